@@ -1,0 +1,1 @@
+"""Run untrusted code as a durable job queue."""

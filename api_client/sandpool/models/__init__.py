@@ -1,0 +1,1 @@
+"""The types that users hand to sandpool and get back. Nothing here does I/O."""

@@ -1,0 +1,114 @@
+"""A runtime: how one language is built into an image, compiled and run."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from sandpool.models.base import Frozen, Input
+from sandpool.models.limits import CEILINGS, Limits, check_ceilings, overlay
+from sandpool.models.paths import clean_path
+
+NAME_PATTERN = r"^[a-z0-9]+([._-][a-z0-9]+)*$"
+"""Names go into queue names and image tags, so they take the stricter rules of the two."""
+
+_COMPILE_LIMITS = Limits.model_construct(timeout_s=60, memory_mb=1024, processes=128)
+
+
+class RuntimeInfo(Frozen):
+    """What producers know of a runtime. Workers publish it in Redis."""
+
+    name: str
+    description: str = ""
+    source: str
+    """The file name under which a job's code is saved."""
+    extensions: tuple[str, ...] = ()
+    """How this language's source files end."""
+    limits: Limits
+    """The defaults."""
+    ceilings: Limits
+    echoes: bool = False
+    """Whether `Job.echo_last` works."""
+    network: bool = False
+
+
+class Runtime(Input):
+    """One table of a runtimes file, with `extends` applied. docs/runtimes.md explains each key."""
+
+    name: Annotated[str, Field(pattern=NAME_PATTERN, max_length=48)]
+    description: str = ""
+
+    # The image: one of these two, then packages on top.
+    dockerfile: str | None = None
+    image: str | None = None
+    apt: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+
+    # The program.
+    source: Annotated[str, AfterValidator(clean_path)]
+    extensions: tuple[str, ...] = ()
+    compile: tuple[str, ...] = ()
+    run: Annotated[tuple[str, ...], Field(min_length=1)]
+    unbuffer: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+    out_of_memory: tuple[str, ...] = ()
+
+    # The container.
+    limits: Limits = Field(default_factory=Limits)
+    ceilings: Limits = Field(default_factory=Limits, validate_default=True)
+    compile_limits: Limits = Field(default_factory=Limits, validate_default=True)
+    executable: bool = True
+    network: bool = False
+    volumes: dict[str, str] = Field(default_factory=dict)
+    oci_runtime: str | None = None
+
+    @property
+    def forks(self) -> bool:
+        """Whether a run can be a fork of the supervisor's own, warm interpreter."""
+        return self.run == ("python3", self.source)
+
+    @property
+    def info(self) -> RuntimeInfo:
+        """The part that is published."""
+        shared = {name: value for name, value in self if name in RuntimeInfo.model_fields}
+        return RuntimeInfo(**shared, echoes=self.forks)
+
+    @field_validator("ceilings")
+    @classmethod
+    def _over_default_ceilings(cls, given: Limits) -> Limits:
+        return overlay(CEILINGS, given)
+
+    @field_validator("compile_limits")
+    @classmethod
+    def _over_default_compile_limits(cls, given: Limits) -> Limits:
+        return overlay(_COMPILE_LIMITS, given)
+
+    @field_validator("apt", "pip")
+    @classmethod
+    def _packages_only(cls, packages: tuple[str, ...]) -> tuple[str, ...]:
+        for package in packages:
+            if not re.fullmatch(r"[A-Za-z0-9][ -~]*", package):
+                raise ValueError(f"{package!r} is not a package; give a name, and no options")
+        return packages
+
+    @field_validator("volumes")
+    @classmethod
+    def _mountable(cls, volumes: dict[str, str]) -> dict[str, str]:
+        taken = ("/workspace/", "/tmp/", "/dev/", "/proc/", "/sys/", "/opt/sandpool/")
+        for inside in volumes:
+            if not inside.startswith("/") or f"/{clean_path(inside[1:])}/".startswith(taken):
+                raise ValueError(
+                    f"{inside!r} cannot be a mount point; give an absolute path such as '/data', "
+                    f"outside {', '.join(taken)}"
+                )
+        return volumes
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.image is None) == (self.dockerfile is None):
+            raise ValueError("give one of `image` and `extends`, to say what the image starts from")
+        if self.preload and not self.forks:
+            raise ValueError(f'`preload` needs run = ["python3", "{self.source}"]')
+        check_ceilings(self.limits, self.ceilings, self.name)
+        return self

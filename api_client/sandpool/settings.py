@@ -1,0 +1,116 @@
+"""The `SANDPOOL_*` variables. docs/configuration.md explains each."""
+
+import base64
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from sandpool.errors import ConfigError
+
+_Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _default_home() -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(state, "sandpool")
+
+
+class Settings(BaseSettings):
+    """One process's configuration."""
+
+    model_config = SettingsConfigDict(env_prefix="SANDPOOL_", env_ignore_empty=True, frozen=True)
+
+    redis_url: Annotated[str | None, Field(repr=False)] = None
+    blob_url: str | None = None
+    home: _Path = Field(default_factory=_default_home)
+    namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")] = "sandpool"
+    runtimes: _Path | None = None
+
+    # Policy. Workers publish theirs, which a producer follows unless it has its own.
+    result_ttl_s: Annotated[float, Field(gt=0, le=10 * 365 * 86400)] = 86400
+    max_queued: Annotated[int, Field(gt=0)] = 1_000_000
+    webhook_allow: str = ""
+
+    # Workers.
+    slots: Annotated[int, Field(gt=0, le=1024)] | None = None
+    worker_memory_mb: Annotated[int, Field(ge=64)] | None = None
+    warm: Annotated[int, Field(ge=0, le=1024)] | None = None
+    webhook_secret: SecretStr | None = None
+    metrics_host: str = "127.0.0.1"
+    metrics_port: Annotated[int, Field(gt=0, lt=65536)] | None = None
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    flower_password: SecretStr | None = None
+
+    @property
+    def blob_dir(self) -> Path:
+        """The blob store's directory."""
+        return Path(self.blob_url) if self.blob_url else self.home / "blobs"
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these settings."""
+        values = {name: getattr(self, name) for name in self.model_fields_set}
+        return {
+            f"SANDPOOL_{name.upper()}": (
+                value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            )
+            for name, value in values.items()
+            if value is not None
+        }
+
+    @field_validator("redis_url")
+    @classmethod
+    def _redis_scheme(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        try:
+            parts = urlsplit(url.strip())
+            _ = parts.port
+        except ValueError:
+            raise ValueError("its port is not a number; percent-encode a password") from None
+        if parts.scheme not in ("redis", "rediss", "unix"):
+            raise ValueError("it must start with redis://, rediss:// or unix://")
+        return url.strip()
+
+    @field_validator("blob_url", mode="before")
+    @classmethod
+    def _directory(cls, url: Any) -> str | None:
+        if url is None:
+            return None
+        path = str(url).removeprefix("file://")
+        if "://" in path:
+            raise ValueError("it must be the path of a directory")
+        return str(Path(path).expanduser().absolute())
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _standard_secret(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret is None:
+            return None
+        try:
+            key = base64.b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
+        except ValueError:
+            key = b""
+        if len(key) < 24:
+            raise ValueError("make one with `echo whsec_$(openssl rand -base64 32)`")
+        return secret
+
+    @field_validator("log_format", "log_level", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Read the environment, under each override that is not None."""
+    try:
+        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ")
+        raise ConfigError(f"SANDPOOL_{str(first['loc'][0]).upper()} is wrong: {problem}.") from None

@@ -1,0 +1,1 @@
+"""The part of sandpool that runs beside Docker. Nothing here is public."""

@@ -1,0 +1,70 @@
+"""Connects to the Docker daemon that the `docker` command would use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.context import ContextAPI
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
+
+from sandpool.errors import DockerUnavailable
+
+_DEFAULT_HOST = "unix:///var/run/docker.sock"
+_CONNECTIONS = 64
+
+DOCKER_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
+"""Whatever a call to the daemon can raise."""
+
+
+def connect(timeout_s: int = 30) -> docker.APIClient:
+    """A client of a daemon that answers. Raises `DockerUnavailable`."""
+    with reaching_docker():
+        return docker.APIClient(**_endpoint(), timeout=timeout_s, max_pool_size=_CONNECTIONS)
+
+
+@contextmanager
+def reaching_docker() -> Iterator[None]:
+    """Turn a failure to reach the daemon into one sentence. Its own refusals pass through."""
+    try:
+        yield
+    except APIError:
+        raise
+    except DOCKER_ERRORS as error:
+        raise DockerUnavailable(_why_unreachable(error)) from error
+
+
+def _endpoint() -> dict[str, Any]:
+    """DOCKER_HOST, else DOCKER_CONTEXT, else the current context (Docker Desktop sets one)."""
+    if os.environ.get("DOCKER_HOST"):
+        return {**kwargs_from_env(), "use_ssh_client": True}
+    name = os.environ.get("DOCKER_CONTEXT") or None
+    context = ContextAPI.get_context(name)
+    if context is None:
+        raise DockerUnavailable(
+            "Docker's current context does not exist; choose one with `docker context use`."
+        )
+    if context.Name == "default":
+        return {"base_url": _DEFAULT_HOST}
+    return {"base_url": context.Host, "tls": context.TLSConfig or False, "use_ssh_client": True}
+
+
+def _why_unreachable(error: BaseException) -> str:
+    try:
+        host = _endpoint()["base_url"]
+    except DockerException as wrong:
+        return f"Docker's connection settings are wrong ({wrong}); check the DOCKER_* variables."
+    # docker-py keeps the original error only as text.
+    if "Permission denied" in str(error):
+        return (
+            f"This user may not use Docker at {host}; join its group with "
+            "`sudo usermod -aG docker $USER` and log in again."
+        )
+    return (
+        f"Docker does not answer at {host}; install and start it (`sudo systemctl start docker`, "
+        "or open Docker Desktop), or point DOCKER_HOST at it."
+    )
