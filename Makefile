@@ -1,0 +1,34 @@
+BIN := .venv/bin
+
+# Targets share one virtual environment and one package manager.
+.NOTPARALLEL:
+.PHONY: help demo test lint format check constraints venv
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
+
+demo: ## Set up this machine, then run an example job
+	@deploy/setup.sh demo
+	$(BIN)/python examples/demo.py
+
+test: ## Set up this machine, then run the tests (ARGS="-k name" goes to pytest)
+	@deploy/setup.sh test
+	$(BIN)/pytest $(ARGS)
+
+lint: venv ## Check style, formatting, types and the layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: venv ## Sort imports and format the code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+check: lint test ## Run lint, then test
+
+constraints: ## Rewrite constraints.txt from .venv, after adding what pyproject.toml asks for
+	@deploy/setup.sh constraints
+
+venv: ## Set up .venv alone
+	@deploy/setup.sh venv
