@@ -1,0 +1,79 @@
+"""The chain of layers that a runtime's table asks for.
+
+    origin -> base -> Dockerfile.<name> -> packages -> adapted -> runtime
+    origin (the operator's `image`)     -> packages -> adapted -> runtime
+
+Shipped files are read once in a process, so a tag always matches what was built under it.
+"""
+
+from functools import cache
+
+from sandpool.assets import asset
+from sandpool.errors import BuildError
+from sandpool.models.runtime import Runtime
+from sandpool_worker.images.dockerfile import copy_of, read_dockerfile
+from sandpool_worker.images.layer import LOCALHOST_LABEL, Layer, Origin, Probe, Run, Step
+
+BASE_ORIGIN = Origin("python:3.12-slim", replaceable=True)
+
+_RESOLVE_LOCALHOST = "import socket; socket.getaddrinfo('localhost', 80, socket.AF_INET)"
+
+
+def top_layer(runtime: Runtime) -> Layer:
+    """The layer that jobs run in. Runtimes with the same recipe get the same one."""
+    return _chain(runtime.dockerfile, runtime.image, runtime.apt, runtime.pip)
+
+
+@cache
+def _chain(
+    dockerfile: str | None, image: str | None, apt: tuple[str, ...], pip: tuple[str, ...]
+) -> Layer:
+    parent = Origin(image) if image is not None else _shipped(dockerfile or "base")
+    if apt or pip:
+        parent = Layer("packages", parent, _package_steps(apt, pip), installs=True)
+    # Two thin layers, because adapting walks the whole image and the supervisor changes more often.
+    adapted = Layer("adapted", parent, _adapting_steps(), installs=False)
+    return Layer("runtime", adapted, _supervisor_steps(), installs=False)
+
+
+@cache
+def _shipped(name: str) -> Layer:
+    paths = {path.suffix[1:]: path for path in asset("sandbox_image").glob("Dockerfile.*")}
+    if name not in paths:
+        raise BuildError(
+            f"sandpool ships no Dockerfile named {name!r}; choose from {', '.join(sorted(paths))}, "
+            "or build your own image with Docker and give its name as `image`."
+        )
+    parent = BASE_ORIGIN if name == "base" else _shipped("base")
+    return Layer(name, parent, read_dockerfile(paths[name]), installs=True)
+
+
+def _package_steps(apt: tuple[str, ...], pip: tuple[str, ...]) -> tuple[Step, ...]:
+    # Packages are arguments, never part of a script, so a requirement may hold `>` and `;`.
+    return tuple(
+        Run(("sh", "-c", _script(f"install_{tool}.sh"), tool, *dict.fromkeys(packages)))
+        for tool, packages in (("apt", apt), ("pip", pip))
+        if packages
+    )
+
+
+def _adapting_steps() -> tuple[Step, ...]:
+    return (
+        Run(("python3", "-c", _script("check_python.py"))),
+        Run(("python3", "-c", _script("adapt.py"))),
+        Probe(LOCALHOST_LABEL, ("python3", "-c", _RESOLVE_LOCALHOST)),
+    )
+
+
+@cache
+def _supervisor_steps() -> tuple[Step, ...]:
+    return (
+        copy_of(asset("sandbox_image", "supervisor"), "/opt/sandpool/supervisor"),
+        copy_of(asset("sandbox_image", "helpers"), "/opt/sandpool/helpers"),
+        Run(("python3", "-m", "compileall", "-q", "-f", "/opt/sandpool")),
+    )
+
+
+@cache
+def _script(name: str) -> str:
+    return asset("sandbox_image", "setup", name).read_text("utf-8")
