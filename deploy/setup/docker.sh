@@ -99,8 +99,10 @@ await_docker() {
     ((SECONDS < deadline)) ||
       die "Docker is still starting after $DOCKER_START_TIMEOUT_S s. See $where, then run this again."
     sleep 0.2
-    "$@" >/dev/null 2>&1 || return 1
+    "$@" >/dev/null 2>&1 || break
   done
+  # Asked again, since the process that was watched may have lost to another that started Docker.
+  [[ $(docker_state) != down ]]
 }
 
 # Gives up a feature only when the daemon names it as the reason for stopping.
