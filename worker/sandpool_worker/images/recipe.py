@@ -16,6 +16,8 @@ from sandpool_worker.images.layer import LOCALHOST_LABEL, Layer, Origin, Probe, 
 
 BASE_ORIGIN = Origin("python:3.12-slim", replaceable=True)
 
+# A Dockerfile leaves this script if it keeps a cache that new packages would make stale.
+_AFTER_PACKAGES = 'hook=/opt/sandpool/after-packages.sh; [ ! -f "$hook" ] || sh -e "$hook"'
 _RESOLVE_LOCALHOST = "import socket; socket.getaddrinfo('localhost', 80, socket.AF_INET)"
 
 
@@ -50,11 +52,12 @@ def _shipped(name: str) -> Layer:
 
 def _package_steps(apt: tuple[str, ...], pip: tuple[str, ...]) -> tuple[Step, ...]:
     # Packages are arguments, never part of a script, so a requirement may hold `>` and `;`.
-    return tuple(
+    installs = (
         Run(("sh", "-c", _script(f"install_{tool}.sh"), tool, *dict.fromkeys(packages)))
         for tool, packages in (("apt", apt), ("pip", pip))
         if packages
     )
+    return (*installs, Run(("sh", "-c", _AFTER_PACKAGES)))
 
 
 def _adapting_steps() -> tuple[Step, ...]:
