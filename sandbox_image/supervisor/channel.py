@@ -1,0 +1,99 @@
+"""Frames to and from the worker: one byte of kind, four of length, then the payload.
+
+The worker's side, and the order in which frames may come, is sandpool_worker/engine/frames.py.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import struct
+
+TYPE_CHECKING = False  # Importing `typing` would slow the start of every container.
+if TYPE_CHECKING:
+    from typing import Any
+
+# From the worker.
+RUN, STDIN, KILL = b"R", b"I", b"K"
+# To the worker.
+READY, BEGUN, STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"YBOEAXSZ")
+# Both ways.
+FILE, DATA = b"F", b"D"
+
+CHUNK_BYTES = 64 * 1024
+_HEADER = struct.Struct(">cI")
+
+
+class Channel:
+    """Never blocks on one direction alone, so the two ends cannot wait for each other."""
+
+    def __init__(self) -> None:
+        # Move off 0 and 1, where a preloaded library might print.
+        self.read_fd, self.write_fd = os.dup(0), os.dup(1)
+        null = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(null, 0)
+        os.close(null)
+        os.dup2(2, 1)
+        os.set_blocking(self.read_fd, False)
+        os.set_blocking(self.write_fd, False)
+        self._incoming = bytearray()
+        self._outgoing = bytearray()
+
+    @property
+    def backed_up(self) -> bool:
+        """Whether frames are waiting to leave."""
+        return bool(self._outgoing)
+
+    def send(self, kind: bytes, payload: bytes = b"") -> None:
+        """Queue a frame. It leaves in a later `wait`."""
+        self._outgoing += _HEADER.pack(kind, len(payload)) + payload
+
+    def send_json(self, kind: bytes, **fields: object) -> None:
+        self.send(kind, json.dumps(fields).encode())
+
+    def flush(self) -> None:
+        while self._outgoing:
+            self.wait([], [], None)
+
+    def take(self) -> tuple[bytes, bytes] | None:
+        """The next frame, if all of it has arrived."""
+        if len(self._incoming) < _HEADER.size:
+            return None
+        kind, length = _HEADER.unpack_from(self._incoming)
+        end = _HEADER.size + length
+        if len(self._incoming) < end:
+            return None
+        payload = bytes(self._incoming[_HEADER.size : end])
+        del self._incoming[:end]
+        return kind, payload
+
+    def receive(self) -> tuple[bytes, bytes]:
+        """Wait for the next frame."""
+        while True:
+            frame = self.take()
+            if frame is not None:
+                return frame
+            self.wait([], [], None)
+
+    def wait(self, readers: list[int], writers: list[int], timeout_s: float | None) -> list[int]:
+        """Move frames both ways, and return those of the given descriptors that are ready."""
+        own_writers = [self.write_fd] if self._outgoing else []
+        readable, writable, _ = select.select(
+            [self.read_fd, *readers], own_writers + writers, [], timeout_s
+        )
+        try:
+            if self.write_fd in writable:
+                del self._outgoing[: os.write(self.write_fd, self._outgoing)]
+            if self.read_fd in readable:
+                self._incoming += os.read(self.read_fd, CHUNK_BYTES) or _leave()
+        except BlockingIOError:
+            pass
+        except (BrokenPipeError, ConnectionError):
+            _leave()
+        return readable + writable
+
+
+def _leave() -> Any:
+    """The worker has gone. The kernel ends every process of a container with its process 1."""
+    os._exit(0)

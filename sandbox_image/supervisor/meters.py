@@ -1,0 +1,80 @@
+"""Reads what the container has used, from the kernel's own counters."""
+
+from __future__ import annotations
+
+import os
+import resource
+import time
+
+WRITABLE_MOUNTS = ("/workspace", "/tmp", "/dev/shm")
+_NEARLY_FULL_BLOCKS = 1
+
+
+class Meters:
+    """The container's cgroup, in the v1 or the v2 layout. gVisor shows neither."""
+
+    def __init__(self, root: str = "/sys/fs/cgroup") -> None:
+        self._root = root
+        self._unified = os.path.exists(f"{root}/cgroup.controllers")
+
+    def program_cpu_s(self) -> float:
+        """CPU time so far of every process but this one, those that nobody waited for included."""
+        if self._unified:
+            total, per_second = self._number("cpu.stat", "usage_usec"), 1e6
+        else:
+            total, per_second = self._number("cpuacct/cpuacct.usage"), 1e9
+        if not total:
+            return _cpu_s_by_process()
+        return total / per_second - time.process_time()
+
+    def memory_kills(self) -> int:
+        """How many processes the kernel has killed for want of memory."""
+        name = "memory.events" if self._unified else "memory/memory.oom_control"
+        return self._number(name, "oom_kill")
+
+    def refused_forks(self) -> int:
+        """How often a new process or thread was refused."""
+        return self._number("pids.events" if self._unified else "pids/pids.events", "max")
+
+    def held_bytes(self) -> int:
+        """The memory in use that the kernel cannot take back, as it can its file cache."""
+        folder = "" if self._unified else "memory/"
+        used = self._number("memory.current" if self._unified else "memory/memory.usage_in_bytes")
+        cache = sum(self._number(f"{folder}memory.stat", f"{x}active_file") for x in ("", "in"))
+        return max(0, used - cache)
+
+    def _number(self, name: str, key: str | None = None) -> int:
+        """A file's only number, or the one after `key`. Zero where there is none."""
+        try:
+            with open(f"{self._root}/{name}", "rb", buffering=0) as file:
+                words = file.read().split()
+            return int(words[0 if key is None else words.index(key.encode()) + 1])
+        except (OSError, ValueError, IndexError):
+            return 0
+
+
+def disk_is_full() -> bool:
+    """Whether a writable mount is out of blocks or of inodes. tmpfs keeps no count of refusals."""
+    for mount in WRITABLE_MOUNTS:
+        try:
+            room = os.statvfs(mount)
+        except OSError:
+            continue
+        if (room.f_blocks and room.f_bavail <= _NEARLY_FULL_BLOCKS) or (
+            room.f_files and not room.f_favail
+        ):
+            return True
+    return False
+
+
+def _cpu_s_by_process() -> float:
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    ticks = 0
+    for pid in os.listdir("/proc"):
+        if pid.isdigit() and int(pid) != os.getpid():
+            try:
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    ticks += sum(map(int, file.read().rpartition(b")")[2].split()[11:15]))
+            except (OSError, ValueError):
+                continue
+    return reaped.ru_utime + reaped.ru_stime + ticks / os.sysconf("SC_CLK_TCK")

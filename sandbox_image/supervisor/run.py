@@ -1,0 +1,204 @@
+"""One run of a program: start it, carry its streams, and say how it ended."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from supervisor import channel as frames
+from supervisor.channel import CHUNK_BYTES, Channel
+from supervisor.child import become_program
+from supervisor.meters import Meters, disk_is_full
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_CHECK_EVERY_S = 0.02
+# Letting small writes gather in the pipe halves the cost of unbuffered output.
+_PAUSE_AFTER_SHORT_READ_S = 0.002
+# A filter such as `>(tee log)` gets this long to pass on the program's last words.
+_LINGER_S = 0.1
+
+
+class Run:
+    """A run ends when its main process does. No process outlives it."""
+
+    def __init__(
+        self, step: dict[str, Any], channel: Channel, meters: Meters, child_exits: int
+    ) -> None:
+        self._step = step
+        self._channel = channel
+        self._meters = meters
+        self._child_exits = child_exits
+        self._stdin = bytearray()
+        self._stdin_left: int = step["stdin_bytes"]
+        self._status: int | None = None
+        self._stopped_for: str | None = None
+        self._peak_kb = 0
+        self._disk_full = False
+        self._paused_until = 0.0
+
+    def start(self, private: list[int]) -> None:
+        """Fork. `private` are descriptors that the program must not inherit."""
+        stdin, stdout, stderr, failure = (os.pipe() for _ in range(4))
+        theirs = [stdin[0], stdout[1], stderr[1]]
+        ours = [stdin[1], stdout[0], stderr[0], failure[0]]
+        self._kills = self._meters.memory_kills()
+        self._refusals = self._meters.refused_forks()
+        self._cpu_at_start = self._meters.program_cpu_s()
+        self._started = self._ended = self._checked = time.monotonic()
+        self._pid = os.fork()
+        if self._pid == 0:
+            become_program(self._step, theirs, private + ours, failure[1])
+        for fd in (*theirs, failure[1]):
+            os.close(fd)
+        for fd in ours:
+            os.set_blocking(fd, False)
+        self._stdin_fd: int | None = stdin[1]
+        self._outputs = {stdout[0]: frames.STDOUT, stderr[0]: frames.STDERR}
+        self._failure_fd = failure[0]
+        if not self._stdin_left:
+            self._close_stdin()
+
+    def follow(self) -> None:
+        """Carry the streams until the main process has ended, then end all the others."""
+        while self._status is None:
+            self._turn()
+        while self._outputs and time.monotonic() < self._ended + _LINGER_S:
+            self._paused_until = 0
+            self._turn()
+        _kill_all()
+        while self._reap(0):
+            _kill_all()
+
+    def report(self) -> dict[str, object]:
+        """Send the last output, and return the fields of the exit frame."""
+        self._close_stdin()
+        for fd in list(self._outputs):
+            while self._forward(fd):
+                self._channel.flush()
+        for fd in self._outputs:
+            os.close(fd)
+        failure = _read(self._failure_fd)
+        os.close(self._failure_fd)
+        assert self._status is not None
+        code = os.waitstatus_to_exitcode(self._status)
+        return {
+            "exit_code": code if code >= 0 else None,
+            "signal": -code if code < 0 else None,
+            "stopped_for": self._stopped_for if code == -signal.SIGKILL else None,
+            "wall_s": self._ended - self._started,
+            "cpu_s": self._cpu_s(),
+            "peak_kb": self._peak_kb,
+            "memory_kills": self._meters.memory_kills() - self._kills,
+            "refused_forks": self._meters.refused_forks() - self._refusals,
+            "disk_full": self._disk_full or disk_is_full(),
+            "start_failure": failure.decode(errors="replace") if failure else None,
+        }
+
+    def _turn(self) -> None:
+        self._obey()
+        pause_s = self._paused_until - time.monotonic()
+        # While the worker is behind, the program waits: nothing piles up here.
+        listening = pause_s <= 0 and not self._channel.backed_up
+        ready = self._channel.wait(
+            [self._child_exits, *(self._outputs if listening else ())],
+            [self._stdin_fd] if self._stdin and self._stdin_fd is not None else [],
+            pause_s if pause_s > 0 else _CHECK_EVERY_S,
+        )
+        if self._stdin_fd in ready:
+            self._feed()
+        for fd in [fd for fd in self._outputs if fd in ready]:
+            if 0 < self._forward(fd) < CHUNK_BYTES // 2:
+                self._paused_until = time.monotonic() + _PAUSE_AFTER_SHORT_READ_S
+        if self._child_exits in ready:
+            _read(self._child_exits)
+            while self._reap(os.WNOHANG):
+                pass
+        self._check_limits()
+
+    def _obey(self) -> None:
+        for kind, payload in iter(self._channel.take, None):
+            if kind == frames.KILL:
+                self._stop("request")
+            elif kind == frames.STDIN and self._stdin_fd is not None:
+                self._stdin += payload
+
+    def _feed(self) -> None:
+        assert self._stdin_fd is not None
+        try:
+            written = os.write(self._stdin_fd, self._stdin)
+        except BlockingIOError:
+            return
+        except BrokenPipeError:  # The program wants no more.
+            self._close_stdin()
+            return
+        del self._stdin[:written]
+        self._stdin_left -= written
+        if self._stdin_left:
+            self._channel.send(frames.FED, b"%d" % written)
+        else:
+            self._close_stdin()
+
+    def _close_stdin(self) -> None:
+        if self._stdin_fd is not None:
+            os.close(self._stdin_fd)
+            self._stdin_fd = None
+            self._stdin.clear()
+
+    def _forward(self, fd: int) -> int:
+        data = _read(fd)
+        if data:
+            self._channel.send(self._outputs[fd], data)
+        elif data is not None:
+            del self._outputs[fd]
+            os.close(fd)
+        return len(data or b"")
+
+    def _reap(self, options: int) -> bool:
+        """Collect one ended process. Orphans come to process 1, and would fill the limit."""
+        try:
+            pid, status, usage = os.wait4(-1, options)
+        except ChildProcessError:
+            return False
+        self._peak_kb = max(self._peak_kb, usage.ru_maxrss if pid else 0)
+        if pid == self._pid and self._status is None:
+            self._status, self._ended = status, time.monotonic()
+        return pid != 0
+
+    def _check_limits(self) -> None:
+        now = time.monotonic()
+        if now - self._checked < _CHECK_EVERY_S or self._status is not None:
+            return
+        self._checked = now
+        self._disk_full = self._disk_full or disk_is_full()
+        if self._step["cpu_s"] is not None and self._cpu_s() > self._step["cpu_s"]:
+            self._stop("cpu")
+        elif now - self._started > self._step["timeout_s"]:
+            self._stop("timeout")
+
+    def _cpu_s(self) -> float:
+        return max(0.0, self._meters.program_cpu_s() - self._cpu_at_start)
+
+    def _stop(self, reason: str) -> None:
+        if self._status is None and self._stopped_for is None:
+            self._stopped_for = reason
+        _kill_all()
+
+
+def _kill_all() -> None:
+    """Kill every process of the container but this one."""
+    try:  # noqa: SIM105 - contextlib is not worth its import time here.
+        os.kill(-1, signal.SIGKILL)
+    except ProcessLookupError:
+        pass
+
+
+def _read(fd: int) -> bytes | None:
+    """What is there to read: nothing at the end, and None if it is too soon to tell."""
+    try:
+        return os.read(fd, CHUNK_BYTES)
+    except BlockingIOError:
+        return None

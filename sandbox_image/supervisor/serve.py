@@ -1,0 +1,75 @@
+"""The supervisor's life: protect itself, warm up, then do as the worker says."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import sys
+
+from supervisor import channel as frames
+from supervisor import linux, workspace
+from supervisor.channel import Channel
+from supervisor.child import RunScript
+from supervisor.meters import Meters
+from supervisor.run import Run
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+# Files outlive the program that filled the memory with them. Giving this back when a run ends
+# leaves the supervisor room to send them.
+_RESERVE_BYTES = 2 * 1024 * 1024
+
+
+def serve(preload: list[str]) -> tuple[list[str], bool]:
+    """Serve until the worker goes. Returns only in a child, with the script that it is to run."""
+    if os.getpid() != 1:
+        sys.exit("The supervisor kills every process it can see, so it runs only as process 1.")
+    try:
+        Supervisor(preload).serve()
+    except RunScript as script:
+        return script.argv, script.echo_last
+
+
+class Supervisor:
+    def __init__(self, preload: list[str]) -> None:
+        linux.set_dumpable(False)
+        self._channel = Channel()
+        self._meters = Meters()
+        self._child_exits = linux.open_child_exits()
+        self._reserve = os.memfd_create("reserve")
+        for name in preload:
+            __import__(name)
+        linux.handle_no_signals()
+        gc.freeze()  # A child then neither copies nor scans what was loaded, even as it exits.
+
+    def serve(self) -> NoReturn:
+        self._take_reserve()
+        self._channel.send_json(frames.READY, held_bytes=self._meters.held_bytes())
+        while True:
+            kind, payload = self._channel.receive()
+            if kind == frames.FILE:
+                workspace.receive_file(self._channel, json.loads(payload))
+            elif kind == frames.RUN:
+                self._run(json.loads(payload))
+            # Anything else was meant for a run that has ended since.
+
+    def _run(self, step: dict[str, Any]) -> None:
+        channel = self._channel
+        before = workspace.snapshot() if step["collect"] else {}
+        self._take_reserve()
+        channel.send(frames.BEGUN)
+        channel.flush()
+        run = Run(step, channel, self._meters, self._child_exits)
+        run.start(private=[channel.read_fd, channel.write_fd, self._child_exits, self._reserve])
+        run.follow()
+        os.ftruncate(self._reserve, 0)
+        channel.send_json(frames.EXIT, **run.report())
+        if step["collect"]:
+            workspace.send_changes(channel, before, step["collect"])
+        channel.send_json(frames.DONE, held_bytes=self._meters.held_bytes() + _RESERVE_BYTES)
+
+    def _take_reserve(self) -> None:
+        os.posix_fallocate(self._reserve, 0, _RESERVE_BYTES)

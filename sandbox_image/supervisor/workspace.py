@@ -1,0 +1,97 @@
+"""Files into the workspace, and produced files out of it.
+
+No program runs meanwhile, so nothing changes under these functions.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+
+from supervisor import channel as frames
+from supervisor.channel import CHUNK_BYTES, Channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    Snapshot = dict[str, tuple[int, ...]]
+
+WORKSPACE = "/workspace"
+# The kernel's file clock is coarse. With inputs dated back, even an instant rewrite shows.
+_BACKDATE_NS = 10**9
+_TOO_DEEP = 33
+
+
+def receive_file(channel: Channel, header: dict[str, Any]) -> None:
+    """Write the file whose data frames come next."""
+    path = f"{WORKSPACE}/{header['path']}"
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file:
+        while file.tell() < header["size"]:
+            data = channel.receive()[1]
+            if file.tell() == 0 and data.startswith((b"#!", b"\x7fELF")):
+                os.chmod(path, 0o755)
+            file.write(data)
+    earlier = time.time_ns() - _BACKDATE_NS
+    os.utime(path, ns=(earlier, earlier))
+
+
+def snapshot() -> Snapshot:
+    """Enough about each entry to tell later whether it has changed."""
+    return {path: _identity(info) for path, info in _walk("", 1)}
+
+
+def send_changes(channel: Channel, before: Snapshot, bounds: dict[str, int]) -> None:
+    """Send each regular file that is new or changed, and name what is left out."""
+    files_left, bytes_left = bounds["files"], bounds["bytes"]
+    for path, info in _walk("", 1):
+        if before.get(path) == _identity(info):
+            continue
+        if stat.S_ISDIR(info.st_mode):
+            reason = "depth"
+        elif not stat.S_ISREG(info.st_mode):
+            reason = "link" if stat.S_ISLNK(info.st_mode) else "special"
+        elif not files_left:
+            reason = "count"
+        elif info.st_size > bytes_left:  # The apparent size, so that holes count.
+            reason = "size"
+        else:
+            files_left -= 1
+            bytes_left -= info.st_size
+            _send_file(channel, path, info)
+            continue
+        channel.send_json(frames.OMITTED, path=path, reason=reason)
+        channel.flush()
+
+
+def _send_file(channel: Channel, path: str, info: os.stat_result) -> None:
+    full = f"{WORKSPACE}/{path}"
+    if not info.st_mode & stat.S_IRUSR:
+        os.chmod(full, 0o600)
+    channel.send_json(frames.FILE, path=path, size=info.st_size)
+    with open(os.open(full, os.O_RDONLY | os.O_NOFOLLOW), "rb", buffering=0) as file:
+        for data in iter(lambda: file.read(CHUNK_BYTES), b""):
+            channel.send(frames.DATA, data)
+            channel.flush()
+
+
+def _walk(folder: str, depth: int) -> Iterator[tuple[str, os.stat_result]]:
+    """Every entry but folders, a folder's own files first. Yields a folder that is too deep."""
+    full = f"{WORKSPACE}/{folder}"
+    if not os.access(full, os.R_OK | os.X_OK):
+        os.chmod(full, 0o700)
+    entries = [(f"{folder}{name}", os.lstat(full + name)) for name in sorted(os.listdir(full))]
+    entries.sort(key=lambda entry: stat.S_ISDIR(entry[1].st_mode))
+    for path, info in entries:
+        # The second bound keeps every path within what the kernel accepts.
+        if stat.S_ISDIR(info.st_mode) and depth + 1 < _TOO_DEEP and len(os.fsencode(path)) < 1024:
+            yield from _walk(f"{path}/", depth + 1)
+        else:
+            yield path, info
+
+
+def _identity(info: os.stat_result) -> tuple[int, ...]:
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
