@@ -1,1 +1,70 @@
-"""Run untrusted code as a durable job queue."""
+"""Run untrusted code as a durable job queue.
+
+    from sandpool import Client
+
+    with Client.local() as client:
+        print(client.run("print(6 * 7)").stdout)
+
+The names below and those of `sandpool.testing` are the public library. Other modules may change.
+"""
+
+from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle
+from sandpool.client.sync import Batch, Client, Handle
+from sandpool.errors import (
+    BlobStoreError,
+    BuildError,
+    ConfigError,
+    DockerUnavailable,
+    IdempotencyConflict,
+    InvalidJob,
+    NewerFormat,
+    NotFound,
+    QueueFull,
+    RedisUnavailable,
+    SandpoolError,
+    StartupError,
+    UnknownRuntime,
+    WaitTimeout,
+)
+from sandpool.models.file import File
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits
+from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
+from sandpool.models.result import Event, Result, Status
+from sandpool.models.runtime import RuntimeInfo
+from sandpool.version import __version__
+
+__all__ = [
+    "AsyncBatch",
+    "AsyncClient",
+    "AsyncHandle",
+    "Batch",
+    "BatchProgress",
+    "BlobStoreError",
+    "BuildError",
+    "Client",
+    "ConfigError",
+    "DockerUnavailable",
+    "Event",
+    "File",
+    "FleetStatus",
+    "Handle",
+    "IdempotencyConflict",
+    "InvalidJob",
+    "Job",
+    "JobInfo",
+    "Limits",
+    "NewerFormat",
+    "NotFound",
+    "QueueFull",
+    "RedisUnavailable",
+    "Result",
+    "RuntimeInfo",
+    "SandpoolError",
+    "StartupError",
+    "Status",
+    "UnknownRuntime",
+    "WaitTimeout",
+    "WorkerInfo",
+    "__version__",
+]

@@ -1,0 +1,5 @@
+"""`python -m sandpool` is the `sandpool` command."""
+
+from sandpool.cli import main
+
+main()

@@ -1,0 +1,214 @@
+"""The client for asyncio. Each method does what its namesake in `sync` does."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from typing import Any, Self
+
+from sandpool.client import inspecting, submitting, waiting
+from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
+from sandpool.client.following import Follower
+from sandpool.client.mapping import Mapper
+from sandpool.local.stack import LocalStack
+from sandpool.models.job import Job
+from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
+from sandpool.models.result import Event, Result, Status
+from sandpool.models.runtime import RuntimeInfo
+from sandpool.settings import load_settings
+from sandpool.store import fleet, jobs
+from sandpool.store.connection import AsyncConnection
+from sandpool.store.steps import Steps, T
+
+
+class AsyncClient:
+    """`Client` for asyncio. A wait holds no thread."""
+
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        blob_url: str | os.PathLike[str] | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        settings = load_settings(redis_url=redis_url, blob_url=blob_url, namespace=namespace)
+        self._core = Core(settings)
+        self._connection = AsyncConnection(settings)
+
+    @classmethod
+    def local(
+        cls, *, slots: int | None = None, runtimes: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """A client with a private Redis and worker, which start on first use."""
+        stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes))
+        client = cls.__new__(cls)
+        client._core = Core(stack.settings, stack)
+        client._connection = AsyncConnection(stack.settings)
+        return client
+
+    async def run(
+        self, job: Job | str, /, *, timeout: float | None = None, **fields: Any
+    ) -> Result:
+        """Submit a job, or code with fields of `Job`, and wait for its result."""
+        return await (await self.submit(job, **fields)).result(timeout)
+
+    async def submit(self, job: Job | str, /, **fields: Any) -> "AsyncHandle":
+        """Queue a job, or code with fields of `Job`."""
+        steps = submitting.submit(self._core, submitting.as_job(job, fields))
+        return self.job(await self._run(steps))
+
+    async def map(
+        self, jobs: Iterable[Job | str], *, max_in_flight: int = 64, timeout: float | None = None
+    ) -> AsyncGenerator[Result, None]:
+        """Yield each job's result, in order."""
+        mapper = Mapper(self._core, jobs, max_in_flight)
+        try:
+            while True:
+                deadline = Deadline(timeout)
+                result = await self._run(mapper.next_result(deadline), deadline)
+                if result is None:
+                    return
+                yield result
+        finally:
+            await self._connection.run(mapper.abandon(), patience_s=0)
+
+    async def submit_batch(
+        self,
+        jobs: Iterable[Job | str],
+        *,
+        webhook_url: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> "AsyncBatch":
+        """Queue all these jobs, or none."""
+        steps = submitting.submit_batch(self._core, jobs, webhook_url, idempotency_key)
+        return self.batch(await self._run(steps))
+
+    def job(self, job_id: str) -> "AsyncHandle":
+        """The handle of a job that any process submitted."""
+        return AsyncHandle(self, str(job_id))
+
+    def batch(self, batch_id: str) -> "AsyncBatch":
+        """The handle of a batch that any process submitted."""
+        return AsyncBatch(self, str(batch_id))
+
+    async def jobs(
+        self, status: Status | Sequence[Status] | None = None, *, limit: int | None = 100
+    ) -> list[JobInfo]:
+        """The latest jobs, newest first."""
+        return await self._run(inspecting.list_jobs(status, limit))
+
+    async def cancel(self, job_ids: Iterable[str]) -> int:
+        """Cancel many jobs, and return how many had not ended."""
+        ids = [job_ids] if isinstance(job_ids, str) else list(job_ids)
+        return await self._run(jobs.cancel(ids))
+
+    async def status(self) -> FleetStatus:
+        """The workers, the queues, and the job that has waited longest."""
+        return await self._run(inspecting.fleet_status())
+
+    async def runtimes(self) -> dict[str, RuntimeInfo]:
+        """The runtimes that jobs may name, with their defaults and ceilings."""
+        return await self._run(inspecting.runtimes(self._core))
+
+    async def webhook_secret(self) -> str:
+        """The secret that webhooks are signed with."""
+        return await self._run(fleet.webhook_secret(self._core.settings))
+
+    async def close(self) -> None:
+        """Drop the connections, and stop the embedded stack if there is one."""
+        await self._connection.close()
+        if self._core.stack:
+            await asyncio.to_thread(self._core.stack.stop)
+
+    async def __aenter__(self) -> Self:
+        await self._start_stack()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _start_stack(self) -> None:
+        if stack := self._core.stack:
+            if not stack.started:
+                await asyncio.to_thread(stack.start)
+            stack.check()
+
+    async def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
+        await self._start_stack()
+        patience_s = deadline.patience_s if deadline else CALL_PATIENCE_S
+        return await self._connection.run(steps, patience_s)
+
+
+class AsyncHandle:
+    """`Handle` for asyncio."""
+
+    def __init__(self, client: AsyncClient, job_id: str) -> None:
+        self._client = client
+        self.id = job_id
+
+    async def result(self, timeout: float | None = None) -> Result:
+        """Wait for the result. After `timeout` seconds, raise `WaitTimeout`; the job goes on."""
+        deadline = Deadline(timeout)
+        steps = waiting.result(self._client._core, self.id, deadline)
+        return await self._client._run(steps, deadline)
+
+    async def events(self, timeout: float | None = None) -> AsyncIterator[Event]:
+        """Every event from the start, then live ones. The last is `finished`."""
+        follower = Follower(self._client._core, self.id, timeout)
+        while not follower.finished:
+            for event in await self._client._run(follower.next_events(), follower.deadline):
+                yield event
+            await self._client._run(follower.check_deadline())
+
+    async def status(self) -> Status:
+        """The status now."""
+        return await self._client._run(inspecting.status(self.id))
+
+    async def info(self) -> JobInfo:
+        """Where the job stands, why it waits, and how its webhook has fared."""
+        return await self._client._run(inspecting.info(self.id))
+
+    async def cancel(self) -> bool:
+        """Stop the job. Returns False if it had already ended."""
+        return await self._client._run(inspecting.cancel(self.id))
+
+    async def retry(self) -> "AsyncHandle":
+        """Submit an ended job again under a new id."""
+        new_id = await self._client._run(submitting.retry(self._client._core, self.id))
+        return self._client.job(new_id)
+
+    def __repr__(self) -> str:
+        return f"AsyncHandle({self.id!r})"
+
+
+class AsyncBatch:
+    """`Batch` for asyncio."""
+
+    def __init__(self, client: AsyncClient, batch_id: str) -> None:
+        self._client = client
+        self.id = batch_id
+
+    async def progress(self) -> BatchProgress:
+        """How many jobs have ended, and how."""
+        return await self._client._run(inspecting.batch_progress(self.id))
+
+    async def wait(self, timeout: float | None = None) -> BatchProgress:
+        """Wait until every job has ended. After `timeout` seconds, raise `WaitTimeout`."""
+        deadline = Deadline(timeout)
+        await self._client._run(waiting.batch_done(self._client._core, self.id, deadline), deadline)
+        return await self.progress()
+
+    async def handles(self) -> list[AsyncHandle]:
+        """The jobs, in the order given."""
+        return [self._client.job(id) for id in await self._client._run(jobs.batch_jobs(self.id))]
+
+    async def results(self, timeout: float | None = None) -> AsyncIterator[Result]:
+        """Each result, in the order given. `timeout` bounds the wait for each."""
+        for handle in await self.handles():
+            yield await handle.result(timeout)
+
+    async def cancel(self) -> int:
+        """Cancel every job that has not ended, and return how many that is."""
+        return await self._client._run(inspecting.cancel_batch(self.id))
+
+    def __repr__(self) -> str:
+        return f"AsyncBatch({self.id!r})"

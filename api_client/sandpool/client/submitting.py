@@ -1,0 +1,161 @@
+"""Queues jobs and batches."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from sandpool.client.core import Core
+from sandpool.client.preparing import INLINE_BYTES_PER_JOB, Packer, check
+from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
+from sandpool.models.base import MIB
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits
+from sandpool.store import fleet, jobs
+from sandpool.store.jobs import NewJob, Submission
+from sandpool.store.records import Content
+from sandpool.store.steps import Steps, blocking
+from sandpool.webhook_targets import resolve_target
+
+MAX_BATCH_JOBS = 10_000
+"""A batch enters Redis in one step, during which Redis serves nobody else."""
+_INLINE_BYTES_PER_BATCH = 32 * MIB
+
+
+def as_job(job: Job | str, fields: dict[str, Any]) -> Job:
+    """The job that a caller means by a `Job` or by code, with further fields."""
+    if not isinstance(job, Job):
+        return Job(code=job, **fields)
+    return Job(**{**dict(job), **fields}) if fields else job
+
+
+def submit(core: Core, job: Job) -> Steps[str]:
+    """Queue a job, and return its id."""
+    return (yield from _submit(core, [job], job.idempotency_key, is_batch=False))
+
+
+def submit_batch(
+    core: Core, given: Iterable[Job | str], webhook_url: str | None, idempotency_key: str | None
+) -> Steps[str]:
+    """Queue all these jobs or none of them, and return the batch's id."""
+    if isinstance(given, str | Job):
+        raise InvalidJob("A batch takes a list of jobs; put this one in a list.")
+    batch = [as_job(job, {}) for job in islice(given, MAX_BATCH_JOBS + 1)]
+    if not 0 < len(batch) <= MAX_BATCH_JOBS:
+        raise InvalidJob(f"A batch takes from 1 to {MAX_BATCH_JOBS} jobs; use `map` for more.")
+    if any(job.idempotency_key for job in batch):
+        raise InvalidJob("A job in a batch has no idempotency_key of its own; give the batch one.")
+    Job(code="", webhook_url=webhook_url, idempotency_key=idempotency_key)  # The same rules hold.
+    return (yield from _submit(core, batch, idempotency_key, is_batch=True, hook=webhook_url))
+
+
+def retry(core: Core, job_id: str) -> Steps[str]:
+    """Queue an ended job again, and return the new id. Asking twice gives the same one."""
+    record = yield from jobs.read_job(job_id, "status")
+    policy = (yield from core.published()).policy
+    verdict, detail = yield from jobs.retry(job_id, _new_id(), policy.max_queued)
+    if verdict == "unfinished":
+        raise InvalidJob(f"Job {job_id} is still {record['status']}; wait for it, or cancel it.")
+    return _accepted(verdict, detail, policy)
+
+
+def _submit(
+    core: Core, given: Sequence[Job], key: str | None, *, is_batch: bool, hook: str | None = None
+) -> Steps[str]:
+    published = yield from core.published()
+    try:
+        limits = yield from _check_all(given, hook, published)
+    except InvalidJob:  # A worker may have just published what the job needs.
+        published = yield from core.published(fresh=True)
+        limits = yield from _check_all(given, hook, published)
+    policy = published.policy
+    inline_bytes = min(INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // len(given))
+    packer = Packer(core.settings.blob_dir, inline_bytes)
+    new = []
+    for job, its_limits in zip(given, limits, strict=True):
+        spec = yield from packer.pack(job, published.runtimes[job.runtime], its_limits)
+        new.append(NewJob(_new_id(), job, spec))
+    submission = Submission(
+        id=_new_id() if is_batch else new[0].id,
+        jobs=new,
+        is_batch=is_batch,
+        once=_hash([is_batch, key]) if key else "",
+        fingerprint=_hash([hook, *map(_identity, new)]) if key else "",
+        ttl_s=policy.result_ttl_s,
+        max_queued=policy.max_queued,
+        batch_webhook=hook or "",
+    )
+    accepted = _accepted(*(yield from jobs.submit(submission)), policy)
+    if core.on_submit and accepted == submission.id:
+        yield from core.on_submit(new)
+    return accepted
+
+
+def _check_all(
+    given: Sequence[Job], hook: str | None, published: fleet.Published
+) -> Steps[list[Limits]]:
+    if len(given) > published.policy.max_queued:
+        raise InvalidJob(
+            f"{len(given)} jobs can never fit in a queue of {published.policy.max_queued}; "
+            "send smaller batches, or raise SANDPOOL_MAX_QUEUED."
+        )
+    limits = []
+    for index, job in enumerate(given):
+        try:
+            limits.append(check(job, published.runtimes))
+        except InvalidJob as error:
+            raise type(error)(f"jobs[{index}]: {error}" if len(given) > 1 else str(error)) from None
+    for url in {hook, *(job.webhook_url for job in given)}:
+        if url is not None:
+            with suppress(OSError):  # The name may resolve later, or only where the workers are.
+                yield from blocking(partial(resolve_target, url, published.policy.webhook_allow))
+    return limits
+
+
+def _accepted(verdict: str, detail: str, policy: fleet.Policy) -> str:
+    if verdict == "accepted":
+        return detail
+    if verdict == "full":
+        raise QueueFull(
+            f"The queue is at its bound of {policy.max_queued} jobs; try again in {detail} s, add "
+            "workers, or raise SANDPOOL_MAX_QUEUED.",
+            retry_after_s=float(detail),
+        )
+    if verdict == "conflict":
+        raise IdempotencyConflict(
+            f"This idempotency_key already belongs to {detail}, which is different work; "
+            "use a new key."
+        )
+    if verdict == "expired":
+        raise InvalidJob(
+            f"A stored file of this job ({detail[:12]}) has expired, or is from another "
+            "installation; pass its bytes."
+        )
+    raise NotFound(f"Job {detail} has expired; submit it anew.")
+
+
+def _identity(new: NewJob) -> object:
+    """What makes two jobs the same: not how content is stored, nor a runtime's defaults."""
+    given = dict(new.job) | {
+        "code": new.spec.source,
+        "stdin": new.spec.stdin,
+        "files": new.spec.files,
+        "limits": new.job.limits.model_dump(exclude_unset=True),
+    }
+    # Without empty fields, so that a later release's further ones leave stored keys valid.
+    return {name: value for name, value in given.items() if value}
+
+
+def _hash(value: object) -> str:
+    def digest(content: Content) -> str:
+        return content.digest
+
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=digest).encode()).hexdigest()
+
+
+def _new_id() -> str:
+    return str(uuid.uuid4())

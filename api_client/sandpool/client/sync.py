@@ -1,0 +1,215 @@
+"""The client for ordinary, threaded code."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, Self
+
+from sandpool.client import inspecting, submitting, waiting
+from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
+from sandpool.client.following import Follower
+from sandpool.client.mapping import Mapper
+from sandpool.local.stack import LocalStack
+from sandpool.models.job import Job
+from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
+from sandpool.models.result import Event, Result, Status
+from sandpool.models.runtime import RuntimeInfo
+from sandpool.settings import load_settings
+from sandpool.store import fleet, jobs
+from sandpool.store.connection import Connection
+from sandpool.store.steps import Steps, T
+
+
+class Client:
+    """Submits jobs and reads their results.
+
+    It connects on first use, may be shared between threads, and survives a fork. An argument that
+    is not given comes from its `SANDPOOL_*` variable. Without any Redis URL, the client uses this
+    user's `sandpool up`.
+    """
+
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        blob_url: str | os.PathLike[str] | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        settings = load_settings(redis_url=redis_url, blob_url=blob_url, namespace=namespace)
+        self._core = Core(settings)
+        self._connection = Connection(settings)
+
+    @classmethod
+    def local(
+        cls, *, slots: int | None = None, runtimes: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """A client with a private Redis and worker, which stop when it is closed.
+
+        A missing image is built on first use. Files of results stay readable after the close.
+        """
+        stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes))
+        stack.start()
+        client = cls.__new__(cls)
+        client._core = Core(stack.settings, stack)
+        client._connection = Connection(stack.settings)
+        return client
+
+    def run(self, job: Job | str, /, *, timeout: float | None = None, **fields: Any) -> Result:
+        """Submit a job, or code with fields of `Job`, and wait for its result.
+
+        `timeout` bounds the wait, as in `Handle.result`. The program's own is `limits.timeout_s`.
+        """
+        return self.submit(job, **fields).result(timeout)
+
+    def submit(self, job: Job | str, /, **fields: Any) -> "Handle":
+        """Queue a job, or code with fields of `Job`. Once this returns, it will get a result."""
+        return self.job(self._run(submitting.submit(self._core, submitting.as_job(job, fields))))
+
+    def map(
+        self, jobs: Iterable[Job | str], *, max_in_flight: int = 64, timeout: float | None = None
+    ) -> Generator[Result, None, None]:
+        """Yield each job's result, in order, reading `jobs` only as far as needed.
+
+        `timeout` bounds the wait for each result. Leaving early cancels the jobs in flight, except
+        those with an idempotency key.
+        """
+        mapper = Mapper(self._core, jobs, max_in_flight)
+        try:
+            while True:
+                deadline = Deadline(timeout)
+                result = self._run(mapper.next_result(deadline), deadline)
+                if result is None:
+                    return
+                yield result
+        finally:
+            self._connection.run(mapper.abandon(), patience_s=0)
+
+    def submit_batch(
+        self,
+        jobs: Iterable[Job | str],
+        *,
+        webhook_url: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> "Batch":
+        """Queue all these jobs, or none. The webhook is sent once, when the last has ended."""
+        steps = submitting.submit_batch(self._core, jobs, webhook_url, idempotency_key)
+        return self.batch(self._run(steps))
+
+    def job(self, job_id: str) -> "Handle":
+        """The handle of a job that any process submitted."""
+        return Handle(self, str(job_id))
+
+    def batch(self, batch_id: str) -> "Batch":
+        """The handle of a batch that any process submitted."""
+        return Batch(self, str(batch_id))
+
+    def jobs(
+        self, status: Status | Sequence[Status] | None = None, *, limit: int | None = 100
+    ) -> list[JobInfo]:
+        """The latest jobs, newest first."""
+        return self._run(inspecting.list_jobs(status, limit))
+
+    def cancel(self, job_ids: Iterable[str]) -> int:
+        """Cancel many jobs, and return how many had not ended. Unknown ids are passed over."""
+        return self._run(jobs.cancel([job_ids] if isinstance(job_ids, str) else list(job_ids)))
+
+    def status(self) -> FleetStatus:
+        """The workers, the queues, and the job that has waited longest."""
+        return self._run(inspecting.fleet_status())
+
+    def runtimes(self) -> dict[str, RuntimeInfo]:
+        """The runtimes that jobs may name, with their defaults and ceilings."""
+        return self._run(inspecting.runtimes(self._core))
+
+    def webhook_secret(self) -> str:
+        """The secret that webhooks are signed with."""
+        return self._run(fleet.webhook_secret(self._core.settings))
+
+    def close(self) -> None:
+        """Drop the connections, and stop the embedded stack if there is one."""
+        self._connection.close()
+        if self._core.stack:
+            self._core.stack.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
+        if self._core.stack:
+            self._core.stack.check()
+        return self._connection.run(steps, deadline.patience_s if deadline else CALL_PATIENCE_S)
+
+
+class Handle:
+    """A submitted job. Get one from `Client.submit` or `Client.job`."""
+
+    def __init__(self, client: Client, job_id: str) -> None:
+        self._client = client
+        self.id = job_id
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Wait for the result. After `timeout` seconds, raise `WaitTimeout`; the job goes on."""
+        deadline = Deadline(timeout)
+        return self._client._run(waiting.result(self._client._core, self.id, deadline), deadline)
+
+    def events(self, timeout: float | None = None) -> Iterator[Event]:
+        """Every event from the start, then live ones. The last is `finished`."""
+        follower = Follower(self._client._core, self.id, timeout)
+        while not follower.finished:
+            yield from self._client._run(follower.next_events(), follower.deadline)
+            self._client._run(follower.check_deadline())
+
+    def status(self) -> Status:
+        """The status now."""
+        return self._client._run(inspecting.status(self.id))
+
+    def info(self) -> JobInfo:
+        """Where the job stands, why it waits, and how its webhook has fared."""
+        return self._client._run(inspecting.info(self.id))
+
+    def cancel(self) -> bool:
+        """Stop the job. Returns False if it had already ended."""
+        return self._client._run(inspecting.cancel(self.id))
+
+    def retry(self) -> "Handle":
+        """Submit an ended job again under a new id. Asking twice gives the same new job."""
+        return self._client.job(self._client._run(submitting.retry(self._client._core, self.id)))
+
+    def __repr__(self) -> str:
+        return f"Handle({self.id!r})"
+
+
+class Batch:
+    """Jobs that were submitted together. Get one from `Client.submit_batch` or `Client.batch`."""
+
+    def __init__(self, client: Client, batch_id: str) -> None:
+        self._client = client
+        self.id = batch_id
+
+    def progress(self) -> BatchProgress:
+        """How many jobs have ended, and how."""
+        return self._client._run(inspecting.batch_progress(self.id))
+
+    def wait(self, timeout: float | None = None) -> BatchProgress:
+        """Wait until every job has ended. After `timeout` seconds, raise `WaitTimeout`."""
+        deadline = Deadline(timeout)
+        self._client._run(waiting.batch_done(self._client._core, self.id, deadline), deadline)
+        return self.progress()
+
+    def handles(self) -> list[Handle]:
+        """The jobs, in the order given."""
+        return [self._client.job(id) for id in self._client._run(jobs.batch_jobs(self.id))]
+
+    def results(self, timeout: float | None = None) -> Iterator[Result]:
+        """Each result, in the order given. `timeout` bounds the wait for each."""
+        for handle in self.handles():
+            yield handle.result(timeout)
+
+    def cancel(self) -> int:
+        """Cancel every job that has not ended, and return how many that is."""
+        return self._client._run(inspecting.cancel_batch(self.id))
+
+    def __repr__(self) -> str:
+        return f"Batch({self.id!r})"

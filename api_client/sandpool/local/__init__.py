@@ -1,0 +1,1 @@
+"""The embedded stack: Redis and a worker, as child processes of whoever asked for them."""

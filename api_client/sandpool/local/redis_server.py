@@ -1,0 +1,46 @@
+"""Starts the embedded Redis, on a Unix socket that only this user can open."""
+
+import logging
+import shutil
+import socket
+import time
+from pathlib import Path
+
+from sandpool.local.process import Part, python_module
+from sandpool.store.address import socket_path
+
+logger = logging.getLogger("sandpool")
+
+_START_WITHIN_S = 30
+
+
+def start_redis(folder: Path, *, lasting: bool) -> Part:
+    """With `lasting`, each write is on disk before it is answered, so a power cut loses nothing."""
+    path, log = socket_path(folder), folder / "redis.log"
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if program:
+        argv = [
+            *(program, "--port", "0", "--unixsocket", str(path), "--unixsocketperm", "600"),
+            *("--dir", str(folder), "--logfile", str(log), "--save", ""),
+            *("--appendonly", "yes", "--appendfsync", "always" if lasting else "no"),
+        ]
+    else:
+        logger.warning(
+            "sandpool: redis-server is not installed, so jobs are kept in memory and nothing "
+            "outlives this process; install Redis for a durable queue."
+        )
+        argv = [*python_module("sandpool.local.memory_redis"), str(path)]
+    path.unlink(missing_ok=True)
+    part = Part("Redis", argv, log=log)
+    deadline = time.monotonic() + _START_WITHIN_S
+    while not is_listening(path):
+        if part.wait(0.005) or time.monotonic() > deadline:
+            part.stop()
+            raise part.failure("did not start")
+    return part
+
+
+def is_listening(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        return probe.connect_ex(str(path)) == 0

@@ -1,0 +1,103 @@
+"""Redis and a worker, started and stopped together."""
+
+import atexit
+import os
+import signal
+import threading
+from typing import Self
+
+from sandpool.errors import StartupError
+from sandpool.local.folders import StateFolder, lasting_folder, temporary_folder
+from sandpool.local.process import Part, python_module
+from sandpool.local.redis_server import start_redis
+from sandpool.settings import Settings
+from sandpool.store.address import socket_path, socket_url
+
+
+class LocalStack:
+    def __init__(self, settings: Settings, files: StateFolder, *, lasting: bool) -> None:
+        self.files = files
+        self.started = False
+        self._lasting = lasting
+        self._own_redis = settings.redis_url is None
+        url = settings.redis_url or socket_url(socket_path(files.path))
+        self.settings = settings.model_copy(update={"redis_url": url})
+        """What a client of this stack uses."""
+        self._parts: list[Part] = []
+        self._worker: Part | None = None
+        self._stopped = False
+        self._owner_pid = os.getpid()
+        self._lock = threading.Lock()
+
+    @classmethod
+    def private(cls, settings: Settings) -> Self:
+        """A stack that shares nothing with any other, and leaves nothing behind."""
+        files = temporary_folder(settings.home)
+        own = {"redis_url": None, "blob_url": str(files.path / "blobs"), "metrics_port": None}
+        return cls(settings.model_copy(update=own), files, lasting=False)
+
+    @classmethod
+    def lasting(cls, settings: Settings) -> Self:
+        """This user's `sandpool up`. It logs to stderr, and uses a configured Redis if any."""
+        return cls(settings, lasting_folder(settings.home), lasting=True)
+
+    def start(self) -> None:
+        """Return once jobs are being taken. If this raises, nothing is left running."""
+        with self._lock:
+            if self.started or self._stopped:
+                return
+            atexit.register(self.stop)
+            try:
+                if self._own_redis:
+                    self._parts.append(start_redis(self.files.path, lasting=self._lasting))
+                self._worker = self.add("worker", "sandpool_worker", stop_signal=signal.SIGQUIT)
+                self._worker.await_report()
+            except BaseException:
+                self._stop_parts()
+                raise
+            self.started = True
+
+    def add(
+        self, name: str, module: str, *args: str, stop_signal: signal.Signals = signal.SIGTERM
+    ) -> Part:
+        """Start a module of ours as a further part, with this stack's settings."""
+        inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("SANDPOOL_")}
+        part = Part(
+            name,
+            [*python_module(module), *args],
+            log=None if self._lasting else self.files.path / f"{name}.log",
+            env=inherited | self.settings.as_environment(),
+            stop_signal=stop_signal,
+        )
+        self._parts.append(part)
+        return part
+
+    def check(self) -> None:
+        """Raise `StartupError` if a part has stopped."""
+        if self._stopped:
+            raise StartupError("This client's embedded stack is closed; make a new client.")
+        if os.getpid() == self._owner_pid:  # Only a parent can tell.
+            for part in list(self._parts):
+                if not part.running:
+                    raise part.failure("has stopped")
+
+    def drain(self) -> None:
+        """Let the running jobs finish, and wait until the worker has left."""
+        if self._worker:
+            self._worker.send(signal.SIGTERM)
+            while not self._worker.wait(1):
+                pass
+
+    def stop(self) -> None:
+        """Stop now. Running jobs go back to the queue."""
+        if os.getpid() == self._owner_pid:
+            with self._lock:
+                self._stopped = True
+                self._stop_parts()
+
+    def _stop_parts(self) -> None:
+        atexit.unregister(self.stop)
+        while self._parts:
+            self._parts.pop().stop()
+        if self._own_redis:
+            socket_path(self.files.path).unlink(missing_ok=True)

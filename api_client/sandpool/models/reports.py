@@ -1,0 +1,109 @@
+"""What a client can learn about jobs, batches and workers."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from sandpool.models.base import Frozen
+from sandpool.models.job import Priority
+from sandpool.models.result import FinalStatus, Status
+
+
+class Delivery(Frozen):
+    """One try at sending a webhook."""
+
+    at: datetime
+    status_code: int | None = None
+    error: str | None = None
+
+
+class WebhookInfo(Frozen):
+    """Where a webhook stands. It is `waiting` until its job or batch ends."""
+
+    url: str
+    state: Literal["waiting", "pending", "delivered", "abandoned"]
+    deliveries: list[Delivery] = Field(default_factory=list)
+    next_try_at: datetime | None = None
+
+
+class JobInfo(Frozen):
+    """Where a job stands, without its code, input or output."""
+
+    id: str
+    status: Status
+    runtime: str
+    priority: Priority
+    attempts: int
+    submitted_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    worker: str | None = None
+    message: str = ""
+    """Why a queued job waits, or a finished job's message."""
+    batch_id: str | None = None
+    retried_as: str | None = None
+    """The job that `retry` made from this one."""
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    webhook: WebhookInfo | None = None
+
+
+class BatchProgress(Frozen):
+    """How far a batch has come."""
+
+    id: str
+    total: int
+    finished: int
+    statuses: dict[FinalStatus, int]
+    """How many jobs ended in each way."""
+    webhook: WebhookInfo | None = None
+
+    @property
+    def done(self) -> bool:
+        """Whether every job has its result."""
+        return self.finished == self.total
+
+
+class WorkerInfo(Frozen):
+    """A live worker, as it last described itself."""
+
+    name: str
+    version: str
+    started_at: datetime
+    state: Literal["ready", "paused", "draining"]
+    problem: str | None = None
+    """Why it is paused."""
+    blob_problem: str | None = None
+    """Why it takes only jobs that need no blob store."""
+    runtime_problems: dict[str, str] = Field(default_factory=dict)
+    """From a runtime to why its sandboxes do not start."""
+    slots: int
+    busy: int
+    warm: int
+    memory_mb: int
+    memory_free_mb: int
+    runtimes: list[str]
+    """Those whose image it has."""
+    building: dict[str, str] = Field(default_factory=dict)
+    """From a runtime to its build's latest line."""
+
+
+class QueueDepth(Frozen):
+    """The jobs that wait in one queue."""
+
+    runtime: str
+    priority: Literal["retry", Priority]
+    jobs: int
+
+
+class FleetStatus(Frozen):
+    """The whole installation at a glance."""
+
+    workers: list[WorkerInfo]
+    queued: int
+    running: int
+    failed: int
+    queues: list[QueueDepth]
+    oldest_waiting: JobInfo | None
+    oldest_waiting_s: float | None
+    warnings: list[str]

@@ -1,0 +1,107 @@
+"""How a job ended, and what it reported on the way."""
+
+import codecs
+from typing import Literal, get_args
+
+from pydantic import Field, JsonValue
+
+from sandpool.models.base import Frozen
+from sandpool.models.file import File
+
+FinalStatus = Literal[
+    "ok",
+    "error",
+    "compile_error",
+    "timeout",
+    "cpu_limit",
+    "memory_limit",
+    "output_limit",
+    "cancelled",
+    "failed",
+]
+Status = Literal["queued", "running", FinalStatus]
+LimitName = Literal["timeout", "cpu", "memory", "output", "processes", "disk"]
+Stream = Literal["stdout", "stderr"]
+
+FINAL_STATUSES: tuple[FinalStatus, ...] = get_args(FinalStatus)
+STATUSES: tuple[Status, ...] = get_args(Status)
+STREAMS: tuple[Stream, ...] = get_args(Stream)
+
+
+class Ending(Frozen):
+    """Why a program stopped, and what it used."""
+
+    status: FinalStatus
+    exit_code: int | None = None
+    """None unless the program exited by itself."""
+    signal: int | None = None
+    """The signal that ended it."""
+    message: str = ""
+    """The status in words, with the remedy where there is one. Empty when all went well."""
+    limits_hit: list[LimitName] = Field(default_factory=list)
+    """Every limit that was reached, whether or not that stopped the program."""
+    stdout_truncated: bool = False
+    stderr_truncated: bool = False
+    wall_s: float = 0
+    cpu_s: float = 0
+    peak_memory_mb: float = 0
+    """The largest process's resident size. It decides no status."""
+    files_omitted: dict[str, str] = Field(default_factory=dict)
+    """From each path that was left out of `files` to the reason. At most 100 are named."""
+
+
+class RunResult(Ending):
+    """One run of a program."""
+
+    stdout: str = ""
+    """With U+FFFD for each bad byte."""
+    stderr: str = ""
+    stdout_bytes: bytes = Field(default=b"", exclude=True, repr=False)
+    """Exactly as written."""
+    stderr_bytes: bytes = Field(default=b"", exclude=True, repr=False)
+    truncated: bool = False
+    """Whether either stream was cut at `limits.output_bytes`."""
+    files: dict[str, File] = Field(default_factory=dict)
+    """The regular files in the workspace that are new or changed, by path."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the status is `ok`."""
+        return self.status == "ok"
+
+
+class Result(RunResult):
+    """A job's one final result."""
+
+    job_id: str = ""
+    queue_s: float = 0
+    """From submission to the first start."""
+    attempts: int = 1
+    """How often the job was started. More than one means that its code may have run twice."""
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class Event(Frozen):
+    """One step in a job's life."""
+
+    type: Literal["queued", "started", "output", "case", "finished"]
+    attempt: int = 0
+    """A `started` event above 1 means that the output begins again."""
+    stream: Stream | None = None
+    text: str = ""
+    data: bytes = Field(default=b"", exclude=True, repr=False)
+    """The exact bytes behind `text`."""
+    message: str = ""
+    """On a later `queued` event, why the attempt before it ended."""
+    result: Result | None = None
+    """On `finished`."""
+
+
+def new_decoder() -> codecs.IncrementalDecoder:
+    """The decoder of a program's output."""
+    return codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+
+def output_text(data: bytes, truncated: bool) -> str:
+    """Output as text. A character that our cut split is dropped, since it was not a bad one."""
+    return new_decoder().decode(data, final=not truncated)

@@ -1,0 +1,142 @@
+"""A producer's side of the records. The rules are in lua/submit.lua; this adds types."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sandpool.errors import NotFound
+from sandpool.models.job import Job
+from sandpool.store.records import JobSpec, check_format, to_json
+from sandpool.store.steps import Argument, Steps, as_text, call
+
+Record = dict[str, str]
+"""Those of the fields asked for that a job's hash has."""
+
+_IDS_PER_CALL = 500
+
+
+@dataclass(frozen=True)
+class NewJob:
+    id: str
+    job: Job
+    spec: JobSpec
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One job, or one batch."""
+
+    id: str
+    jobs: Sequence[NewJob]
+    is_batch: bool
+    once: str
+    """The hashed idempotency key, or nothing."""
+    fingerprint: str
+    ttl_s: float
+    max_queued: int
+    batch_webhook: str = ""
+
+
+def submit(submission: Submission) -> Steps[tuple[str, str]]:
+    """`accepted` or `conflict` with an id, `full` with seconds, or `expired` with a digest."""
+    verdict, detail = yield from call(
+        "submit",
+        *("batch" if submission.is_batch else "job", submission.id),
+        *(submission.once, submission.fingerprint, max(1, round(submission.ttl_s * 1000))),
+        *(submission.max_queued, submission.batch_webhook),
+        *(part for new in submission.jobs for part in _arguments(new)),
+    )
+    return verdict.decode(), detail.decode()
+
+
+def _arguments(new: NewJob) -> tuple[Argument, ...]:
+    job = new.job
+    return (
+        *(new.id, new.spec.runtime, job.priority, to_json(new.spec)),
+        json.dumps(job.metadata, ensure_ascii=False) if job.metadata else "",
+        " ".join(new.spec.digests),
+        job.webhook_url or "",
+        round(job.start_within_s * 1000) if job.start_within_s else "",
+    )
+
+
+def retry(old_id: str, new_id: str, max_queued: int) -> Steps[tuple[str, str]]:
+    """Returns what `submit` does, or `unknown`, or `unfinished`."""
+    verdict, detail = yield from call("retry", old_id, new_id, max_queued)
+    return verdict.decode(), detail.decode()
+
+
+def cancel(ids: Sequence[str]) -> Steps[int]:
+    """Returns how many of the jobs had not ended."""
+    count = 0
+    # Last first, so that a slot which a cancelled job frees finds no other of them still queued.
+    for start in reversed(range(0, len(ids), _IDS_PER_CALL)):
+        count += yield from call("cancel", *ids[start : start + _IDS_PER_CALL])
+    return count
+
+
+def read_jobs(ids: Sequence[str], names: str) -> Steps[list[Record]]:
+    """The named fields of each job. An unknown job has none."""
+    records = []
+    for start in range(0, len(ids), _IDS_PER_CALL):
+        rows = yield from call("read_jobs", names, *ids[start : start + _IDS_PER_CALL])
+        records += [_record(names, row) for row in rows]
+    return records
+
+
+def read_job(job_id: str, names: str) -> Steps[Record]:
+    """The named fields of a job that must exist."""
+    (record,) = yield from read_jobs([job_id], f"v {names}")
+    return _readable(record, f"job {job_id[:80]!r}")
+
+
+def poll(job_id: str, names: str) -> Steps[tuple[Record, bytes]]:
+    """As `read_job`, with the id of its last event from the same instant."""
+    row, last_event = yield from call("poll", f"v {names}", job_id)
+    return _readable(_record(f"v {names}", row), f"job {job_id[:80]!r}"), last_event
+
+
+def position(job_id: str) -> Steps[tuple[int, float]]:
+    """How many jobs are ahead in its own queue, and the seconds left of its back-off."""
+    ahead, delay_ms = yield from call("position", job_id)
+    return ahead, delay_ms / 1000
+
+
+def latest(statuses: Sequence[str], count: int | None) -> Steps[list[str]]:
+    """The ids of the latest `count` jobs of each status, or of all."""
+    return [id.decode() for id in (yield from call("latest", count or 0, *statuses))]
+
+
+def read_batch(batch_id: str) -> Steps[Record]:
+    pairs = yield from call("read_batch", batch_id)
+    return _readable(as_text(pairs), f"batch {batch_id[:80]!r}")
+
+
+def batch_jobs(batch_id: str) -> Steps[list[str]]:
+    yield from read_batch(batch_id)
+    return [id.decode() for id in (yield from call("batch_jobs", batch_id))]
+
+
+def batch_counts(batch: Record) -> dict[str, int]:
+    """How many of a batch's jobs have ended with each status."""
+    return {name[6:]: int(count) for name, count in batch.items() if name.startswith("count:")}
+
+
+def moment(milliseconds: str | bytes | int) -> datetime:
+    return datetime.fromtimestamp(int(milliseconds) / 1000, UTC)
+
+
+def _record(names: str, row: list[bytes | None]) -> Record:
+    pairs = zip(names.split(), row, strict=True)
+    return {name: value.decode() for name, value in pairs if value is not None}
+
+
+def _readable(record: Record, what: str) -> Record:
+    if "v" not in record:
+        raise NotFound(
+            f"There is no {what}; check the id and SANDPOOL_NAMESPACE, and note that results "
+            "expire after SANDPOOL_RESULT_TTL_S."
+        )
+    check_format(record["v"], what)
+    return record

@@ -1,0 +1,117 @@
+"""A worker's side of a job's record. The rules are in lua/lifecycle.lua; this adds types."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sandpool.models.result import FINAL_STATUSES
+from sandpool.store import output
+from sandpool.store.jobs import read_jobs
+from sandpool.store.records import FORMAT, StoredRun, to_json
+from sandpool.store.steps import Steps, call
+
+LEASE_S = 6
+"""Also in lua/prelude.lua."""
+
+Standing = Literal["held", "cancel", "lost"]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A queued job, as a worker sees it before claiming it."""
+
+    runtime: str
+    spec_json: str
+    needs_blobs: bool
+
+
+@dataclass(frozen=True)
+class Lease:
+    """The right to write one attempt's result."""
+
+    job_id: str
+    token: str
+    attempt: int
+    waited_s: float
+
+
+@dataclass(frozen=True)
+class Lapse:
+    """An attempt whose worker stopped renewing its lease."""
+
+    job_id: str
+    task_id: str
+    runtime: str
+    status: str
+
+
+@dataclass(frozen=True)
+class Reaping:
+    settled: bool
+    """Whether Redis has been reachable for long enough to tell a dead worker from a live one."""
+    lapsed: list[Lapse]
+    lost: list[str]
+
+
+def peek(job_id: str) -> Steps[Offer | None]:
+    """The job, if it waits for a worker and is in a format that this release reads."""
+    (job,) = yield from read_jobs([job_id], "v queue runtime spec blobs needs_blobs")
+    if "queue" not in job or int(job["v"]) > FORMAT:
+        return None
+    return Offer(job["runtime"], job["spec"], needs_blobs="blobs" in job or "needs_blobs" in job)
+
+
+def put_back(job_id: str) -> Steps[None]:
+    """Return the job's message to the head of its queue."""
+    yield from call("put_back", job_id)
+
+
+def decline(job_id: str) -> Steps[None]:
+    """Leave the job to other workers. It goes to the back of its queue a little later."""
+    yield from call("decline", job_id)
+
+
+def claim(job_id: str, worker: str, task_id: str = "") -> Steps[Lease | None]:
+    """Start an attempt, unless the job is not waiting for one."""
+    token = uuid.uuid4().hex
+    reply = yield from call("claim", job_id, token, worker, task_id)
+    return Lease(job_id, token, reply[0], reply[1] / 1000) if reply else None
+
+
+def renew(leases: Sequence[Lease]) -> Steps[list[Standing]]:
+    pairs = [part for lease in leases for part in (lease.job_id, lease.token)]
+    return [answer.decode() for answer in (yield from call("renew", *pairs))]
+
+
+def add_output(lease: Lease, chunks: list[output.Chunk]) -> Steps[None]:
+    yield from call("output", lease.job_id, lease.token, output.pack(chunks))
+
+
+def finish(lease: Lease, run: StoredRun, unsent: Sequence[output.Chunk] = ()) -> Steps[bool]:
+    """Store the result, whose blobs must be committed. Return False if the lease was lost."""
+    # The events add nothing to the result but the order in which two streams were written.
+    keep_output = bool(run.stdout.data and run.stderr.data)
+    accepted = yield from call(
+        "finish",
+        *(lease.job_id, lease.token, run.status, run.message, to_json(run), " ".join(run.digests)),
+        *(int(keep_output), output.pack(unsent) if keep_output else b""),
+    )
+    return bool(accepted)
+
+
+def give_up(
+    lease: Lease, cause: str, *, back_off: bool = True, needs_blobs: bool = False
+) -> Steps[str | None]:
+    """End an attempt that failed through our fault. Return the job's new status."""
+    status = yield from call(
+        "give_up", lease.job_id, lease.token, cause, int(back_off), int(needs_blobs)
+    )
+    return status.decode() if status else None
+
+
+def reap() -> Steps[Reaping]:
+    """Move on every job that nobody else is moving."""
+    settled, lapsed, lost = yield from call("reap", *FINAL_STATUSES)
+    lapses = [Lapse(*(part.decode() for part in row)) for row in lapsed]
+    return Reaping(bool(settled), lapses, [id.decode() for id in lost])

@@ -1,0 +1,82 @@
+-- The files of this folder run as one script, so every change of state is one atomic step.
+-- ARGV is the operation's name, the key prefix, then the operation's own arguments.
+-- Every operation may be repeated, since a reply can be lost. Times are Redis's, in milliseconds.
+--
+-- Keys, each after "<namespace>:". docs/architecture.md describes the records.
+--   job:<id>              hash    the record, which is the truth about a job
+--   events:<id>           stream  what has happened since the job was queued
+--   status:<status>       zset    job ids; by submission if queued, by lease end if running,
+--                                 else by expiry
+--   queue:<v>:<tier>:<runtime>    list of Celery messages; a tier is a priority, or "retry"
+--   waiting:<queue>       zset    the jobs that should have a message in that list, by stamp
+--   queues                set     the queues in which jobs wait
+--   stamp                 string  counts messages
+--   delayed, deadlines    zset    queued jobs, by the end of their back-off or time to start
+--   once:<key>            string  the job or batch that owns an idempotency key
+--   batch:<id>, batch-jobs:<id>, batch-done:<id>    hash, list, stream
+--   webhook:<id>, webhooks        hash; zset by the time of the next try
+--   blobs                 zset    digests, by the time until which each is kept
+--   blob-pins             hash    digest to the number of unfinished jobs that need it
+--   blobs-doomed          zset    digests that a collector is deleting, by its deadline
+--   blob-store            hash    the marker's id, and where its first host saw it
+--   workers, worker-info  zset by end of liveness; hash of descriptions
+--   runtimes, policy      hash    what workers publish for producers
+--   reaper, suspects      hash    the reapers' shared memory
+--   finishes:<minute>     string  counts finished jobs, for the retry hint
+
+local FORMAT = 1
+local LEASE_MS = 6000
+
+local P = ARGV[2]
+local call = redis.call
+local clock = call('TIME')
+local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
+local ops = {}
+
+local cursor = 2
+local function arg()
+  cursor = cursor + 1
+  return ARGV[cursor]
+end
+
+local function more_args()
+  return cursor < #ARGV
+end
+
+local function int(number)
+  return string.format('%.0f', number)
+end
+
+local function words(text)
+  return string.gmatch(text or '', '%S+')
+end
+
+local function fields_of(key, ...)
+  local names, record = {...}, {}
+  for index, value in ipairs(call('HMGET', key, ...)) do
+    record[names[index]] = value or nil
+  end
+  return record
+end
+
+local function job_key(id)
+  return P .. 'job:' .. id
+end
+
+-- The given fields of a job, or nil if it is unknown or a later release's to handle.
+local function job_of(id, ...)
+  local job = fields_of(job_key(id), 'v', 'status', ...)
+  if job.v and tonumber(job.v) <= FORMAT then
+    return job
+  end
+end
+
+local function due(key, most)
+  return call('ZRANGEBYSCORE', P .. key, '-inf', int(now), 'LIMIT', 0, most)
+end
+
+-- A full Redis refuses a script's first write if that write could grow memory, and then allows the
+-- rest. Work that was accepted must go on, since only that empties the queue.
+local function even_when_full()
+  call('DEL', P .. 'nothing')
+end

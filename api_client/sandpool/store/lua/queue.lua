@@ -1,0 +1,73 @@
+-- Celery messages. They are written here, with the record, so a job never lacks its first one.
+
+-- Celery's message protocol 2 in kombu's envelope. It carries the job's id and nothing else,
+-- because Flower shows arguments. The stamp comes first, where `oldest_stamp` reads it.
+local function message(id, queue, stamp)
+  local task_id = id .. '.' .. int(call('HINCRBY', job_key(id), 'messages', 1))
+  return '{"stamp":' .. stamp .. ',"body":"[[\\"' .. id .. '\\"],{},{}]",'
+    .. '"content-type":"application/json","content-encoding":"utf-8",'
+    .. '"headers":{"task":"sandpool.run","id":"' .. task_id .. '","argsrepr":"' .. id .. '"},'
+    .. '"properties":{"delivery_tag":"' .. task_id .. '",'
+    .. '"delivery_info":{"exchange":"","routing_key":"' .. queue .. '"}}}'
+end
+
+local function stop_waiting(id)
+  local queue = call('HGET', job_key(id), 'queue')
+  if queue then
+    call('HDEL', job_key(id), 'queue')
+    call('ZREM', P .. 'waiting:' .. queue, id)
+    if call('EXISTS', P .. 'waiting:' .. queue) == 0 then
+      call('DEL', P .. queue)  -- Any messages left are those of cancelled jobs.
+      call('SREM', P .. 'queues', queue)
+    end
+  end
+  call('ZREM', P .. 'delayed', id)
+end
+
+-- The format is part of a queue's name, so a worker never meets a job that it cannot read.
+local function send(id, tier)
+  stop_waiting(id)
+  local job = fields_of(job_key(id), 'v', 'runtime')
+  local queue = 'queue:' .. job.v .. ':' .. tier .. ':' .. job.runtime
+  local stamp = int(call('INCR', P .. 'stamp'))
+  call('HSET', job_key(id), 'queue', queue)
+  call('ZADD', P .. 'waiting:' .. queue, stamp, id)
+  call('SADD', P .. 'queues', queue)
+  call('LPUSH', P .. queue, message(id, queue, stamp))
+end
+
+local function send_later(id, tier, delay_ms)
+  stop_waiting(id)
+  call('HSET', job_key(id), 'next_tier', tier)
+  call('ZADD', P .. 'delayed', int(now + delay_ms), id)
+end
+
+-- Every job of the queue that is stamped below this has no message in it.
+local function oldest_stamp(queue)
+  local oldest = call('LINDEX', P .. queue, -1)
+  if not oldest then
+    return tonumber(call('GET', P .. 'stamp') or 0) + 1
+  end
+  return tonumber(string.match(oldest, '^{"stamp":(%d+)') or 0)
+end
+
+-- A worker took the message but cannot start the job now. It keeps its place at the head.
+function ops.put_back()
+  even_when_full()
+  local id = arg()
+  local job = job_of(id, 'queue')
+  if job and job.queue then
+    local stamp = int(tonumber(call('ZSCORE', P .. 'waiting:' .. job.queue, id)))
+    call('RPUSH', P .. job.queue, message(id, job.queue, stamp))
+  end
+end
+
+-- This worker could never run the job. It steps aside for a while, so that it blocks no other.
+function ops.decline()
+  even_when_full()
+  local id = arg()
+  local job = job_of(id, 'queue', 'priority')
+  if job and job.queue then
+    send_later(id, job.priority, 250 * math.min(call('HINCRBY', job_key(id), 'declines', 1), 20))
+  end
+end

@@ -1,0 +1,87 @@
+-- Finds jobs that nobody is moving. Every worker calls this; each finding is acted on in the same
+-- step, so two reapers never both send a job.
+
+local OUTAGE_MS = 3000
+local LOST_AFTER_MS = 3000
+local MOST = 500
+
+-- Leases cannot be renewed while Redis is down, frozen or cut off. All three show as a gap between
+-- reapers' calls, after which workers get one whole lease to be heard from.
+local function settled()
+  local reaper = fields_of(P .. 'reaper', 'last', 'settled_at')
+  local gap = now - tonumber(reaper.last or 0)
+  if gap > OUTAGE_MS or gap < -OUTAGE_MS then
+    reaper.settled_at = now + LEASE_MS
+  end
+  call('HSET', P .. 'reaper', 'last', int(now), 'settled_at', int(tonumber(reaper.settled_at)))
+  return now >= tonumber(reaper.settled_at)
+end
+
+-- A job stamped below its queue's oldest message has no message. A worker may be about to claim it,
+-- so it counts as lost only if it is still there a while later.
+local function resend_lost(queue, lost)
+  local waiting, bound = P .. 'waiting:' .. queue, oldest_stamp(queue)
+  local suspicion = call('HGET', P .. 'suspects', queue) or ''
+  local since, old_bound = string.match(suspicion, '(%d+) (%d+)')
+  if since then
+    if now - tonumber(since) < LOST_AFTER_MS then
+      return
+    end
+    local below = '(' .. int(math.min(bound, tonumber(old_bound)))
+    local ids = call('ZRANGEBYSCORE', waiting, '-inf', below, 'LIMIT', 0, MOST)
+    for _, id in ipairs(ids) do
+      if job_of(id) then
+        send(id, 'retry')
+        lost[#lost + 1] = id
+      elseif call('EXISTS', job_key(id)) == 0 then
+        call('ZREM', waiting, id)
+        call('ZREM', P .. 'status:queued', id)
+      end
+    end
+    if #ids == MOST then
+      return
+    end
+    call('HDEL', P .. 'suspects', queue)
+  end
+  if call('ZCOUNT', waiting, '-inf', '(' .. int(bound)) > 0 then
+    call('HSET', P .. 'suspects', queue, int(now) .. ' ' .. int(bound))
+  end
+end
+
+-- Calls `act` for each due job of a set. One whose record Redis has evicted is only unlisted.
+local function each_due(key, act)
+  for _, id in ipairs(due(key, MOST)) do
+    local job = job_of(id, 'next_tier', 'worker', 'task', 'runtime')
+    if job then
+      act(id, job)
+    elseif call('EXISTS', job_key(id)) == 0 then
+      call('ZREM', P .. key, id)
+    end
+  end
+end
+
+-- Takes the final statuses. Returns whether Redis has settled, the jobs whose lease had lapsed,
+-- and those whose message was lost.
+function ops.reap()
+  even_when_full()
+  local is_settled, lapsed, lost = settled(), {}, {}
+  if is_settled then
+    each_due('status:running', function(id, job)
+      local status = end_attempt(id, 'Worker ' .. job.worker .. ' stopped answering.', false)
+      lapsed[#lapsed + 1] = {id, job.task, job.runtime, status}
+    end)
+    for _, name in ipairs(due('workers', MOST)) do
+      call('ZREM', P .. 'workers', name)
+      call('HDEL', P .. 'worker-info', name)
+    end
+  end
+  each_due('delayed', function(id, job) send(id, job.next_tier) end)
+  each_due('deadlines', miss_deadline)
+  for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
+    resend_lost(queue, lost)
+  end
+  while more_args() do
+    call('ZREMRANGEBYSCORE', P .. 'status:' .. arg(), '-inf', int(now))
+  end
+  return {is_settled and 1 or 0, lapsed, lost}
+end

@@ -1,0 +1,117 @@
+-- Accepting work. A submission is accepted whole or not at all, so every check precedes any write.
+
+local function read_new_job()
+  return {
+    id = arg(), runtime = arg(), priority = arg(), spec = arg(), metadata = arg(), blobs = arg(),
+    webhook = arg(), start_within_ms = arg(),
+  }
+end
+
+local function set_if_given(key, name, value)
+  if value ~= '' then
+    call('HSET', key, name, value)
+  end
+end
+
+local function create_job(job, ttl_ms)
+  local key = job_key(job.id)
+  -- The first write, which a full Redis refuses.
+  call('HSET', key, 'v', int(FORMAT), 'status', 'queued', 'runtime', job.runtime,
+    'priority', job.priority, 'spec', job.spec, 'attempts', 0, 'submitted_at', int(now),
+    'ttl_ms', ttl_ms)
+  for _, name in ipairs({'metadata', 'blobs', 'webhook'}) do
+    set_if_given(key, name, job[name])
+  end
+  pin_blobs(job.blobs)
+  call('ZADD', P .. 'status:queued', int(now), job.id)
+  if job.start_within_ms ~= '' then
+    call('ZADD', P .. 'deadlines', int(now + tonumber(job.start_within_ms)), job.id)
+  end
+  send(job.id, job.priority)
+end
+
+local function finishes_per_s()
+  local minute = math.floor(now / 60000)
+  local count = tonumber(call('GET', P .. 'finishes:' .. int(minute)) or 0)
+    + tonumber(call('GET', P .. 'finishes:' .. int(minute - 1)) or 0)
+  return count / (60 + now % 60000 / 1000)
+end
+
+local function refusal(jobs, max_queued)
+  local excess = call('ZCARD', P .. 'status:queued') + #jobs - max_queued
+  if excess > 0 then
+    local wait_s = excess / math.max(finishes_per_s(), 0.1)
+    return {'full', int(math.min(math.ceil(wait_s), 300))}
+  end
+  for _, job in ipairs(jobs) do
+    local digest = missing_blob(job.blobs)
+    if digest then
+      return {'expired', digest}
+    end
+  end
+end
+
+-- `kind` is 'job', for one job of the same id, or 'batch'. Returns a verdict and a detail.
+function ops.submit()
+  local kind, id, once, fingerprint = arg(), arg(), arg(), arg()
+  local ttl_ms, max_queued, batch_webhook = arg(), tonumber(arg()), arg()
+  local key = P .. kind .. ':' .. id
+  if call('EXISTS', key) == 1 then
+    return {'accepted', id}
+  end
+  local owner = once ~= '' and call('GET', P .. 'once:' .. once)
+  local owned = owner and call('HGET', P .. kind .. ':' .. owner, 'fingerprint')
+  if owned then
+    return {owned == fingerprint and 'accepted' or 'conflict', owner}
+  end
+
+  local jobs = {}
+  while more_args() do
+    jobs[#jobs + 1] = read_new_job()
+  end
+  local refused = refusal(jobs, max_queued)
+  if refused then
+    return refused
+  end
+
+  for _, job in ipairs(jobs) do
+    create_job(job, ttl_ms)
+    if kind == 'batch' then
+      call('HSET', job_key(job.id), 'batch', id)
+      call('RPUSH', P .. 'batch-jobs:' .. id, job.id)
+    end
+  end
+  if kind == 'batch' then
+    call('HSET', key, 'v', int(FORMAT), 'total', int(#jobs), 'finished', 0, 'ttl_ms', ttl_ms)
+    set_if_given(key, 'webhook', batch_webhook)
+  end
+  if once ~= '' then
+    call('HSET', key, 'once', once, 'fingerprint', fingerprint)
+    call('SET', P .. 'once:' .. once, id)
+  end
+  return {'accepted', id}
+end
+
+-- Submits an ended job again under a new id, once.
+function ops.retry()
+  local old_id, id, max_queued = arg(), arg(), tonumber(arg())
+  local job = job_of(old_id, 'finished_at', 'retried_as', 'runtime', 'priority', 'spec',
+    'metadata', 'blobs', 'webhook', 'ttl_ms')
+  if not job or not job.finished_at then
+    return {job and 'unfinished' or 'unknown', old_id}
+  end
+  if job.retried_as then
+    return {'accepted', job.retried_as}
+  end
+  job.id, job.start_within_ms = id, ''
+  for _, name in ipairs({'metadata', 'blobs', 'webhook'}) do
+    job[name] = job[name] or ''
+  end
+  local refused = refusal({job}, max_queued)
+  if refused then
+    return refused
+  end
+  create_job(job, job.ttl_ms)
+  call('HSET', job_key(old_id), 'retried_as', id)
+  return {'accepted', id}
+end

@@ -1,0 +1,88 @@
+"""The JSON inside a job's record, in format 1.
+
+A released format never changes its meaning. A reader ignores fields that it does not know, so a
+field may be added if old workers can safely overlook it; anything more needs a new `FORMAT`.
+"""
+
+import hashlib
+
+from pydantic import ConfigDict, Field
+
+from sandpool.errors import NewerFormat
+from sandpool.models.base import KIB, Frozen
+from sandpool.models.limits import Limits
+from sandpool.models.result import Ending
+
+FORMAT = 1
+"""Also in lua/prelude.lua."""
+
+INLINE_BYTES = 32 * KIB
+"""Content up to this size stays in Redis. Anything larger is a blob."""
+
+
+class Content(Frozen):
+    """Some bytes: here, or in the blob store."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    data: bytes = b""
+    sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    blob_bytes: int = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return self.blob_bytes if self.sha256 else len(self.data)
+
+    @property
+    def digest(self) -> str:
+        return self.sha256 or hashlib.sha256(self.data).hexdigest()
+
+
+class JobSpec(Frozen):
+    """What a worker needs to run a job."""
+
+    runtime: str
+    source: Content
+    stdin: Content = Field(default_factory=Content)
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    files: dict[str, Content] = Field(default_factory=dict)
+    limits: dict[str, int | float | None]
+    """Every limit, fixed at submission."""
+    echo_last: bool = False
+
+    @property
+    def run_limits(self) -> Limits:
+        known = {name: value for name, value in self.limits.items() if name in Limits.model_fields}
+        return Limits.model_validate(known)
+
+    @property
+    def digests(self) -> set[str]:
+        """The blobs that it names."""
+        return blob_digests([self.source, self.stdin, *self.files.values()])
+
+
+class StoredRun(Ending):
+    """What a worker leaves of a run."""
+
+    stdout: Content = Field(default_factory=Content)
+    stderr: Content = Field(default_factory=Content)
+    files: dict[str, Content] = Field(default_factory=dict)
+
+    @property
+    def digests(self) -> set[str]:
+        return blob_digests([self.stdout, self.stderr, *self.files.values()])
+
+
+def blob_digests(contents: list[Content]) -> set[str]:
+    return {content.sha256 for content in contents if content.sha256}
+
+
+def to_json(record: Frozen) -> str:
+    """Fields at their defaults are left out, to keep Redis small. So defaults never change."""
+    return record.model_dump_json(exclude_defaults=True)
+
+
+def check_format(version: str, what: str) -> None:
+    if int(version) > FORMAT:
+        raise NewerFormat(f"A later release of sandpool wrote {what}; upgrade this one to read it.")

@@ -1,0 +1,43 @@
+"""Webhooks that are waiting to be sent. The rules are in lua/webhooks.lua; this adds types."""
+
+from dataclasses import dataclass
+
+from sandpool.models.reports import Delivery, WebhookInfo
+from sandpool.store.jobs import Record, moment
+from sandpool.store.steps import Steps, as_text, call
+
+
+@dataclass(frozen=True)
+class DueWebhook:
+    subject_id: str
+    """The id of the job or the batch."""
+    record: Record
+    """A copy of the subject's record from when it ended, with `kind` and `tries`."""
+
+
+def take(hold_s: float) -> Steps[DueWebhook | None]:
+    """A webhook that is due. Unless it is reported on within `hold_s`, it comes due again."""
+    reply = yield from call("take_webhook", round(hold_s * 1000))
+    return DueWebhook(reply[0].decode(), as_text(reply[1])) if reply else None
+
+
+def report(hook: DueWebhook, delivery: Delivery, state: str, retry_in_s: float = 0) -> Steps[None]:
+    """Log one try. `state` is `delivered`, `abandoned`, or `pending` for another."""
+    yield from call(
+        "report_webhook",
+        *(hook.subject_id, hook.record["tries"], delivery.model_dump_json()),
+        *(state, round(retry_in_s * 1000)),
+    )
+
+
+def read(subject_id: str, subject: Record) -> Steps[WebhookInfo | None]:
+    """The webhook of a job or a batch, if it has one."""
+    if "webhook" not in subject:
+        return None
+    state, lines, next_try_ms = yield from call("read_webhook", subject_id)
+    return WebhookInfo(
+        url=subject["webhook"],
+        state=state.decode() if state else "waiting",
+        deliveries=[Delivery.model_validate_json(line) for line in (lines or b"").splitlines()],
+        next_try_at=moment(round(float(next_try_ms))) if next_try_ms else None,
+    )
