@@ -1,0 +1,83 @@
+import os
+
+import pytest
+
+from sandpool import DockerUnavailable
+from sandpool.runtimes import load_runtimes
+from sandpool_worker.engine.daemon import connect
+from sandpool_worker.images import build_images
+from tests.support.fleet import Fleet
+from tests.support.waiting import eventually, missing
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """No test reads the developer's settings, or touches their `sandpool up`."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("SANDPOOL_")]:
+            patch.delenv(name)
+        patch.setenv("SANDPOOL_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def docker_api():
+    try:
+        api = connect()
+    except DockerUnavailable as error:
+        missing(str(error))
+    with api:
+        yield api
+
+
+@pytest.fixture(scope="session")
+def base_images(docker_api):
+    """The `python` and `bash` images, built if need be."""
+    runtimes = load_runtimes()
+    return build_images(docker_api, [runtimes["python"], runtimes["bash"]], progress=print)
+
+
+@pytest.fixture(scope="session")
+def all_images(docker_api):
+    """The image of every built-in runtime, built if need be."""
+    return build_images(docker_api, list(load_runtimes().values()), progress=print)
+
+
+@pytest.fixture(scope="session")
+def shared_fleet(base_images, tmp_path_factory):
+    """One worker for all the tests that only run jobs. Do not disturb it."""
+    fleet = Fleet(tmp_path_factory.mktemp("shared"))
+    try:
+        fleet.start_worker(slots=4, warm=3)
+        yield fleet
+    finally:
+        fleet.close()
+
+
+@pytest.fixture(scope="session")
+def client(shared_fleet):
+    """Runs `python` and `bash` jobs through real Redis, Celery and Docker."""
+    return shared_fleet.client
+
+
+@pytest.fixture(scope="session")
+def full_client(client, all_images):
+    """As `client`, for every built-in runtime."""
+    eventually(
+        lambda: any(set(each.runtimes) >= set(all_images) for each in client.status().workers)
+    )
+    return client
+
+
+@pytest.fixture
+def bare_fleet(tmp_path):
+    """An installation with no worker, for tests that need Redis and no Docker."""
+    fleet = Fleet(tmp_path / "fleet")
+    yield fleet
+    fleet.close()
+
+
+@pytest.fixture
+def fleet(base_images, bare_fleet):
+    """An installation that a test may start workers in, and break."""
+    return bare_fleet

@@ -1,0 +1,123 @@
+import os
+import signal
+import subprocess
+import sys
+import uuid
+
+from sandpool import Client
+from sandpool.settings import Settings
+from sandpool_worker.engine.daemon import connect
+from tests.support.redis_server import RedisServer
+from tests.support.waiting import eventually
+
+SANDPOOL = [sys.executable, "-m", "sandpool"]
+
+
+def variables(**settings):
+    return {f"SANDPOOL_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def containers_of(namespace, **labels):
+    """The containers, in any state, that carry these labels of ours."""
+    wanted = [f"sandpool.{k}={v}" for k, v in {"namespace": namespace, **labels}.items()]
+    with connect() as api:
+        return api.containers(all=True, filters={"label": wanted})
+
+
+class WorkerProcess:
+    """A real `sandpool worker`."""
+
+    def __init__(self, env, log_path, **popen):
+        self._log_path = log_path
+        self.name = None
+        with log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*SANDPOOL, "worker"], env=env, stdin=subprocess.DEVNULL, stderr=log, **popen
+            )
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def await_ready(self):
+        eventually(lambda: " is ready" in self.log or self.process.poll() is not None, 60)
+        assert self.process.poll() is None, self.log
+        self.name = self.log.split(" is ready")[0].split()[-1]
+        return self
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.signal(signal.SIGCONT)
+        self.signal(signal.SIGQUIT)
+        try:
+            self.process.wait(30)
+        finally:
+            self.kill()
+
+
+class Fleet:
+    """An installation of its own: a Redis, a namespace, a blob store, and any number of workers."""
+
+    def __init__(self, folder, *redis_options):
+        self.folder = folder
+        self.namespace = f"test-{uuid.uuid4().hex[:8]}"
+        self.redis = RedisServer(folder / "redis", *redis_options)
+        self.blob_dir = folder / "blobs"
+        self.workers = []
+        self._given = {
+            "redis_url": self.redis.url,
+            "blob_url": str(self.blob_dir),
+            "namespace": self.namespace,
+        }
+        self.settings = Settings(**self._given)
+        self.client = Client(**self._given)
+
+    def env(self, **settings):
+        """The environment of a command that is to use this installation."""
+        return os.environ | variables(**{**self._given, **settings})
+
+    def start_worker(self, *, wait=True, env=None, **settings):
+        """`settings` are SANDPOOL_* variables, in lower case and without the prefix."""
+        log_path = self.folder / f"worker-{len(self.workers)}.log"
+        worker = WorkerProcess(
+            self.env(**{"slots": 2, "warm": 1, **settings}) | (env or {}), log_path
+        )
+        self.workers.append(worker)
+        return worker.await_ready() if wait else worker
+
+    def command(self, *args, input=None, cwd=None, **settings):
+        """Run `sandpool ARGS` against this installation."""
+        return subprocess.run(
+            [*SANDPOOL, *map(str, args)],
+            env=self.env(**settings),
+            input=input or "",
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            timeout=150,
+        )
+
+    def containers(self, **labels):
+        return containers_of(self.namespace, **labels)
+
+    def close(self):
+        """Stop everything, and check that no container is left."""
+        try:
+            for worker in self.workers:
+                worker.signal(signal.SIGQUIT)
+            for worker in self.workers:
+                worker.stop()
+            if self.workers:
+                eventually(lambda: not self.containers(), 15)
+        finally:
+            self.client.close()
+            self.redis.kill()
+            for container in self.containers() if self.workers else ():
+                with connect() as api:
+                    api.remove_container(container["Id"], force=True)

@@ -1,0 +1,70 @@
+"""A worker's slots and memory."""
+
+import threading
+from dataclasses import dataclass
+
+from sandpool.settings import Settings
+from sandpool_worker.engine.api import Host
+
+# The rest is for the system, the worker itself and its warm containers.
+_SHARE_FOR_JOBS = 0.75
+_USUAL_JOB_MB = 544
+
+
+@dataclass(frozen=True)
+class Sizing:
+    slots: int
+    memory_mb: int
+    warm: int
+
+
+def size_worker(settings: Settings, host: Host) -> Sizing:
+    """One slot for each core, as far as jobs with the default limits fit the memory."""
+    memory_mb = settings.worker_memory_mb or int(host.memory_mb * _SHARE_FOR_JOBS)
+    slots = settings.slots or max(1, min(host.cpus, memory_mb // _USUAL_JOB_MB))
+    return Sizing(slots, memory_mb, 2 * slots if settings.warm is None else settings.warm)
+
+
+class Capacity:
+    """Counts each running job at its limit, so the host cannot run out whatever they do."""
+
+    def __init__(self, slots: int, memory_mb: int) -> None:
+        self.slots = slots
+        self.memory_mb = memory_mb
+        self.busy = 0
+        self.free_mb = memory_mb
+        self.closed = False
+        self._saving_up = False
+        self._changed = threading.Condition()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether to take another message."""
+        return self.busy < self.slots and not self._saving_up and not self.closed
+
+    def reserve(self, memory_mb: int) -> bool:
+        """If a job does not fit, none is taken until one ends, or small ones would starve it."""
+        with self._changed:
+            if self.closed or self.busy >= self.slots:
+                return False
+            if memory_mb > self.free_mb:
+                self._saving_up = True
+                return False
+            self.busy += 1
+            self.free_mb -= memory_mb
+            return True
+
+    def release(self, memory_mb: int) -> None:
+        with self._changed:
+            self.busy -= 1
+            self.free_mb += memory_mb
+            self._saving_up = False
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self.closed = True
+
+    def wait_until_idle(self, timeout_s: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self.busy, timeout_s)

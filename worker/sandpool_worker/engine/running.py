@@ -1,0 +1,122 @@
+"""Follows a step from its start to its exit: input, output, and the wall clock."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from sandpool.models.base import KIB, MIB
+from sandpool.models.result import STREAMS, Stream
+from sandpool_worker.engine import frames
+from sandpool_worker.engine.api import Observer, Step
+from sandpool_worker.engine.frames import BrokenChannel
+from sandpool_worker.engine.link import Link
+
+StopReason = Literal["cancel", "timeout", "flood"]
+
+_LOOK_EVERY_S = 0.1
+# The supervisor stops the program on time. This deadline is for when it cannot be relied on.
+_OVERTIME_S = 0.5
+_ANSWER_KILL_WITHIN_S = 3
+_STDIN_WINDOW_BYTES = 256 * KIB
+_TAIL_BYTES = 8 * KIB
+
+
+def flood_bytes(output_bytes: int) -> int:
+    """A stream is cut at `output_bytes`, and its program is stopped only beyond this."""
+    return max(10 * output_bytes, output_bytes + MIB)
+
+
+def pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in pieces that fit a frame."""
+    for chunk in chunks:
+        for start in range(0, len(chunk), frames.CHUNK_BYTES):
+            yield chunk[start : start + frames.CHUNK_BYTES]
+
+
+class Capture:
+    """The start of one stream, and its last few lines."""
+
+    def __init__(self, cap_bytes: int) -> None:
+        self.kept = bytearray()
+        self.tail = b""
+        self.total_bytes = 0
+        self._cap_bytes = cap_bytes
+
+    @property
+    def truncated(self) -> bool:
+        return self.total_bytes > self._cap_bytes
+
+    @property
+    def flooded(self) -> bool:
+        return self.total_bytes > flood_bytes(self._cap_bytes)
+
+    def add(self, data: bytes) -> bytes:
+        """Returns the part that is within the cap."""
+        within = data[: self._cap_bytes - len(self.kept)]
+        self.kept += within
+        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self.total_bytes += len(data)
+        return within
+
+
+class Running:
+    """What is known of a step so far. It stays valid if the channel breaks."""
+
+    def __init__(self, link: Link, step: Step, observer: Observer) -> None:
+        self.captures = {stream: Capture(step.limits.output_bytes) for stream in STREAMS}
+        self.exit: frames.Exit | None = None
+        self.stopped_for: StopReason | None = None
+        self._link = link
+        self._step = step
+        self._observer = observer
+        self._started = link.now()
+        self._give_up_at = float("inf")
+        self._stdin = pieces(step.stdin.chunks())
+        self._unfed_bytes = 0
+
+    @property
+    def elapsed_s(self) -> float:
+        return self._link.now() - self._started
+
+    def follow(self) -> None:
+        """Return at the step's exit, or raise `BrokenChannel`."""
+        while self.exit is None:
+            self._send_stdin()
+            self._enforce()
+            if frame := self._link.poll(_LOOK_EVERY_S):
+                self._handle(*frame)
+
+    def _handle(self, kind: bytes, payload: bytes) -> None:
+        if kind in (frames.STDOUT, frames.STDERR):
+            stream: Stream = "stdout" if kind == frames.STDOUT else "stderr"
+            offset = self.captures[stream].total_bytes
+            if within := self.captures[stream].add(payload):
+                self._observer.on_output(stream, offset, within)
+        elif kind == frames.FED and payload.isdigit() and len(payload) < 10:
+            self._unfed_bytes = max(0, self._unfed_bytes - int(payload))
+        elif kind == frames.EXIT:
+            self.exit = frames.parse(frames.Exit, payload)
+        else:
+            raise BrokenChannel("it sent a frame out of turn")
+
+    def _send_stdin(self) -> None:
+        """Only a window is ever unread, so the supervisor holds little and always hears KILL."""
+        while self._unfed_bytes < _STDIN_WINDOW_BYTES and (piece := next(self._stdin, None)):
+            self._link.container.send(frames.encode(frames.STDIN, piece))
+            self._unfed_bytes += len(piece)
+
+    def _enforce(self) -> None:
+        if self.stopped_for is not None:
+            if self._link.now() > self._give_up_at:
+                raise BrokenChannel("it did not stop the program")
+            return
+        if self._observer.should_stop():
+            self.stopped_for = "cancel"
+        elif any(capture.flooded for capture in self.captures.values()):
+            self.stopped_for = "flood"
+        elif self.elapsed_s > self._step.limits.timeout_s + _OVERTIME_S:
+            self.stopped_for = "timeout"
+        else:
+            return
+        # The supervisor shares the program's CPU allowance.
+        self._give_up_at = self._link.now() + _ANSWER_KILL_WITHIN_S / min(1, self._step.limits.cpus)
+        self._link.container.send(frames.encode(frames.KILL))

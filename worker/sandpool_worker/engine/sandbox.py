@@ -1,0 +1,137 @@
+"""A sandbox: a container whose process 1 is the supervisor."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+
+from sandpool.models.base import KIB, MIB
+from sandpool.models.limits import Limits
+from sandpool_worker.engine import frames
+from sandpool_worker.engine.api import EngineError, Observer, Outcome, Step
+from sandpool_worker.engine.collecting import Collecting, bounds
+from sandpool_worker.engine.frames import BrokenChannel
+from sandpool_worker.engine.link import Container, Link, Size
+from sandpool_worker.engine.running import Running, pieces
+from sandpool_worker.engine.verdict import Wreck, judge
+
+_READY_WITHIN_S = 120
+_BEGIN_WITHIN_S = 60
+# A step gets its memory_mb and up to this much more, so most need no `docker update`.
+_SLACK_BYTES = 4 * MIB
+_PAGE, _INODE = 4 * KIB, KIB
+
+
+def footprint_bytes(sizes: Iterable[int]) -> int:
+    """The memory that files of these sizes take in a tmpfs."""
+    return sum(math.ceil(size / _PAGE) * _PAGE + _INODE for size in sizes)
+
+
+def size_for(limits: Limits, held_bytes: int) -> Size:
+    """The container's limits that leave a step its own, beside what is there already."""
+    memory_bytes = held_bytes + limits.memory_mb * MIB + _SLACK_BYTES // 2
+    return Size(memory_bytes, limits.cpus, limits.processes + 1)
+
+
+class SupervisedSandbox:
+    """Holds the deadlines and the caps itself, since under gVisor a program can reach process 1."""
+
+    def __init__(self, container: Container, clock: Callable[[], float] = time.monotonic) -> None:
+        self.was_warm = False
+        self.held_bytes = 0
+        """The memory that is in use before the next step."""
+        self._container = container
+        self._link = Link(container, clock)
+        self._trusted_bytes = 0
+        self._idle = False
+
+    def await_ready(self) -> None:
+        """Wait for the supervisor to have loaded its modules."""
+        try:
+            _, payload = self._link.expect((frames.READY,), self._link.now() + _READY_WITHIN_S)
+            self.held_bytes = self._trusted_bytes = frames.parse(frames.Memory, payload).held_bytes
+        except BrokenChannel as error:
+            raise self._failure("did not start", error) from None
+        self._idle = True
+
+    def is_waiting(self) -> bool:
+        """Whether it is still alive, and ready for a step."""
+        try:
+            return self._idle and self._link.poll(0) is None
+        except BrokenChannel:
+            return False
+
+    def fit(self, limits: Limits, further_bytes: int = 0) -> None:
+        """Put the container under the limits for a step that brings `further_bytes` of files."""
+        wanted, now = size_for(limits, self.held_bytes + further_bytes), self._container.size
+        close = abs(wanted.memory_bytes - now.memory_bytes) <= _SLACK_BYTES // 2
+        if self._container.resizable and not (
+            close and (wanted.cpus, wanted.processes) == (now.cpus, now.processes)
+        ):
+            self._container.resize(wanted)
+
+    def run(self, step: Step, observer: Observer) -> Outcome:
+        self._idle = False
+        self._begin(step)
+        running = Running(self._link, step, observer)
+        collecting = Collecting(self._link, step, observer)
+        wreck = None
+        try:
+            running.follow()
+            self._note_memory(collecting.follow(), step.limits)
+            self._idle = True
+        except BrokenChannel as error:
+            wreck = Wreck(str(error), self._container.cause_of_death() == "memory")
+        if running.exit and running.exit.start_failure:
+            reason = frames.printable(running.exit.start_failure)
+            raise EngineError(f"The runtime's command cannot start ({reason}); correct its table.")
+        stdout, stderr = (bytes(capture.kept) for capture in running.captures.values())
+        return Outcome(judge(step, running, collecting, wreck), stdout, stderr)
+
+    def close(self) -> None:
+        self._container.destroy(force=not self._idle)
+
+    def _begin(self, step: Step) -> None:
+        further_bytes = footprint_bytes(source.size_bytes for source in step.files.values())
+        self.fit(step.limits, further_bytes)
+        self._trusted_bytes += further_bytes
+        try:
+            pending = bytearray()
+            for frame in _opening_frames(step):
+                pending += frame
+                if len(pending) >= frames.CHUNK_BYTES:
+                    self._container.send(bytes(pending))
+                    pending.clear()
+            self._container.send(bytes(pending))
+            self._link.expect((frames.BEGUN,), self._link.now() + _BEGIN_WITHIN_S)
+        except BrokenChannel as error:
+            raise self._failure("failed before the program started", error) from None
+
+    def _note_memory(self, report: frames.Memory, limits: Limits) -> None:
+        """Code has run by now, so believe no more than the workspace could hold."""
+        self.held_bytes = min(report.held_bytes, self._trusted_bytes + limits.disk_mb * MIB)
+
+    def _failure(self, what: str, error: BrokenChannel) -> EngineError:
+        lines = self._container.diagnostics().strip().splitlines()
+        return EngineError(
+            f"The sandbox {what}: {frames.printable(lines[-1]) if lines else error}."
+        )
+
+
+def _opening_frames(step: Step) -> Iterable[bytes]:
+    for path, source in step.files.items():
+        yield frames.encode_json(frames.FILE, path=path, size=source.size_bytes)
+        for piece in pieces(source.chunks()):
+            yield frames.encode(frames.DATA, piece)
+    yield frames.encode_json(
+        frames.RUN,
+        argv=step.argv,
+        env=dict(step.env),
+        fork=step.fork,
+        echo_last=step.echo_last,
+        buffered=step.buffered,
+        stdin_bytes=step.stdin.size_bytes,
+        timeout_s=step.limits.timeout_s,
+        cpu_s=step.limits.cpu_s,
+        open_files=step.limits.open_files,
+        collect=bounds(step.limits) if step.collect else None,
+    )

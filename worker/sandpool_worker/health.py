@@ -1,0 +1,144 @@
+"""What this worker can run right now, and why not the rest.
+
+A worker with a broken part takes no job that needs it. It would otherwise fail jobs faster than
+the healthy workers could run them.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from sandpool.errors import BlobStoreError, DockerUnavailable, SandpoolError
+from sandpool.models.runtime import Runtime
+from sandpool.store import blobs
+from sandpool.store.connection import Connection
+from sandpool_worker.duty import Duty
+from sandpool_worker.engine.api import Engine, EngineError
+
+logger = logging.getLogger(__name__)
+
+_CHECK_EVERY_S = 3
+_BUILD_AGAIN_AFTER_S = 30
+
+
+class Health:
+    """With `builds`, a job for a missing image starts its build, and fails if that fails."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        runtimes: Mapping[str, Runtime],
+        redis: Connection,
+        store: Path,
+        *,
+        builds: bool,
+    ) -> None:
+        self.problem: str | None = None
+        self.blob_problem: str | None = None
+        self.runtime_problems: dict[str, str] = {}
+        self.building: dict[str, str] = {}
+        self.with_image: set[str] = set()
+        self.on_change: Callable[[], None] = lambda: None
+        self._engine = engine
+        self._runtimes = runtimes
+        self._redis = redis
+        self._store = store
+        self._builds = builds
+        self._suspects: set[str] = set()
+        self._failed_builds: dict[str, tuple[str, float]] = {}
+        self._lock = threading.Lock()
+        self._engine_duty = Duty("Docker check", _CHECK_EVERY_S, self.check_engine)
+        self.duties = [self._engine_duty, Duty("blob check", _CHECK_EVERY_S, self.check_blobs)]
+
+    def listens_for(self, runtime: str) -> bool:
+        if self.problem or runtime in self.building or runtime in self._suspects:
+            return False
+        return self._builds or self.can_run(runtime)
+
+    def can_run(self, runtime: str) -> bool:
+        fit = runtime not in self._suspects and runtime not in self.runtime_problems
+        return fit and runtime in self.with_image and not self.problem
+
+    def hopeless(self, runtime: str) -> str | None:
+        """Why a job should fail at once: an embedded stack has no other worker to wait for."""
+        if not self._builds or self.problem or runtime in self._suspects:
+            return None
+        reason, failed_at = self._failed_builds.get(runtime, ("", float("-inf")))
+        if runtime not in self.with_image and time.monotonic() - failed_at < _BUILD_AGAIN_AFTER_S:
+            return reason
+        return self.runtime_problems.get(runtime)
+
+    def want(self, runtime: str) -> None:
+        """A job is waiting for this runtime."""
+        with self._lock:
+            if self.listens_for(runtime) and runtime not in self.with_image:
+                self.building[runtime] = "starting"
+                threading.Thread(target=self._build, args=[runtime], daemon=True).start()
+
+    def suspect(self, runtime: str) -> None:
+        """A sandbox has failed. Take no such job until another has been seen to start."""
+        self._suspects.add(runtime)
+        self._engine_duty.wake()
+
+    def check_engine(self) -> None:
+        before = self._summary()
+        try:
+            self.with_image = self._engine.survey()
+        except DockerUnavailable as error:
+            if not self.problem:
+                logger.error("Taking no jobs until Docker is back. %s", error)
+            self.problem = str(error)
+        else:
+            for name in self._suspects | self.runtime_problems.keys():
+                self._try_runtime(name)
+            if self.problem:
+                logger.info("Docker is back; taking jobs again.")
+            self.problem = None
+        if self._summary() != before:
+            self.on_change()
+
+    def check_blobs(self) -> None:
+        try:
+            self._redis.run(blobs.find(self._store), 0).check_writable()
+        except BlobStoreError as error:
+            if not self.blob_problem:
+                logger.error("Taking only jobs that need no blob store. %s", error)
+            self.blob_problem = str(error)
+        else:
+            if self.blob_problem:
+                logger.info("The blob store is back.")
+            self.blob_problem = None
+
+    def _summary(self) -> object:
+        return self.problem, [name for name in self._runtimes if self.listens_for(name)]
+
+    def _try_runtime(self, name: str) -> None:
+        runtime = self._runtimes[name]
+        try:
+            if name in self.with_image:
+                self._engine.open(runtime, runtime.limits, 0).close()
+        except EngineError as error:
+            if name not in self.runtime_problems:
+                logger.error("Taking no %s jobs until a sandbox starts. %s", name, error)
+            self.runtime_problems[name] = str(error)
+        else:
+            self.runtime_problems.pop(name, None)
+        self._suspects.discard(name)
+
+    def _build(self, name: str) -> None:
+        def progress(line: str) -> None:
+            self.building[name] = line
+
+        logger.info("Building the %s image.", name)
+        try:
+            self._engine.build(self._runtimes[name], progress)
+            self.with_image = self._engine.survey()
+            logger.info("Built the %s image.", name)
+        except Exception as error:
+            logger.error("%s", error, exc_info=not isinstance(error, SandpoolError))
+            self._failed_builds[name] = str(error), time.monotonic()
+        finally:
+            del self.building[name]
+            self.on_change()

@@ -1,0 +1,109 @@
+"""A worker's Prometheus metrics. docs/operations.md lists them."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from sandpool.errors import ConfigError, SandpoolError
+from sandpool.models.reports import WorkerInfo
+from sandpool.store import fleet, jobs
+from sandpool.store.connection import Connection
+from sandpool.store.leases import Lease
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._jobs = self._counter("jobs", "Jobs that ended here", "runtime", "status")
+        self._retries = self._counter("retries", "Attempts after a job's first", "runtime")
+        self._pool = self._counter("pool_requests", "Warm pool hits, misses", "runtime", "result")
+        self._resent = self._counter("lost_messages", "Messages that were sent again")
+        self._webhooks = self._counter("webhook_tries", "Tries at sending a webhook", "state")
+        self._wait = self._histogram("queue_wait", "From submission to the first start")
+        self._run = self._histogram("run", "Programs' wall time")
+
+    def started(self, runtime: str, lease: Lease) -> None:
+        if lease.attempt == 1:
+            self._wait.labels(runtime).observe(lease.waited_s)
+        else:
+            self._retries.labels(runtime).inc()
+
+    def ran(self, runtime: str, wall_s: float, *, was_warm: bool) -> None:
+        self._run.labels(runtime).observe(wall_s)
+        self._pool.labels(runtime, "hit" if was_warm else "miss").inc()
+
+    def ended(self, runtime: str, status: str) -> None:
+        if status not in ("queued", "lost"):
+            self._jobs.labels(runtime, status).inc()
+
+    def resent(self) -> None:
+        self._resent.inc()
+
+    def tried_webhook(self, state: str) -> None:
+        self._webhooks.labels(state).inc()
+
+    def serve(
+        self, host: str, port: int, redis: Connection, describe: Callable[[], WorkerInfo]
+    ) -> None:
+        self._registry.register(_Gauges(redis, describe))
+        try:
+            start_http_server(port, host, self._registry)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot serve metrics at {host}:{port} ({error.strerror}); give each worker on "
+                "this host its own SANDPOOL_METRICS_PORT."
+            ) from None
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"sandpool_{name}", text, labels, registry=self._registry)
+
+    def _histogram(self, name: str, text: str) -> Histogram:
+        name = f"sandpool_{name}_seconds"
+        return Histogram(name, text, ["runtime"], registry=self._registry, buckets=_SECONDS)
+
+
+class _Gauges(Collector):
+    """Read at each scrape. Those from Redis are the same on every worker."""
+
+    def __init__(self, redis: Connection, describe: Callable[[], WorkerInfo]) -> None:
+        self._redis = redis
+        self._describe = describe
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        worker = self._describe()
+        yield _gauge("worker_ready", "Whether this worker takes jobs", worker.state == "ready")
+        yield _gauge("blob_store_up", "Whether it can write blobs", not worker.blob_problem)
+        yield _gauge("slots", "Jobs that it can run at once", worker.slots)
+        yield _gauge("slots_busy", "Jobs that it is running", worker.busy)
+        yield _gauge("warm_sandboxes", "Its containers that wait for a job", worker.warm)
+        try:
+            fleet_wide = list(self._fleet_wide())
+        except SandpoolError:
+            fleet_wide = []
+        yield _gauge("redis_up", "Whether it can reach Redis", bool(fleet_wide))
+        yield from fleet_wide
+
+    def _fleet_wide(self) -> Iterator[GaugeMetricFamily]:
+        overview = self._redis.run(fleet.overview(), 0)
+        depth = GaugeMetricFamily(
+            "sandpool_queue_depth", "Jobs in one queue", labels=["runtime", "priority"]
+        )
+        for queue in overview.queues:
+            depth.add_metric([queue.runtime, queue.priority], queue.jobs)
+        yield depth
+        yield _gauge("jobs_queued", "Jobs that wait, in a back-off too", overview.queued)
+        yield _gauge("jobs_running", "Jobs that are running", overview.running)
+        yield _gauge("jobs_failed", "Failed jobs that have not expired", overview.failed)
+        ids = [overview.oldest_id] if overview.oldest_id else []
+        oldest = self._redis.run(jobs.read_jobs(ids, "submitted_at"), 0)
+        since_ms = int(oldest[0].get("submitted_at", overview.now_ms)) if ids else overview.now_ms
+        age_s = (overview.now_ms - since_ms) / 1000
+        yield _gauge("oldest_waiting_seconds", "The age of the oldest queued job", age_s)
+
+
+def _gauge(name: str, text: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"sandpool_{name}", text, value=float(value))

@@ -1,0 +1,196 @@
+"""Puts a worker together, runs it, and takes it down."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Literal
+
+from sandpool.errors import SandpoolError, StartupError
+from sandpool.models.reports import WorkerInfo
+from sandpool.models.runtime import Runtime
+from sandpool.runtimes import load_runtimes
+from sandpool.settings import Settings
+from sandpool.store import fleet
+from sandpool.store.celery_app import forget_foreign_settings
+from sandpool.store.connection import Connection
+from sandpool.version import __version__
+from sandpool_worker.capacity import Capacity, Sizing, size_worker
+from sandpool_worker.duty import Duty
+from sandpool_worker.engine.api import Engine
+from sandpool_worker.engine.containers import Owner
+from sandpool_worker.engine.docker_engine import DockerEngine, reach_daemon
+from sandpool_worker.health import Health
+from sandpool_worker.leases import Attempts
+from sandpool_worker.logs import set_up_logging
+from sandpool_worker.metrics import Metrics
+from sandpool_worker.reaper import Reaper
+from sandpool_worker.runner import Runner
+from sandpool_worker.tasks import CeleryWorker
+from sandpool_worker.webhooks.sender import WebhookSender
+
+logger = logging.getLogger(__name__)
+
+_REDIS_LOADS_WITHIN_S = 120
+_HAND_BACK_WITHIN_S = 10
+
+
+def run_worker(
+    settings: Settings, *, builds: bool = False, on_ready: Callable[[], None] = lambda: None
+) -> None:
+    """Serve in this process until a signal. Raises if Redis or Docker is unusable at the start."""
+    forget_foreign_settings()
+    name = f"{socket.gethostname().partition('.')[0]}-{os.getpid()}-{secrets.token_hex(2)}"
+    set_up_logging(settings, name)
+    runtimes = load_runtimes(settings.runtimes)
+    daemon = reach_daemon()
+    redis = Connection(settings)
+    installation = redis.run(fleet.installation_id(), _REDIS_LOADS_WITHIN_S)
+    for warning in (*daemon.host.warnings, *redis.run(fleet.redis_warnings())):
+        logger.warning("%s", warning)
+    sizing = size_worker(settings, daemon.host)
+    engine = DockerEngine(
+        daemon, Owner(settings.namespace, installation, name), runtimes, sizing.warm
+    )
+    try:
+        Worker(settings, name, runtimes, engine, sizing, builds=builds).serve(on_ready)
+    finally:
+        engine.close()
+
+
+class Worker:
+    """SIGTERM or Ctrl-C drains it. A second one, or SIGQUIT, hands the running jobs back."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        runtimes: Mapping[str, Runtime],
+        engine: Engine,
+        sizing: Sizing,
+        *,
+        builds: bool = False,
+    ) -> None:
+        self._settings = settings
+        self._name = name
+        self._runtimes = runtimes
+        self._engine = engine
+        self._started_at = datetime.now(UTC)
+        self._signals = 0
+        self._signalled = threading.Event()
+        self._redis = redis = Connection(settings)
+        self._capacity = capacity = Capacity(sizing.slots, sizing.memory_mb)
+        self._metrics = metrics = Metrics()
+        self._attempts = attempts = Attempts(redis)
+        store = settings.blob_dir
+        self._health = health = Health(engine, runtimes, redis, store, builds=builds)
+        runner = Runner(name, redis, store, runtimes, engine, capacity, health, attempts, metrics)
+        self._celery = CeleryWorker(
+            settings, name, sizing.slots, runtimes, self._listens_for, runner.handle
+        )
+        self._webhooks = WebhookSender(settings, metrics)
+        self._heartbeat = Duty("heartbeat", 1, self._beat)
+        reaper = Reaper(redis, engine, store, metrics, self._celery.tell_flower)
+        self._duties = [self._heartbeat, *attempts.duties, *health.duties, *reaper.duties]
+        health.on_change = self._on_change
+
+    def serve(self, on_ready: Callable[[], None]) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, self._on_signal)
+        try:
+            self._start()
+            on_ready()
+            while self._celery.alive and not self._signalled.wait(1):
+                pass
+            self._drain()
+        finally:
+            self._leave()
+        if not self._signals:
+            raise StartupError("The worker's Celery consumer has stopped; see the log above.")
+
+    def describe(self) -> WorkerInfo:
+        health, capacity = self._health, self._capacity
+        state: Literal["ready", "paused", "draining"] = "paused" if health.problem else "ready"
+        return WorkerInfo(
+            name=self._name,
+            version=__version__,
+            started_at=self._started_at,
+            state="draining" if capacity.closed else state,
+            problem=health.problem,
+            blob_problem=health.blob_problem,
+            runtime_problems=dict(health.runtime_problems),
+            slots=capacity.slots,
+            busy=capacity.busy,
+            warm=self._engine.warm_count(),
+            memory_mb=capacity.memory_mb,
+            memory_free_mb=capacity.free_mb,
+            runtimes=sorted(health.with_image - health.runtime_problems.keys()),
+            building=dict(health.building),
+        )
+
+    def _start(self) -> None:
+        settings = self._settings
+        if settings.metrics_port:
+            self._metrics.serve(
+                settings.metrics_host, settings.metrics_port, self._redis, self.describe
+            )
+        self._health.check_engine()
+        self._health.check_blobs()
+        self._beat()
+        for duty in self._duties:
+            duty.start()
+        self._webhooks.start()
+        self._celery.start()
+        while self._celery.alive and not self._signals and not self._celery.ready.wait(0.1):
+            pass
+        logger.info(
+            "Worker %s is ready, with %d slots and %d MB for jobs. Runtimes: %s.",
+            *(self._name, self._capacity.slots, self._capacity.memory_mb),
+            ", ".join(sorted(self._health.with_image)) or "none built yet (`sandpool build`)",
+        )
+
+    def _drain(self) -> None:
+        self._capacity.close()
+        self._engine.stop_warming()
+        self._heartbeat.wake()
+        if busy := self._capacity.busy:
+            logger.info("Draining %d running jobs. A second signal hands them back instead.", busy)
+        while self._signals < 2:
+            if self._capacity.wait_until_idle(0.1):
+                return
+        self._attempts.stop_all()
+        self._capacity.wait_until_idle(_HAND_BACK_WITHIN_S)
+
+    def _leave(self) -> None:
+        for duty in self._duties:
+            duty.stop()
+        if self._celery.alive:
+            hurried = self._signals >= 2
+            self._webhooks.stop(0 if hurried else 5)
+            self._celery.stop(0 if hurried else 3)
+            self._heartbeat.join(1)
+        with suppress(SandpoolError):
+            self._redis.run(fleet.leave(self._name), 0)
+        logger.info("Worker %s has stopped.", self._name)
+
+    def _listens_for(self, runtime: str) -> bool:
+        return self._capacity.has_room and self._health.listens_for(runtime)
+
+    def _on_change(self) -> None:
+        self._celery.wake()
+        self._heartbeat.wake()
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        self._signals += 2 if number == signal.SIGQUIT else 1
+        # Setting the event takes a lock that the interrupted main thread may hold.
+        threading.Thread(target=self._signalled.set).start()
+
+    def _beat(self) -> None:
+        if self._redis.run(fleet.beat(self.describe()), 0):
+            infos = [runtime.info for runtime in self._runtimes.values()]
+            self._redis.run(fleet.publish(self._settings, infos))

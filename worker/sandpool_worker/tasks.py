@@ -1,0 +1,130 @@
+"""The Celery worker: which queues it listens to, and its one task."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from celery import Task
+from celery.app import trace
+from celery.exceptions import Ignore
+from celery.worker import WorkController, state
+from celery.worker.consumer import Consumer
+from kombu import Queue
+
+from sandpool.settings import Settings
+from sandpool.store.celery_app import make_app
+from sandpool.store.queues import TASK_NAME, TIERS, parse_queue, queue_names
+from sandpool_worker.logs import about_job
+from sandpool_worker.runner import Report
+
+
+class JobFailed(Exception):
+    """Makes Flower show a `failed` job as a failure."""
+
+
+class QueueOrder:
+    """kombu's queue cycle. Tiers go in order; within one, runtimes take turns."""
+
+    def __init__(self, listens_for: Callable[[str], bool]) -> None:
+        self._listens_for = listens_for
+        self._queues: list[str] = []
+
+    def update(self, queues: Iterable[str]) -> None:
+        self._queues = list(queues)
+
+    def consume(self, _count: int) -> list[str]:
+        """The queues to pop from next. With none, kombu asks again at its next turn."""
+        wanted = [queue for queue in self._queues if self._listens_for(parse_queue(queue)[1])]
+        return sorted(wanted, key=lambda queue: TIERS.index(parse_queue(queue)[0]))
+
+    def rotate(self, served: str) -> None:
+        if served in self._queues:
+            self._queues.remove(served)
+            self._queues.append(served)
+
+
+class _PromptConsumer(Consumer):
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own pauses grow to 30 s, for which the worker would idle after an outage."""
+        return conn.ensure_connection(
+            interval_start=0.1, interval_step=0.2, interval_max=1, callback=state.maybe_shutdown
+        )
+
+
+class CeleryWorker:
+    """Runs on a thread of its own, so that the signals and the drain stay ours."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        slots: int,
+        runtimes: Iterable[str],
+        listens_for: Callable[[str], bool],
+        handle: Callable[[str, str], Report],
+    ) -> None:
+        self.ready = threading.Event()
+        self._hostname = f"sandpool@{name}"
+        self._handle = handle
+        self._app = make_app(settings, queue_order_strategy=_order_strategy(listens_for))
+        # Declaring a queue would be a write, which a full Redis refuses.
+        self._app.conf.task_queues = [
+            Queue(queue, routing_key=queue, no_declare=True) for queue in queue_names(runtimes)
+        ]
+
+        @self._app.task(name=TASK_NAME, bind=True, shared=False, throws=(JobFailed,))
+        def run(task: "Task[..., str]", job_id: str) -> str:
+            return self._run(job_id, str(task.request.id))
+
+        trace.setup_worker_optimizations(self._app, self._hostname)
+        self._controller: Any = WorkController(
+            app=self._app,
+            hostname=self._hostname,
+            pool_cls="threads",
+            concurrency=slots,
+            consumer_cls=_PromptConsumer,
+            without_mingle=True,
+            without_gossip=True,
+            ready_callback=lambda _: self.ready.set(),
+            use_fast_trace_task=True,
+        )
+        self._thread = threading.Thread(target=self._controller.start, name="celery", daemon=True)
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        """Have it look again at which queues to listen to."""
+        self._controller.consumer.call_soon(lambda: None)
+
+    def stop(self, timeout_s: float) -> None:
+        state.should_stop = 0  # type: ignore[assignment]  # The exit code.
+        self.wake()
+        self._thread.join(timeout_s)
+
+    def tell_flower(self, task_id: str, status: str, cause: str) -> None:
+        """Close the task of an attempt that left no result: its own worker may be dead."""
+        event = "task-failed" if status == "failed" else "task-retried"
+        dispatcher = self._controller.consumer.event_dispatcher
+        with suppress(Exception):  # It is None, or broken, while Celery reconnects.
+            dispatcher.send(event, uuid=task_id, exception=cause, traceback="")
+
+    def _run(self, job_id: str, task_id: str) -> str:
+        with about_job(job_id):
+            report = self._handle(job_id, task_id)
+        summary = f"{report.runtime} {report.status}".strip()
+        if report.status == "failed":
+            raise JobFailed(f"{summary}: {report.cause}")
+        if report.status in ("queued", "lost"):
+            self.tell_flower(task_id, report.status, f"{report.runtime}: {report.cause}")
+            raise Ignore
+        return summary
+
+
+def _order_strategy(listens_for: Callable[[str], bool]) -> Callable[[], QueueOrder]:
+    return lambda: QueueOrder(listens_for)

@@ -1,0 +1,46 @@
+"""A webhook's body and headers, in the Standard Webhooks format."""
+
+import base64
+import hmac
+import json
+from typing import Any
+
+from sandpool.store.jobs import batch_counts, moment
+from sandpool.store.results import stored_run, to_result
+from sandpool.store.webhooks import DueWebhook
+
+
+def body_of(hook: DueWebhook) -> bytes:
+    """The same bytes at every try."""
+    kind = hook.record["kind"]
+    message = {
+        "type": f"{kind}.finished",
+        "timestamp": moment(hook.record["finished_at"]).isoformat(timespec="milliseconds"),
+        "data": _job_data(hook) if kind == "job" else _batch_data(hook),
+    }
+    return json.dumps(message, separators=(",", ":")).encode()
+
+
+def signed_headers(hook: DueWebhook, body: bytes, secret: str, now_s: int) -> dict[str, str]:
+    message_id = f"msg_{hook.subject_id}"  # By this a receiver knows a repeat.
+    key = base64.b64decode(secret.removeprefix("whsec_"))
+    signature = hmac.digest(key, f"{message_id}.{now_s}.".encode() + body, "sha256")
+    return {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(now_s),
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+
+
+def _job_data(hook: DueWebhook) -> dict[str, Any]:
+    """The result. A stream that is too large to be kept in Redis is null."""
+    run = stored_run(hook.record)
+    result = to_result(hook.subject_id, hook.record, run, lambda content: content.data)
+    large = {name: None for name in ("stdout", "stderr") if getattr(run, name).sha256}
+    return result.model_dump(mode="json") | large
+
+
+def _batch_data(hook: DueWebhook) -> dict[str, Any]:
+    total = int(hook.record["total"])
+    return {"batch_id": hook.subject_id, "total": total, "statuses": batch_counts(hook.record)}

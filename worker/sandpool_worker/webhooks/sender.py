@@ -1,0 +1,96 @@
+"""Takes due webhooks from Redis, sends them, and schedules the next try."""
+
+import asyncio
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from sandpool.errors import SandpoolError
+from sandpool.models.reports import Delivery
+from sandpool.settings import Settings
+from sandpool.store import fleet, webhooks
+from sandpool.store.connection import AsyncConnection
+from sandpool.store.webhooks import DueWebhook
+from sandpool_worker.logs import about_job
+from sandpool_worker.metrics import Metrics
+from sandpool_worker.webhooks.message import body_of, signed_headers
+
+logger = logging.getLogger(__name__)
+
+RETRY_AFTER_S = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600)
+_ANSWER_WITHIN_S = 15
+_HOLD_S = _ANSWER_WITHIN_S + 5
+"""If its sender dies, a webhook is sent again after this long."""
+_MOST_AT_ONCE = 64
+_LOOK_EVERY_S = 0.25
+_GONE = 410
+
+
+class WebhookSender:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._redis = AsyncConnection(settings)
+        self._stopping = False
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._serve()), name="webhooks", daemon=True
+        )
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, timeout_s: float) -> None:
+        """Send what is due, for at most `timeout_s`. The rest stays in Redis for other workers."""
+        self._stopping = True
+        self._thread.join(timeout_s)
+
+    async def _serve(self) -> None:
+        sending: set[asyncio.Task[None]] = set()
+        while True:
+            last_round, hook = self._stopping, None
+            if len(sending) >= _MOST_AT_ONCE:
+                await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
+            with suppress(SandpoolError):  # The other duties report an outage.
+                hook = await self._redis.run(webhooks.take(_HOLD_S), 0)
+            if hook:
+                task = asyncio.create_task(self._send(hook))
+                sending.add(task)
+                task.add_done_callback(sending.discard)
+            elif last_round:
+                break
+            else:
+                await asyncio.sleep(_LOOK_EVERY_S)
+        await asyncio.gather(*sending)
+        await self._redis.close()
+
+    async def _send(self, hook: DueWebhook) -> None:
+        with about_job(hook.subject_id):
+            try:
+                await self._try_once(hook)
+            except Exception as error:
+                unforeseen = not isinstance(error, SandpoolError)
+                logger.warning("Its webhook will be tried again. %s", error, exc_info=unforeseen)
+
+    async def _try_once(self, hook: DueWebhook) -> None:
+        from sandpool_worker.webhooks.transport import post  # httpx is slow to import.
+
+        body = body_of(hook)
+        secret = await self._redis.run(fleet.webhook_secret(self._settings))
+        headers = signed_headers(hook, body, secret, int(time.time()))
+        allow = self._settings.webhook_allow
+        delivery = await post(hook.record["webhook"], body, headers, allow, _ANSWER_WITHIN_S)
+        state, retry_in_s = next_step(delivery, int(hook.record["tries"]))
+        await self._redis.run(webhooks.report(hook, delivery, state, retry_in_s), _HOLD_S)
+        self._metrics.tried_webhook(state)
+        level = logging.INFO if state == "delivered" else logging.WARNING
+        logger.log(level, "Its webhook is %s: %s", state, delivery.error or delivery.status_code)
+
+
+def next_step(delivery: Delivery, earlier_tries: int) -> tuple[str, float]:
+    """The webhook's state after this try, and how long until the next."""
+    if delivery.status_code is not None and 200 <= delivery.status_code < 300:
+        return "delivered", 0
+    if delivery.status_code == _GONE or earlier_tries >= len(RETRY_AFTER_S):
+        return "abandoned", 0
+    return "pending", RETRY_AFTER_S[earlier_tries]

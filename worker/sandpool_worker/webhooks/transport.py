@@ -1,0 +1,67 @@
+"""One HTTP request to a webhook's receiver."""
+
+import asyncio
+import functools
+import ssl
+from datetime import UTC, datetime
+
+import httpx
+
+from sandpool.errors import InvalidJob
+from sandpool.models.reports import Delivery
+from sandpool.version import __version__
+from sandpool.webhook_targets import resolve_target
+
+_CONNECT_WITHIN_S = 5
+
+
+async def post(
+    url: str, body: bytes, headers: dict[str, str], allow: str, timeout_s: float
+) -> Delivery:
+    """Never raises: a failure is part of the delivery's record."""
+    at = datetime.now(UTC)
+    try:
+        # One bound on the whole, since a receiver could drip its reply for ever.
+        async with asyncio.timeout(timeout_s):
+            addresses = await asyncio.to_thread(resolve_target, url, allow)
+            code = await _post_to_any(addresses, httpx.URL(url), body, headers)
+    except TimeoutError:
+        return Delivery(at=at, error=f"No answer within {timeout_s:g} s.")
+    except (InvalidJob, OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
+        return Delivery(at=at, error=(str(error) or type(error).__name__)[:300])
+    redirected = "Redirects are not followed; give the final URL." if 300 <= code < 400 else None
+    return Delivery(at=at, status_code=code, error=redirected)
+
+
+async def _post_to_any(
+    addresses: list[str], url: httpx.URL, body: bytes, headers: dict[str, str]
+) -> int:
+    for address in addresses[:-1]:
+        try:
+            return await _post_to(address, url, body, headers)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            continue
+    return await _post_to(addresses[-1], url, body, headers)
+
+
+async def _post_to(address: str, url: httpx.URL, body: bytes, headers: dict[str, str]) -> int:
+    """Connects to the address that was checked, so the name cannot lead elsewhere meanwhile."""
+    timeout = httpx.Timeout(None, connect=_CONNECT_WITHIN_S)
+    # No proxy from the environment: it would resolve the name again.
+    async with (
+        httpx.AsyncClient(verify=_tls(), trust_env=False, timeout=timeout) as client,
+        client.stream(
+            "POST",
+            url.copy_with(host=address),
+            content=body,
+            headers={"host": url.netloc.decode(), "user-agent": f"sandpool/{__version__}"}
+            | headers,
+            extensions={"sni_hostname": url.raw_host.decode()},
+        ) as response,
+    ):
+        return response.status_code  # The reply's body is never read.
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
