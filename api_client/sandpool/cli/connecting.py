@@ -1,0 +1,55 @@
+"""Opens the right client for a command."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from sandpool.cli.terminal import Activity
+from sandpool.client.sync import Client, Handle
+from sandpool.errors import BuildError, WaitTimeout
+from sandpool.local.redis_server import is_listening
+from sandpool.settings import Settings, load_settings
+from sandpool.store.address import socket_path
+
+_LOOK_EVERY_S = 0.25
+
+
+def has_queue(settings: Settings) -> bool:
+    """Whether there is a Redis that outlives this command: a configured one, or `sandpool up`."""
+    return settings.redis_url is not None or is_listening(socket_path(settings.home / "up"))
+
+
+@contextmanager
+def open_client(runtimes: Iterable[str] = (), *, slots: int | None = None) -> Iterator[Client]:
+    """A client of the configured Redis, else of `sandpool up`, else of a stack of its own.
+
+    The missing images of `runtimes` are built first, with progress on stderr, except behind a
+    configured Redis, whose workers are the operator's. `slots` sizes a stack of its own.
+    """
+    settings = load_settings()
+    with Client() if has_queue(settings) else Client.local(slots=slots) as client:
+        if settings.redis_url is None:
+            for runtime in dict.fromkeys(runtimes):
+                _ensure_image(client, runtime)
+        yield client
+
+
+def _ensure_image(client: Client, runtime: str) -> None:
+    if any(runtime in worker.runtimes for worker in client.status().workers):
+        return
+    # An embedded worker builds an image when a job asks for it.
+    probe = client.submit("", runtime=runtime, metadata={"purpose": "build the image"})
+    try:
+        _show_wait(probe)
+    except BaseException:
+        probe.cancel()
+        raise
+    if (result := probe.result()).status == "failed":
+        raise BuildError(result.message)
+
+
+def _show_wait(handle: Handle) -> None:
+    with Activity() as activity:
+        while (info := handle.info()).status == "queued":
+            activity.show(info.message)
+            with suppress(WaitTimeout):
+                handle.result(_LOOK_EVERY_S)

@@ -1,0 +1,90 @@
+"""What commands write. Answers go to stdout, and everything else to stderr."""
+
+import json
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic_core import to_jsonable_python
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+_REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out each character that a terminal would obey instead of show, except `keep`."""
+    return "".join(
+        char.encode("unicode_escape").decode() if _is_obeyed(char) and char not in keep else char
+        for char in text
+    )
+
+
+def _is_obeyed(char: str) -> bool:
+    return char in _REORDERING or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
+
+
+def note(text: str) -> None:
+    """Say something in our own voice, apart from any program's output."""
+    print("sandpool:", printable(text, keep="\n"), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    """One line of JSON, from plain values or models. It is ASCII, so safe on any terminal."""
+    print(json.dumps(to_jsonable_python(value)), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, one line for each row and nothing cut, so that ids can be piped."""
+    from rich.cells import cell_len
+
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(line, widths, strict=True)
+        print("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+class Activity:
+    """What is going on: a spinner on a terminal, and elsewhere a line for each change."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._spinner: Status | None = None
+
+    def show(self, text: str) -> None:
+        if text == self._text:
+            return
+        self._text = text
+        if sys.stderr.isatty():
+            self._spin(printable(text))
+        else:
+            note(text)
+
+    def clear(self) -> None:
+        self._text = ""
+        if self._spinner:
+            self._spinner.stop()
+            self._spinner = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def _spin(self, text: str) -> None:
+        from rich.console import Console
+        from rich.text import Text
+
+        if self._spinner:
+            self._spinner.update(Text(text))
+        else:
+            self._spinner = Console(stderr=True).status(Text(text))
+            self._spinner.start()
