@@ -26,11 +26,12 @@ from sandpool.errors import (
     UnknownRuntime,
     WaitTimeout,
 )
+from sandpool.models.case import Case, Checker, Compare
 from sandpool.models.file import File
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
-from sandpool.models.result import Event, Result, Status
+from sandpool.models.result import CaseResult, Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.version import __version__
 
@@ -42,7 +43,11 @@ __all__ = [
     "BatchProgress",
     "BlobStoreError",
     "BuildError",
+    "Case",
+    "CaseResult",
+    "Checker",
     "Client",
+    "Compare",
     "ConfigError",
     "DockerUnavailable",
     "Event",

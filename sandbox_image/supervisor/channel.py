@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # From the worker.
-RUN, STDIN, KILL = b"R", b"I", b"K"
+RUN, STDIN, KILL, SAVE, RESET = (bytes([kind]) for kind in b"RIKVW")
 # To the worker.
 READY, BEGUN, STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"YBOEAXSZ")
 # Both ways.

@@ -10,6 +10,7 @@ import sys
 from supervisor import channel as frames
 from supervisor import linux, workspace
 from supervisor.channel import Channel
+from supervisor.checkpoint import Checkpoint
 from supervisor.child import RunScript
 from supervisor.meters import Meters
 from supervisor.run import Run
@@ -40,6 +41,7 @@ class Supervisor:
         self._meters = Meters()
         self._child_exits = linux.open_child_exits()
         self._reserve = os.memfd_create("reserve")
+        self._checkpoint: Checkpoint | None = None
         for name in preload:
             __import__(name)
         linux.handle_no_signals()
@@ -47,13 +49,22 @@ class Supervisor:
 
     def serve(self) -> NoReturn:
         self._take_reserve()
-        self._channel.send_json(frames.READY, held_bytes=self._meters.held_bytes())
+        self._report(frames.READY)
         while True:
             kind, payload = self._channel.receive()
             if kind == frames.FILE:
                 workspace.receive_file(self._channel, json.loads(payload))
             elif kind == frames.RUN:
                 self._run(json.loads(payload))
+            elif kind == frames.SAVE:
+                self._take_reserve()
+                self._checkpoint = Checkpoint()
+                self._report(frames.READY)
+            elif kind == frames.RESET:
+                if not (self._checkpoint and self._checkpoint.restore()):
+                    sys.exit("A case has left something that cannot be undone.")
+                self._take_reserve()
+                self._report(frames.READY)
             # Anything else was meant for a run that has ended since.
 
     def _run(self, step: dict[str, Any]) -> None:
@@ -63,13 +74,17 @@ class Supervisor:
         channel.send(frames.BEGUN)
         channel.flush()
         run = Run(step, channel, self._meters, self._child_exits)
-        run.start(private=[channel.read_fd, channel.write_fd, self._child_exits, self._reserve])
+        private = [channel.read_fd, channel.write_fd, self._child_exits, self._reserve]
+        run.start([*private, self._checkpoint.fd] if self._checkpoint else private)
         run.follow()
         os.ftruncate(self._reserve, 0)
         channel.send_json(frames.EXIT, **run.report())
         if step["collect"]:
             workspace.send_changes(channel, before, step["collect"])
-        channel.send_json(frames.DONE, held_bytes=self._meters.held_bytes() + _RESERVE_BYTES)
+        self._report(frames.DONE, _RESERVE_BYTES)
+
+    def _report(self, kind: bytes, further_bytes: int = 0) -> None:
+        self._channel.send_json(kind, held_bytes=self._meters.held_bytes() + further_bytes)
 
     def _take_reserve(self) -> None:
         os.posix_fallocate(self._reserve, 0, _RESERVE_BYTES)

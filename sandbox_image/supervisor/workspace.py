@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import stat
-import time
 
 from supervisor import channel as frames
 from supervisor.channel import CHUNK_BYTES, Channel
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     Snapshot = dict[str, tuple[int, ...]]
 
 WORKSPACE = "/workspace"
-# The kernel's file clock is coarse. With inputs dated back, even an instant rewrite shows.
-_BACKDATE_NS = 10**9
 _TOO_DEEP = 33
 
 
@@ -35,20 +32,18 @@ def receive_file(channel: Channel, header: dict[str, Any]) -> None:
             if file.tell() == 0 and data.startswith((b"#!", b"\x7fELF")):
                 os.chmod(path, 0o755)
             file.write(data)
-    earlier = time.time_ns() - _BACKDATE_NS
-    os.utime(path, ns=(earlier, earlier))
 
 
 def snapshot() -> Snapshot:
     """Enough about each entry to tell later whether it has changed."""
-    return {path: _identity(info) for path, info in _walk("", 1)}
+    return {path: _identity(path, info) for path, info in _walk("", 1)}
 
 
 def send_changes(channel: Channel, before: Snapshot, bounds: dict[str, int]) -> None:
     """Send each regular file that is new or changed, and name what is left out."""
     files_left, bytes_left = bounds["files"], bounds["bytes"]
     for path, info in _walk("", 1):
-        if before.get(path) == _identity(info):
+        if path in before and _is_unchanged(path, info, before[path]):
             continue
         if stat.S_ISDIR(info.st_mode):
             reason = "depth"
@@ -68,14 +63,18 @@ def send_changes(channel: Channel, before: Snapshot, bounds: dict[str, int]) -> 
 
 
 def _send_file(channel: Channel, path: str, info: os.stat_result) -> None:
+    channel.send_json(frames.FILE, path=path, size=info.st_size)
+    for data in _chunks(path, info):
+        channel.send(frames.DATA, data)
+        channel.flush()
+
+
+def _chunks(path: str, info: os.stat_result) -> Iterator[bytes]:
     full = f"{WORKSPACE}/{path}"
     if not info.st_mode & stat.S_IRUSR:
         os.chmod(full, 0o600)
-    channel.send_json(frames.FILE, path=path, size=info.st_size)
     with open(os.open(full, os.O_RDONLY | os.O_NOFOLLOW), "rb", buffering=0) as file:
-        for data in iter(lambda: file.read(CHUNK_BYTES), b""):
-            channel.send(frames.DATA, data)
-            channel.flush()
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
 def _walk(folder: str, depth: int) -> Iterator[tuple[str, os.stat_result]]:
@@ -93,5 +92,11 @@ def _walk(folder: str, depth: int) -> Iterator[tuple[str, os.stat_result]]:
             yield path, info
 
 
-def _identity(info: os.stat_result) -> tuple[int, ...]:
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+def _is_unchanged(path: str, info: os.stat_result, before: tuple[int, ...]) -> bool:
+    return info.st_size == before[0] and _identity(path, info) == before
+
+
+def _identity(path: str, info: os.stat_result) -> tuple[int, ...]:
+    """By content, since a tmpfs does not date a write through mmap."""
+    content = map(hash, _chunks(path, info)) if stat.S_ISREG(info.st_mode) else ()
+    return info.st_size, stat.S_IFMT(info.st_mode), *content

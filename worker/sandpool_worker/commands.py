@@ -1,16 +1,95 @@
 """The commands that need Docker. Each imports what it needs only when it runs."""
 
+import os
+import sys
+from enum import StrEnum
+from typing import Annotated
+
 import typer
 
+from sandpool.cli.options import Slots
+from sandpool.cli.signals import raise_on_termination
+from sandpool.cli.terminal import Activity, note
+from sandpool.errors import ConfigError, SandpoolError, UnknownRuntime
+from sandpool.models.runtime import Runtime
+from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
+
+_BUILT_BY_DEFAULT = ("python", "bash")
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
 
 
 def register(app: typer.Typer) -> None:
     app.command()(worker)
+    app.command()(build)
 
 
-def worker() -> None:
-    """Run jobs from the queue until stopped."""
+def worker(
+    slots: Slots = None,
+    memory_mb: Annotated[
+        int | None, typer.Option(min=64, metavar="N", help="Memory for all its jobs together.")
+    ] = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="PORT", help="Serve Prometheus metrics.")
+    ] = None,
+    log_format: Annotated[LogFormat | None, typer.Option(help="text by default.")] = None,
+    builds: Annotated[
+        bool, typer.Option("--build", help="Build a missing image when a job needs it.")
+    ] = False,
+) -> None:
+    """Run jobs from the queue until stopped.
+
+    Ctrl-C or SIGTERM lets the running jobs finish. A second one hands them back to the queue.
+    """
     from sandpool_worker.service import run_worker
 
-    run_worker(load_settings())
+    settings = load_settings(
+        slots=slots, worker_memory_mb=memory_mb, metrics_port=metrics_port, log_format=log_format
+    )
+    code = 0
+    try:
+        run_worker(settings, builds=builds)
+    except SandpoolError as error:
+        note(str(error))
+        code = 1
+    sys.stderr.flush()
+    os._exit(code)  # A thread that waits for Redis or Docker must not hold up the exit.
+
+
+def build(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="python and bash by default.", show_default=False),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every runtime.")] = False,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Build again, with current packages.")
+    ] = False,
+) -> None:
+    """Build the images of runtimes, unless they exist."""
+    from sandpool_worker.engine.daemon import connect
+    from sandpool_worker.images import build_images
+
+    runtimes = _chosen(names, everything)
+    raise_on_termination()
+    with connect() as api, Activity() as activity:
+        images = build_images(api, runtimes, refresh=refresh, progress=activity.show)
+    for name, image in images.items():
+        print(f"{name} is ready: {image.tag}")
+
+
+def _chosen(names: list[str] | None, everything: bool) -> list[Runtime]:
+    if names and everything:
+        raise ConfigError("Give either runtime names or --all.")
+    known = load_runtimes(load_settings().runtimes)
+    for name in names or ():
+        if name not in known:
+            raise UnknownRuntime(
+                f"There is no runtime {name!r}; choose from {', '.join(known)}, or add it to the "
+                "SANDPOOL_RUNTIMES file."
+            )
+    return [known[name] for name in (known if everything else names or _BUILT_BY_DEFAULT)]

@@ -8,7 +8,6 @@ from typing import Literal
 
 from sandpool.errors import SandpoolError
 from sandpool.models.base import MIB
-from sandpool.models.result import Stream
 from sandpool.store import leases
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
@@ -20,8 +19,9 @@ REDIS_PATIENCE_S = 600
 
 _RENEW_EVERY_S = 1
 _GATHER_OUTPUT_S = 0.05
-_LIVE_BYTES = 2 * MIB
-"""Of each stream. The rest reaches a reader with the result, and never passes through Redis."""
+_CHUNK_OVERHEAD_BYTES = 16
+_LIVE_BYTES = 4 * MIB
+"""Of one attempt. The rest reaches a reader with the result, and never passes through Redis."""
 
 
 class Attempt:
@@ -32,12 +32,14 @@ class Attempt:
         """Held while output is on its way, so that the result cannot overtake it."""
         self._on_output = on_output
         self._unsent: list[Chunk] = []
+        self._live_bytes = 0
         self._lock = threading.Lock()
 
-    def add_output(self, stream: Stream, offset: int, data: bytes) -> None:
-        if offset < _LIVE_BYTES:
+    def add_news(self, chunk: Chunk) -> None:
+        if self._live_bytes < _LIVE_BYTES:
+            self._live_bytes += len(chunk.data) + _CHUNK_OVERHEAD_BYTES
             with self._lock:
-                self._unsent.append(Chunk(stream, offset, data))
+                self._unsent.append(chunk)
             self._on_output()
 
     def take_output(self) -> list[Chunk]:

@@ -1,6 +1,6 @@
 """A worker's Prometheus metrics. docs/operations.md lists them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
 from prometheus_client.core import GaugeMetricFamily
@@ -32,9 +32,10 @@ class Metrics:
         else:
             self._retries.labels(runtime).inc()
 
-    def ran(self, runtime: str, wall_s: float, *, was_warm: bool) -> None:
+    def ran(self, runtime: str, wall_s: float, pool_hits: Iterable[bool]) -> None:
         self._run.labels(runtime).observe(wall_s)
-        self._pool.labels(runtime, "hit" if was_warm else "miss").inc()
+        for hit in pool_hits:
+            self._pool.labels(runtime, "hit" if hit else "miss").inc()
 
     def ended(self, runtime: str, status: str) -> None:
         if status not in ("queued", "lost"):

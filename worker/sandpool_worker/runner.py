@@ -9,19 +9,21 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from sandpool.errors import BlobStoreError, SandpoolError
+from sandpool.errors import BlobStoreError, InvalidJob, SandpoolError
 from sandpool.models.base import MIB
 from sandpool.models.limits import check_ceilings
 from sandpool.models.runtime import Runtime
 from sandpool.store import leases
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
-from sandpool.store.records import JobSpec, StoredRun
+from sandpool.store.records import JobSpec, ProgramSpec, StoredRun
 from sandpool.store.steps import Steps, T
 from sandpool_worker.capacity import Capacity
 from sandpool_worker.engine.api import Engine, EngineError
-from sandpool_worker.engine.sandbox import footprint_bytes
-from sandpool_worker.execution import Execution
+from sandpool_worker.execution.cases import run_cases
+from sandpool_worker.execution.context import Context, input_bytes
+from sandpool_worker.execution.plain import run_once
+from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
 from sandpool_worker.leases import REDIS_PATIENCE_S, Attempt, Attempts
 from sandpool_worker.metrics import Metrics
@@ -54,18 +56,27 @@ class Runner:
         offer = self._do(leases.peek(job_id))
         if offer is None:  # Cancelled, or this is a second message for it.
             return Report("", "skipped")
-        name = offer.runtime
         try:
             spec = JobSpec.model_validate_json(offer.spec_json)
-            memory_mb = self._memory_needed_mb(spec)
+            beyond_us = any(map(self._is_beyond_us, spec.programs))
         except ValidationError:
-            return self._fail(job_id, task_id, name, "The job's record is damaged.")
-        if reason := self.health.hopeless(name):
-            return self._fail(job_id, task_id, name, reason)
-        self.health.want(name)
-        if self._is_beyond_us(spec, memory_mb) or (offer.needs_blobs and self.health.blob_problem):
+            return self._fail(job_id, task_id, offer.runtime, "The job's record is damaged.")
+        if beyond_us or (offer.needs_blobs and self.health.blob_problem):
             self._do(leases.decline(job_id))
-        elif not (self.health.can_run(name) and self.capacity.reserve(memory_mb)):
+            return Report(spec.runtime, "skipped")
+        for program in spec.programs:
+            if reason := self.health.hopeless(program.runtime):
+                return self._fail(job_id, task_id, spec.runtime, reason)
+            self.health.want(program.runtime)
+        return self._admit(job_id, task_id, spec)
+
+    def _admit(self, job_id: str, task_id: str, spec: JobSpec) -> Report:
+        memory_mb = self._memory_mb(spec, spec)
+        memory_mb += max((self._memory_mb(spec, checker) for checker in spec.checkers), default=0)
+        can_check = all(self.health.can_run(checker.runtime) for checker in spec.checkers)
+        if memory_mb > self.capacity.memory_mb or not can_check:
+            self._do(leases.decline(job_id))
+        elif not (self.health.can_run(spec.runtime) and self.capacity.reserve(memory_mb)):
             self._do(leases.put_back(job_id))
         else:
             try:
@@ -73,21 +84,23 @@ class Runner:
                     return self._attempt(lease, spec)
             finally:
                 self.capacity.release(memory_mb)
-        return Report(name, "skipped")
+        return Report(spec.runtime, "skipped")
 
-    def _memory_needed_mb(self, spec: JobSpec) -> int:
-        runtime = self.runtimes[spec.runtime]
+    def _memory_mb(self, job: JobSpec, program: ProgramSpec) -> int:
+        """The most that the program's sandbox can take."""
+        runtime = self.runtimes[program.runtime]
         compile_mb = runtime.compile_limits.memory_mb if runtime.compile else 0
-        held_mb = self.engine.overhead_mb(runtime) + math.ceil(_input_bytes(spec) / MIB)
-        return max(spec.run_limits.memory_mb, compile_mb) + held_mb
+        held_mb = self.engine.overhead_mb(runtime) + math.ceil(input_bytes(job, program) / MIB)
+        return max(program.run_limits.memory_mb, compile_mb) + held_mb
 
-    def _is_beyond_us(self, spec: JobSpec, memory_mb: int) -> bool:
-        """Workers may have different ceilings, and a producer has checked only one set of them."""
+    def _is_beyond_us(self, program: ProgramSpec) -> bool:
+        """Workers may have different runtimes, and a producer has checked only one set of them."""
         try:
-            check_ceilings(spec.run_limits, self.runtimes[spec.runtime].ceilings, spec.runtime)
-        except SandpoolError:
+            runtime = self.runtimes[program.runtime]
+            check_ceilings(program.run_limits, runtime.ceilings, runtime.name)
+        except (KeyError, InvalidJob):
             return True
-        return memory_mb > self.capacity.memory_mb
+        return False
 
     def _attempt(self, lease: Lease, spec: JobSpec) -> Report:
         logger.info("Started attempt %d on %s.", lease.attempt, spec.runtime)
@@ -101,10 +114,10 @@ class Runner:
         return report
 
     def _run(self, attempt: Attempt, spec: JobSpec) -> Report:
-        runtime = self.runtimes[spec.runtime]
-        sandbox = self.engine.open(runtime, spec.run_limits, _input_bytes(spec))
+        storage = Storage(self.redis, self.store)
+        context = Context(spec, attempt, storage, self.engine, self.runtimes)
         try:
-            run = Execution(spec, runtime, attempt, self.redis, self.store).run(sandbox)
+            run = run_cases(context) if spec.cases else run_once(context)
             if run.status == "cancelled" and attempt.stop_reason == "shutdown":
                 cause = f"Worker {self.name} was stopped."
                 status = self._do(leases.give_up(attempt.lease, cause, back_off=False))
@@ -112,8 +125,8 @@ class Runner:
             with attempt.sending:
                 stored = self._do(leases.finish(attempt.lease, run, attempt.take_output()))
         finally:
-            sandbox.close()
-        self.metrics.ran(spec.runtime, run.wall_s, was_warm=sandbox.was_warm)
+            context.close()
+        self.metrics.ran(spec.runtime, run.wall_s, context.pool_hits)
         if not stored:
             logger.warning("The lease was lost, so this attempt's result is dropped.")
             return Report(spec.runtime, "lost", "The lease was lost.")
@@ -144,7 +157,3 @@ class Runner:
 
     def _do(self, steps: Steps[T]) -> T:
         return self.redis.run(steps, REDIS_PATIENCE_S)
-
-
-def _input_bytes(spec: JobSpec) -> int:
-    return footprint_bytes(content.size_bytes for content in (spec.source, *spec.files.values()))

@@ -1,28 +1,76 @@
-"""The `sandpool` command. Commands only translate between the terminal and the library."""
+"""The `sandpool` command. Commands only translate between the terminal and the library.
+
+Each module with commands has a `register`. Heavy imports belong inside the commands.
+"""
 
 import sys
 from importlib.metadata import entry_points
+from typing import Annotated
 
 import typer
 
+from sandpool.cli import exit_codes, jobs, run, status, up
+from sandpool.cli.terminal import drop_output, note
 from sandpool.errors import SandpoolError
+from sandpool.version import __version__
 
 
 def make_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
-
-    @app.callback()
-    def sandpool() -> None:
-        """Run untrusted code as a durable job queue."""
-
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_sandpool)
+    for module in (run, jobs, status, up):
+        module.register(app)
     for entry in entry_points(group="sandpool.commands"):
         entry.load()(app)
     return app
 
 
 def main() -> None:
+    args = sys.argv[1:] or ["--help"]
+    # Where the exit code is a program's, ours must not look like its everyday 1 or 2.
+    relays = args[0] == "run" or args[:2] == ["jobs", "follow"]
     try:
-        make_app()(prog_name="sandpool")
-    except SandpoolError as error:
-        print(f"sandpool: {error}", file=sys.stderr)
-        sys.exit(1)
+        code = make_app()(args, prog_name="sandpool", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        drop_output()
+        code = exit_codes.CLOSED_PIPE
+    except KeyboardInterrupt:
+        code = exit_codes.CANCELLED
+    except Exception as error:
+        note(_sentence(error))
+        code = exit_codes.FAILED if relays else getattr(error, "exit_code", 1)
+    sys.exit(code)
+
+
+def _sentence(error: Exception) -> str:
+    """What to tell the user. A fault that nobody foresaw keeps its traceback."""
+    if isinstance(error, SandpoolError | OSError):
+        return str(error)
+    # Typer's usage errors have no public base class that all its releases share.
+    if not hasattr(error, "format_message"):
+        raise error
+    command = getattr(getattr(error, "ctx", None), "command_path", "sandpool")
+    remedy = f"see `{command} --help`"
+    if type(error).__name__ == "NoSuchOption" and command.endswith((" run", " submit")):
+        remedy = f"put the program's own options after `--`, or {remedy}"
+    return f"{error.format_message().rstrip('.')}; {remedy}."
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sandpool {__version__}")
+        raise typer.Exit
+
+
+def _sandpool(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run untrusted code as a durable job queue, one hardened container for each job."""

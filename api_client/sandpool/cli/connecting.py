@@ -1,16 +1,14 @@
 """Opens the right client for a command."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from sandpool.cli.terminal import Activity
-from sandpool.client.sync import Client, Handle
-from sandpool.errors import BuildError, WaitTimeout
+from sandpool.cli.watching import cancelling, watch
+from sandpool.client.sync import Client
+from sandpool.errors import BuildError
 from sandpool.local.redis_server import is_listening
 from sandpool.settings import Settings, load_settings
 from sandpool.store.address import socket_path
-
-_LOOK_EVERY_S = 0.25
 
 
 def has_queue(settings: Settings) -> bool:
@@ -38,18 +36,7 @@ def _ensure_image(client: Client, runtime: str) -> None:
         return
     # An embedded worker builds an image when a job asks for it.
     probe = client.submit("", runtime=runtime, metadata={"purpose": "build the image"})
-    try:
-        _show_wait(probe)
-    except BaseException:
-        probe.cancel()
-        raise
-    if (result := probe.result()).status == "failed":
+    with cancelling(probe):
+        result = watch(probe, lambda _: None)
+    if result.status == "failed":
         raise BuildError(result.message)
-
-
-def _show_wait(handle: Handle) -> None:
-    with Activity() as activity:
-        while (info := handle.info()).status == "queued":
-            activity.show(info.message)
-            with suppress(WaitTimeout):
-                handle.result(_LOOK_EVERY_S)

@@ -1,6 +1,8 @@
 """What commands write. Answers go to stdout, and everything else to stderr."""
 
 import json
+import os
+import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -51,24 +53,35 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    for unit_s, name in ((86400, "days"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * unit_s:
+            return f"{seconds / unit_s:.0f} {name}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def drop_output() -> None:
+    """Once the reader has left, keep Python from complaining as it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
 class Activity:
     """What is going on: a spinner on a terminal, and elsewhere a line for each change."""
 
     def __init__(self) -> None:
-        self._text = ""
+        self._gist = ""
         self._spinner: Status | None = None
 
     def show(self, text: str) -> None:
-        if text == self._text:
-            return
-        self._text = text
-        if sys.stderr.isatty():
+        gist = re.sub(r"\b\d+ ", "", text)  # A log needs no line for each step of a count-down.
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             self._spin(printable(text))
-        else:
+        elif gist != self._gist:
             note(text)
+        self._gist = gist
 
     def clear(self) -> None:
-        self._text = ""
+        self._gist = ""
         if self._spinner:
             self._spinner.stop()
             self._spinner = None

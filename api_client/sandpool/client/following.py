@@ -1,11 +1,14 @@
 """Replays a job's events, and goes on until its result."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from sandpool.client import waiting
 from sandpool.client.core import Core, Deadline
 from sandpool.models.result import STREAMS, Event, Result, Stream, new_decoder
 from sandpool.store import jobs, output
+from sandpool.store.records import StoredCase
+from sandpool.store.results import ResultReader
 from sandpool.store.steps import ReadStream, Steps
 
 _ENTRIES_PER_READ = 100
@@ -33,7 +36,7 @@ class Follower:
         events: list[Event] = []
         for entry_id, entry in reply[0][1] if reply else ():
             self._after = entry_id
-            events += self._events_of(entry)
+            events += yield from self._events_of(entry)
         if not reply:
             self.finished = "finished_at" in (yield from jobs.read_job(self._job_id, "finished_at"))
             yield from waiting.watch_stack(self._core)
@@ -49,21 +52,37 @@ class Follower:
     def _begin_attempt(self, attempt: int) -> None:
         self._attempt = attempt
         self._seen = dict.fromkeys(STREAMS, 0)
+        self._cases_seen = 0
         self._decoders = {stream: new_decoder() for stream in STREAMS}
 
-    def _events_of(self, entry: dict[bytes, bytes]) -> Iterator[Event]:
-        kind = entry[b"type"]
+    def _events_of(self, entry: dict[bytes, bytes]) -> Steps[list[Event]]:
+        kind, events = entry[b"type"], []
         if kind == b"started":
             self._begin_attempt(int(entry[b"attempt"]))
-            yield Event(type="started", attempt=self._attempt)
+            events = [Event(type="started", attempt=self._attempt)]
         elif kind == b"queued":
-            yield Event(type="queued", attempt=self._attempt, message=entry[b"message"].decode())
+            events = [
+                Event(type="queued", attempt=self._attempt, message=entry[b"message"].decode())
+            ]
         elif kind == b"output":
-            for stream, offset, data in output.unpack(entry[b"chunks"]):
-                if offset <= self._seen[stream]:  # After a gap, the rest comes with the result.
-                    yield from self._output(stream, data[self._seen[stream] - offset :])
+            for chunk in output.unpack(entry[b"chunks"]):
+                events += yield from self._news(*chunk)
         elif kind == b"finished":
             self.finished = True
+        return events
+
+    def _news(self, kind: output.Kind, offset: int, data: bytes) -> Steps[list[Event]]:
+        """After a gap, the rest comes with the result."""
+        if kind != "case":
+            seen = self._seen[kind]
+            return list(self._output(kind, data[seen - offset :])) if offset <= seen else []
+        if offset != self._cases_seen:
+            return []
+        self._cases_seen += 1
+        stored = StoredCase.model_validate_json(data)
+        read = partial(ResultReader.case, index=offset, case=stored)
+        case = yield from waiting.read_stored(self._core, self._job_id, stored, read)
+        return [Event(type="case", attempt=self._attempt, case=case)]
 
     def _last_events(self, result: Result) -> Iterator[Event]:
         seen = dict(self._seen)
@@ -73,6 +92,8 @@ class Follower:
         yield from self._output(
             "stderr", result.stderr_bytes[seen["stderr"] :], final=not result.stderr_truncated
         )
+        for case in result.cases[self._cases_seen :]:
+            yield Event(type="case", attempt=self._attempt, case=case)
         yield Event(type="finished", attempt=result.attempts, result=result)
 
     def _output(self, stream: Stream, data: bytes, final: bool = False) -> Iterator[Event]:

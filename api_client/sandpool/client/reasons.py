@@ -17,8 +17,10 @@ def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Ste
     if workers is None:
         workers = yield from fleet.workers()
     needs_blobs = "blobs" in job or "needs_blobs" in job
-    able = [worker for worker in workers if spec.runtime in worker.runtimes]
-    obstacle = _no_worker(workers, able, spec.runtime) or _no_fit_worker(
+    names = [program.runtime for program in spec.programs]
+    able = [worker for worker in workers if set(names) <= set(worker.runtimes)]
+    rarest = min(names, key=lambda name: sum(name in worker.runtimes for worker in workers))
+    obstacle = _no_worker(workers, able, rarest) or _no_fit_worker(
         able, spec.run_limits.memory_mb, needs_blobs
     )
     if obstacle:

@@ -9,12 +9,12 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from sandpool.client.checking import check
 from sandpool.client.core import Core
-from sandpool.client.preparing import INLINE_BYTES_PER_JOB, Packer, check
+from sandpool.client.packing import INLINE_BYTES_PER_JOB, Packer
 from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
-from sandpool.models.base import MIB
+from sandpool.models.base import MIB, Frozen
 from sandpool.models.job import Job
-from sandpool.models.limits import Limits
 from sandpool.store import fleet, jobs
 from sandpool.store.jobs import NewJob, Submission
 from sandpool.store.records import Content
@@ -68,17 +68,17 @@ def _submit(
 ) -> Steps[str]:
     published = yield from core.published()
     try:
-        limits = yield from _check_all(given, hook, published)
+        yield from _check_all(given, hook, published)
     except InvalidJob:  # A worker may have just published what the job needs.
         published = yield from core.published(fresh=True)
-        limits = yield from _check_all(given, hook, published)
+        yield from _check_all(given, hook, published)
     policy = published.policy
     inline_bytes = min(INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // len(given))
-    packer = Packer(core.settings.blob_dir, inline_bytes)
+    packer = Packer(core.settings.blob_dir, published.runtimes, inline_bytes)
     new = []
-    for job, its_limits in zip(given, limits, strict=True):
-        spec = yield from packer.pack(job, published.runtimes[job.runtime], its_limits)
-        new.append(NewJob(_new_id(), job, spec))
+    for job in given:
+        spec, digests = yield from packer.pack(job)
+        new.append(NewJob(_new_id(), job, spec, digests))
     submission = Submission(
         id=_new_id() if is_batch else new[0].id,
         jobs=new,
@@ -95,25 +95,21 @@ def _submit(
     return accepted
 
 
-def _check_all(
-    given: Sequence[Job], hook: str | None, published: fleet.Published
-) -> Steps[list[Limits]]:
+def _check_all(given: Sequence[Job], hook: str | None, published: fleet.Published) -> Steps[None]:
     if len(given) > published.policy.max_queued:
         raise InvalidJob(
             f"{len(given)} jobs can never fit in a queue of {published.policy.max_queued}; "
             "send smaller batches, or raise SANDPOOL_MAX_QUEUED."
         )
-    limits = []
     for index, job in enumerate(given):
         try:
-            limits.append(check(job, published.runtimes))
+            check(job, published.runtimes)
         except InvalidJob as error:
             raise type(error)(f"jobs[{index}]: {error}" if len(given) > 1 else str(error)) from None
     for url in {hook, *(job.webhook_url for job in given)}:
         if url is not None:
             with suppress(OSError):  # The name may resolve later, or only where the workers are.
                 yield from blocking(partial(resolve_target, url, published.policy.webhook_allow))
-    return limits
 
 
 def _accepted(verdict: str, detail: str, policy: fleet.Policy) -> str:
@@ -144,6 +140,8 @@ def _identity(new: NewJob) -> object:
         "code": new.spec.source,
         "stdin": new.spec.stdin,
         "files": new.spec.files,
+        "cases": new.spec.cases,
+        "checkers": new.spec.checkers,
         "limits": new.job.limits.model_dump(exclude_unset=True),
     }
     # Without empty fields, so that a later release's further ones leave stored keys valid.
@@ -151,10 +149,10 @@ def _identity(new: NewJob) -> object:
 
 
 def _hash(value: object) -> str:
-    def digest(content: Content) -> str:
-        return content.digest
+    def plain(part: Frozen) -> object:
+        return part.digest if isinstance(part, Content) else dict(part)
 
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=digest).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()
 
 
 def _new_id() -> str:

@@ -1,6 +1,7 @@
 """Waits for results."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
@@ -10,10 +11,9 @@ from sandpool.errors import WaitTimeout
 from sandpool.models.result import Result
 from sandpool.store import blobs, fleet, jobs
 from sandpool.store.blob_dir import BlobDir
-from sandpool.store.jobs import Record
-from sandpool.store.records import Content
-from sandpool.store.results import RESULT_FIELDS, stored_run, to_result
-from sandpool.store.steps import ReadStream, Steps, blocking
+from sandpool.store.records import StoredRun
+from sandpool.store.results import RESULT_FIELDS, ResultReader, stored_run
+from sandpool.store.steps import ReadStream, Steps, T, blocking
 
 logger = logging.getLogger("sandpool")
 
@@ -22,7 +22,9 @@ def result(core: Core, job_id: str, deadline: Deadline) -> Steps[Result]:
     while True:
         record, last_event = yield from jobs.poll(job_id, RESULT_FIELDS)
         if "finished_at" in record:
-            return (yield from _load(core, job_id, record))
+            run = stored_run(record)
+            read = partial(ResultReader.result, record=record, run=run)
+            return (yield from read_stored(core, job_id, run, read))
         yield from check_deadline(job_id, deadline)
         if not (yield ReadStream(f"events:{job_id}", last_event, 1, deadline.slice_s)):
             yield from watch_stack(core)
@@ -63,25 +65,17 @@ def watch_stack(core: Core) -> Steps[None]:
             logger.warning("sandpool: %s", line)
 
 
-def _load(core: Core, job_id: str, record: Record) -> Steps[Result]:
-    run = stored_run(record)
-    if not run.digests:
-        return to_result(job_id, record, run, lambda content: content.data)
+def read_stored(
+    core: Core, job_id: str, run: StoredRun, read: Callable[[ResultReader], T]
+) -> Steps[T]:
+    """Call `read`, touching the blob store only if `run` may lead there."""
+    if not run.digests and not (run.cases and b'"sha256"' in run.cases.data):
+        return read(ResultReader(job_id))
     folder = yield from blobs.find(core.settings.blob_dir)
-
-    def read(content: Content) -> bytes:
-        if content.sha256 is None:
-            return content.data
-        with folder.open(content.sha256) as stream:
-            return stream.read()
-
-    loaded = yield from blocking(lambda: to_result(job_id, record, run, read))
-    owner = core.stack.files if core.stack else None
-    for file in loaded.files.values():
-        file._opened_by(partial(_open, folder, file.sha256, owner))
-    return loaded
+    reader = ResultReader(job_id, partial(_open, folder, core.stack.files if core.stack else None))
+    return (yield from blocking(lambda: read(reader)))
 
 
-def _open(folder: BlobDir, digest: str, _owner: object) -> BinaryIO:
+def _open(folder: BlobDir, _owner: object, digest: str) -> BinaryIO:
     """An embedded stack's blobs last for as long as something refers to `_owner`."""
     return folder.open(digest)

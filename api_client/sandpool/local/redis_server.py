@@ -14,11 +14,14 @@ logger = logging.getLogger("sandpool")
 _START_WITHIN_S = 30
 
 
+def redis_program() -> str | None:
+    return shutil.which("redis-server") or shutil.which("valkey-server")
+
+
 def start_redis(folder: Path, *, lasting: bool) -> Part:
     """With `lasting`, each write is on disk before it is answered, so a power cut loses nothing."""
     path, log = socket_path(folder), folder / "redis.log"
-    program = shutil.which("redis-server") or shutil.which("valkey-server")
-    if program:
+    if program := redis_program():
         argv = [
             *(program, "--port", "0", "--unixsocket", str(path), "--unixsocketperm", "600"),
             *("--dir", str(folder), "--logfile", str(log), "--save", ""),

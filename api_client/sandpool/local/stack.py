@@ -4,12 +4,13 @@ import atexit
 import os
 import signal
 import threading
+from collections.abc import Callable
 from typing import Self
 
 from sandpool.errors import StartupError
 from sandpool.local.folders import StateFolder, lasting_folder, temporary_folder
 from sandpool.local.process import Part, python_module
-from sandpool.local.redis_server import start_redis
+from sandpool.local.redis_server import redis_program, start_redis
 from sandpool.settings import Settings
 from sandpool.store.address import socket_path, socket_url
 
@@ -24,6 +25,7 @@ class LocalStack:
         self.settings = settings.model_copy(update={"redis_url": url})
         """What a client of this stack uses."""
         self._parts: list[Part] = []
+        self._needed: list[Part] = []
         self._worker: Part | None = None
         self._stopped = False
         self._owner_pid = os.getpid()
@@ -41,7 +43,12 @@ class LocalStack:
         """This user's `sandpool up`. It logs to stderr, and uses a configured Redis if any."""
         return cls(settings, lasting_folder(settings.home), lasting=True)
 
-    def start(self) -> None:
+    @property
+    def durable(self) -> bool:
+        """Whether its jobs outlive it."""
+        return not self._own_redis or (self._lasting and redis_program() is not None)
+
+    def start(self, before_worker: Callable[[], None] = lambda: None) -> None:
         """Return once jobs are being taken. If this raises, nothing is left running."""
         with self._lock:
             if self.started or self._stopped:
@@ -49,7 +56,8 @@ class LocalStack:
             atexit.register(self.stop)
             try:
                 if self._own_redis:
-                    self._parts.append(start_redis(self.files.path, lasting=self._lasting))
+                    self._keep(start_redis(self.files.path, lasting=self._lasting), needed=True)
+                before_worker()
                 self._worker = self.add("worker", "sandpool_worker", stop_signal=signal.SIGQUIT)
                 self._worker.await_report()
             except BaseException:
@@ -58,9 +66,17 @@ class LocalStack:
             self.started = True
 
     def add(
-        self, name: str, module: str, *args: str, stop_signal: signal.Signals = signal.SIGTERM
+        self,
+        name: str,
+        module: str,
+        *args: str,
+        stop_signal: signal.Signals = signal.SIGTERM,
+        needed: bool = True,
     ) -> Part:
-        """Start a module of ours as a further part, with this stack's settings."""
+        """Start a module of ours as a further part, with this stack's settings.
+
+        The stack goes on without a part that is not `needed`.
+        """
         inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("SANDPOOL_")}
         part = Part(
             name,
@@ -69,15 +85,15 @@ class LocalStack:
             env=inherited | self.settings.as_environment(),
             stop_signal=stop_signal,
         )
-        self._parts.append(part)
+        self._keep(part, needed=needed)
         return part
 
     def check(self) -> None:
-        """Raise `StartupError` if a part has stopped."""
+        """Raise `StartupError` if a needed part has stopped."""
         if self._stopped:
             raise StartupError("This client's embedded stack is closed; make a new client.")
         if os.getpid() == self._owner_pid:  # Only a parent can tell.
-            for part in list(self._parts):
+            for part in list(self._needed):
                 if not part.running:
                     raise part.failure("has stopped")
 
@@ -95,8 +111,14 @@ class LocalStack:
                 self._stopped = True
                 self._stop_parts()
 
+    def _keep(self, part: Part, *, needed: bool) -> None:
+        self._parts.append(part)
+        if needed:
+            self._needed.append(part)
+
     def _stop_parts(self) -> None:
         atexit.unregister(self.stop)
+        self._needed.clear()
         while self._parts:
             self._parts.pop().stop()
         if self._own_redis:

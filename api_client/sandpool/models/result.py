@@ -70,6 +70,29 @@ class RunResult(Ending):
         return self.status == "ok"
 
 
+class Grade(Frozen):
+    """What was made of one case."""
+
+    name: str = ""
+    passed: bool | None = None
+    """None if nothing was expected, the case was skipped, or its checker failed."""
+    points: float = 1
+    """What the case is worth."""
+    feedback: str = ""
+    """What a checker wrote for the author of the program, in teammessage.txt."""
+    checker_notes: str = ""
+    """What it wrote for staff alone, in judgemessage.txt, or why it failed."""
+
+
+class CaseResult(Grade, RunResult):
+    """One case. Its status is `cancelled` if it was skipped, and `failed` if its checker failed."""
+
+    @property
+    def score(self) -> float:
+        """The points that it earned."""
+        return self.points if self.passed else 0
+
+
 class Result(RunResult):
     """A job's one final result."""
 
@@ -78,6 +101,8 @@ class Result(RunResult):
     """From submission to the first start."""
     attempts: int = 1
     """How often the job was started. More than one means that its code may have run twice."""
+    cases: list[CaseResult] = Field(default_factory=list)
+    """In the order given. The job is `ok` once each has a result, whatever those are."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
 
 
@@ -93,6 +118,8 @@ class Event(Frozen):
     """The exact bytes behind `text`."""
     message: str = ""
     """On a later `queued` event, why the attempt before it ended."""
+    case: CaseResult | None = None
+    """On `case`."""
     result: Result | None = None
     """On `finished`."""
 

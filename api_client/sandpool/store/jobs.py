@@ -1,7 +1,7 @@
 """A producer's side of the records. The rules are in lua/submit.lua; this adds types."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -21,6 +21,8 @@ class NewJob:
     id: str
     job: Job
     spec: JobSpec
+    digests: Collection[str]
+    """Every blob that the spec leads to."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def _arguments(new: NewJob) -> tuple[Argument, ...]:
     return (
         *(new.id, new.spec.runtime, job.priority, to_json(new.spec)),
         json.dumps(job.metadata, ensure_ascii=False) if job.metadata else "",
-        " ".join(new.spec.digests),
+        " ".join(new.digests),
         job.webhook_url or "",
         round(job.start_within_s * 1000) if job.start_within_s else "",
     )

@@ -1,7 +1,7 @@
 """A worker's side of a job's record. The rules are in lua/lifecycle.lua; this adds types."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -86,6 +86,12 @@ def renew(leases: Sequence[Lease]) -> Steps[list[Standing]]:
 
 def add_output(lease: Lease, chunks: list[output.Chunk]) -> Steps[None]:
     yield from call("output", lease.job_id, lease.token, output.pack(chunks))
+
+
+def attach_blobs(lease: Lease, digests: Collection[str]) -> Steps[None]:
+    """Keep committed blobs for as long as the job's record, however long it goes on running."""
+    if digests:
+        yield from call("attach_blobs", lease.job_id, lease.token, " ".join(digests))
 
 
 def finish(lease: Lease, run: StoredRun, unsent: Sequence[output.Chunk] = ()) -> Steps[bool]:

@@ -1,31 +1,33 @@
-"""Live output in a job's event stream: pieces of both streams, in order, packed into one entry."""
+"""A running job's live news, packed into one entry of its event stream."""
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-from sandpool.models.result import STREAMS, Stream
+Kind = Literal["stdout", "stderr", "case"]
 
+_KINDS: tuple[Kind, ...] = get_args(Kind)
 _HEADER = struct.Struct(">BQI")
 
 
 class Chunk(NamedTuple):
-    stream: Stream
+    """A piece of output, or one `StoredCase` as JSON."""
+
+    kind: Kind
     offset: int
-    """Where `data` starts in its stream. By this a reader notices a piece twice, or missing."""
+    """Where it starts in its stream, or the case's index. A reader notices repeats and gaps."""
     data: bytes
 
 
 def pack(chunks: Iterable[Chunk]) -> bytes:
     return b"".join(
-        _HEADER.pack(STREAMS.index(stream), offset, len(data)) + data
-        for stream, offset, data in chunks
+        _HEADER.pack(_KINDS.index(kind), offset, len(data)) + data for kind, offset, data in chunks
     )
 
 
 def unpack(packed: bytes) -> Iterator[Chunk]:
     at = 0
     while at < len(packed):
-        stream, offset, length = _HEADER.unpack_from(packed, at)
+        kind, offset, length = _HEADER.unpack_from(packed, at)
         at += _HEADER.size + length
-        yield Chunk(STREAMS[stream], offset, packed[at - length : at])
+        yield Chunk(_KINDS[kind], offset, packed[at - length : at])

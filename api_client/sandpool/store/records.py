@@ -10,8 +10,9 @@ from pydantic import ConfigDict, Field
 
 from sandpool.errors import NewerFormat
 from sandpool.models.base import KIB, Frozen
+from sandpool.models.case import Compare
 from sandpool.models.limits import Limits
-from sandpool.models.result import Ending
+from sandpool.models.result import Ending, Grade
 
 FORMAT = 1
 """Also in lua/prelude.lua."""
@@ -38,18 +39,14 @@ class Content(Frozen):
         return self.sha256 or hashlib.sha256(self.data).hexdigest()
 
 
-class JobSpec(Frozen):
-    """What a worker needs to run a job."""
+class ProgramSpec(Frozen):
+    """A job's program, or a checker."""
 
     runtime: str
     source: Content
-    stdin: Content = Field(default_factory=Content)
-    args: list[str] = Field(default_factory=list)
-    env: dict[str, str] = Field(default_factory=dict)
     files: dict[str, Content] = Field(default_factory=dict)
     limits: dict[str, int | float | None]
     """Every limit, fixed at submission."""
-    echo_last: bool = False
 
     @property
     def run_limits(self) -> Limits:
@@ -57,9 +54,49 @@ class JobSpec(Frozen):
         return Limits.model_validate(known)
 
     @property
-    def digests(self) -> set[str]:
-        """The blobs that it names."""
-        return blob_digests([self.source, self.stdin, *self.files.values()])
+    def contents(self) -> list[Content]:
+        return [self.source, *self.files.values()]
+
+
+class CaseSpec(Frozen):
+    name: str
+    stdin: Content = Field(default_factory=Content)
+    args: list[str] = Field(default_factory=list)
+    files: dict[str, Content] = Field(default_factory=dict)
+    limits: dict[str, int | float | None] = Field(default_factory=dict)
+    """Those that differ from the job's."""
+    source: Content | None = None
+    expected: Content | None = None
+    compare: Compare = Field(default_factory=Compare)
+    checker: int | None = None
+    """An index into the job's checkers."""
+    checker_args: list[str] = Field(default_factory=list)
+    points: float = 1
+
+
+class CaseSpecs(Frozen):
+    """Stored as one piece of content, so that jobs with the same cases share it."""
+
+    cases: list[CaseSpec]
+
+
+class JobSpec(ProgramSpec):
+    """What a worker needs to run a job."""
+
+    stdin: Content = Field(default_factory=Content)
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    echo_last: bool = False
+    cases: Content | None = None
+    """`CaseSpecs`, as JSON."""
+    case_files_bytes: int = 0
+    """The room that the files of the largest case take."""
+    checkers: list[ProgramSpec] = Field(default_factory=list)
+    stop_on_failure: bool = False
+
+    @property
+    def programs(self) -> list[ProgramSpec]:
+        return [self, *self.checkers]
 
 
 class StoredRun(Ending):
@@ -68,14 +105,24 @@ class StoredRun(Ending):
     stdout: Content = Field(default_factory=Content)
     stderr: Content = Field(default_factory=Content)
     files: dict[str, Content] = Field(default_factory=dict)
+    cases: Content | None = None
+    """`StoredCases`, as JSON. The blobs that those name are attached to the job."""
 
     @property
     def digests(self) -> set[str]:
-        return blob_digests([self.stdout, self.stderr, *self.files.values()])
+        return blob_digests([self.stdout, self.stderr, *self.files.values(), self.cases])
 
 
-def blob_digests(contents: list[Content]) -> set[str]:
-    return {content.sha256 for content in contents if content.sha256}
+class StoredCase(Grade, StoredRun):
+    pass
+
+
+class StoredCases(Frozen):
+    cases: list[StoredCase]
+
+
+def blob_digests(contents: list[Content | None]) -> set[str]:
+    return {content.sha256 for content in contents if content and content.sha256}
 
 
 def to_json(record: Frozen) -> str:

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, BinaryIO
 
 from sandpool.models.file import File
-from sandpool.models.result import Result, output_text
+from sandpool.models.result import CaseResult, Result, output_text
 from sandpool.store.jobs import Record
-from sandpool.store.records import Content, StoredRun
+from sandpool.store.records import Content, StoredCase, StoredCases, StoredRun
 
 RESULT_FIELDS = "status message result attempts metadata submitted_at started_at finished_at"
 
@@ -19,31 +21,47 @@ def stored_run(record: Record) -> StoredRun:
     return StoredRun.model_validate({"status": record["status"], "message": record["message"]})
 
 
-def to_result(
-    job_id: str, record: Record, run: StoredRun, read: Callable[[Content], bytes]
-) -> Result:
-    """The result, with files that cannot be opened yet."""
-    waited_until = record.get("started_at") or record["finished_at"]
-    return Result(
-        **_run_fields(job_id, run, read),
-        job_id=job_id,
-        queue_s=max(0, int(waited_until) - int(record["submitted_at"])) / 1000,
-        attempts=int(record["attempts"]),
-        metadata=json.loads(record.get("metadata", "{}")),
-    )
+@dataclass(frozen=True)
+class ResultReader:
+    """Without `open_blob`, what is in the blob store is left out and files cannot be opened."""
 
+    job_id: str
+    open_blob: Callable[[str], BinaryIO] | None = None
 
-def _run_fields(run_id: str, run: StoredRun, read: Callable[[Content], bytes]) -> dict[str, Any]:
-    stdout, stderr = read(run.stdout), read(run.stderr)
-    files = {
-        path: File(id=f"{run_id}.{n}", path=path, size_bytes=blob.size_bytes, sha256=blob.digest)
-        for n, (path, blob) in enumerate(run.files.items())
-    }
-    return dict(run) | {
-        "stdout": output_text(stdout, run.stdout_truncated),
-        "stderr": output_text(stderr, run.stderr_truncated),
-        "stdout_bytes": stdout,
-        "stderr_bytes": stderr,
-        "truncated": run.stdout_truncated or run.stderr_truncated,
-        "files": files,
-    }
+    def result(self, record: Record, run: StoredRun) -> Result:
+        waited_until = record.get("started_at") or record["finished_at"]
+        listed = self._read(run.cases) if run.cases else b""
+        cases = StoredCases.model_validate_json(listed).cases if listed else []
+        return Result(
+            **self._run_fields(self.job_id, run),
+            job_id=self.job_id,
+            queue_s=max(0, int(waited_until) - int(record["submitted_at"])) / 1000,
+            attempts=int(record["attempts"]),
+            cases=[self.case(index, case) for index, case in enumerate(cases)],
+            metadata=json.loads(record.get("metadata", "{}")),
+        )
+
+    def case(self, index: int, case: StoredCase) -> CaseResult:
+        return CaseResult(**self._run_fields(f"{self.job_id}.c{index}", case))
+
+    def _run_fields(self, run_id: str, run: StoredRun) -> dict[str, Any]:
+        stdout, stderr = self._read(run.stdout), self._read(run.stderr)
+        files = enumerate(run.files.items())
+        return {name: value for name, value in run if name != "cases"} | {
+            "stdout": output_text(stdout, run.stdout_truncated),
+            "stderr": output_text(stderr, run.stderr_truncated),
+            "stdout_bytes": stdout,
+            "stderr_bytes": stderr,
+            "truncated": run.stdout_truncated or run.stderr_truncated,
+            "files": {path: self._file(f"{run_id}.{n}", path, blob) for n, (path, blob) in files},
+        }
+
+    def _file(self, file_id: str, path: str, blob: Content) -> File:
+        file = File(id=file_id, path=path, size_bytes=blob.size_bytes, sha256=blob.digest)
+        return file._opened_by(partial(self.open_blob, blob.digest)) if self.open_blob else file
+
+    def _read(self, content: Content) -> bytes:
+        if content.sha256 is None or self.open_blob is None:
+            return content.data
+        with self.open_blob(content.sha256) as stream:
+            return stream.read()

@@ -41,6 +41,8 @@ class Step:
     buffered: bool = False
     collect: bool = False
     """Whether to pass new and changed files to the observer."""
+    expected_bytes: int = 0
+    """How much it should print. It is not stopped for that much, whatever is kept."""
     out_of_memory: tuple[str, ...] = ()
     """What a managed heap prints to stderr when it is full."""
 
@@ -54,6 +56,9 @@ class Observer:
 
     def on_output(self, stream: Stream, offset: int, data: bytes) -> None:
         """Output within the cap, as it comes. Must not block: the program would wait too."""
+
+    def on_excess(self, stream: Stream, data: bytes) -> None:
+        """Output past the cap, up to about where the program is stopped for it."""
 
     def on_file(self, path: str, chunks: Iterator[bytes]) -> None:
         """A produced file. Errors from `chunks` must pass through."""
@@ -75,6 +80,12 @@ class Sandbox(Protocol):
 
     def run(self, step: Step, observer: Observer) -> Outcome:
         """Crashes and exceeded limits are outcomes. Raises `EngineError` if the sandbox failed."""
+
+    def save(self, files: Mapping[str, Source], limits: Limits) -> None:
+        """Write these files, then remember everything. Raises `EngineError`."""
+
+    def reset(self) -> bool:
+        """Return to what was saved. If this is false, the sandbox can only be closed."""
 
     def close(self) -> None:
         """Have it destroyed. Does not wait."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sandpool.models.base import MIB
-from sandpool.models.job import MAX_FILES
+from sandpool.models.inputs import MAX_FILES
 from sandpool.models.limits import Limits
 from sandpool.models.paths import MAX_DEPTH, clean_path, folders_of
 from sandpool_worker.engine import frames

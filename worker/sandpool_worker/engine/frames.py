@@ -5,6 +5,8 @@ sandbox_image/supervisor/channel.py. After one READY, each step goes:
 
     worker      (FILE DATA*)*  RUN  STDIN*  KILL?
     supervisor  BEGUN  (STDOUT | STDERR | FED)*  EXIT  (FILE DATA* | OMITTED)*  DONE
+
+Between steps, (FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each.
 """
 
 import json
@@ -13,7 +15,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
-RUN, STDIN, KILL = b"R", b"I", b"K"
+RUN, STDIN, KILL, SAVE, RESET = (bytes([kind]) for kind in b"RIKVW")
 READY, BEGUN, STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"YBOEAXSZ")
 FILE, DATA = b"F", b"D"
 

@@ -20,9 +20,10 @@ _STDIN_WINDOW_BYTES = 256 * KIB
 _TAIL_BYTES = 8 * KIB
 
 
-def flood_bytes(output_bytes: int) -> int:
+def flood_bytes(step: Step) -> int:
     """A stream is cut at `output_bytes`, and its program is stopped only beyond this."""
-    return max(10 * output_bytes, output_bytes + MIB)
+    cap_bytes = step.limits.output_bytes
+    return max(10 * cap_bytes, cap_bytes + MIB, 2 * step.expected_bytes)
 
 
 def pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -35,11 +36,12 @@ def pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
 class Capture:
     """The start of one stream, and its last few lines."""
 
-    def __init__(self, cap_bytes: int) -> None:
+    def __init__(self, step: Step) -> None:
         self.kept = bytearray()
         self.tail = b""
         self.total_bytes = 0
-        self._cap_bytes = cap_bytes
+        self._cap_bytes = step.limits.output_bytes
+        self._flood_bytes = flood_bytes(step)
 
     @property
     def truncated(self) -> bool:
@@ -47,7 +49,7 @@ class Capture:
 
     @property
     def flooded(self) -> bool:
-        return self.total_bytes > flood_bytes(self._cap_bytes)
+        return self.total_bytes > self._flood_bytes
 
     def add(self, data: bytes) -> bytes:
         """Returns the part that is within the cap."""
@@ -62,7 +64,7 @@ class Running:
     """What is known of a step so far. It stays valid if the channel breaks."""
 
     def __init__(self, link: Link, step: Step, observer: Observer) -> None:
-        self.captures = {stream: Capture(step.limits.output_bytes) for stream in STREAMS}
+        self.captures = {stream: Capture(step) for stream in STREAMS}
         self.exit: frames.Exit | None = None
         self.stopped_for: StopReason | None = None
         self._link = link
@@ -88,9 +90,12 @@ class Running:
     def _handle(self, kind: bytes, payload: bytes) -> None:
         if kind in (frames.STDOUT, frames.STDERR):
             stream: Stream = "stdout" if kind == frames.STDOUT else "stderr"
-            offset = self.captures[stream].total_bytes
-            if within := self.captures[stream].add(payload):
+            capture = self.captures[stream]
+            offset = capture.total_bytes
+            if within := capture.add(payload):
                 self._observer.on_output(stream, offset, within)
+            if capture.truncated and not capture.flooded:
+                self._observer.on_excess(stream, payload[len(within) :])
         elif kind == frames.FED and payload.isdigit() and len(payload) < 10:
             self._unfed_bytes = max(0, self._unfed_bytes - int(payload))
         elif kind == frames.EXIT:

@@ -2,20 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from sandpool.models.base import KIB, MIB
 from sandpool.models.limits import Limits
 from sandpool_worker.engine import frames
-from sandpool_worker.engine.api import EngineError, Observer, Outcome, Step
+from sandpool_worker.engine.api import EngineError, Observer, Outcome, Source, Step
 from sandpool_worker.engine.collecting import Collecting, bounds
 from sandpool_worker.engine.frames import BrokenChannel
 from sandpool_worker.engine.link import Container, Link, Size
 from sandpool_worker.engine.running import Running, pieces
 from sandpool_worker.engine.verdict import Wreck, judge
 
-_READY_WITHIN_S = 120
-_BEGIN_WITHIN_S = 60
+_ANSWER_WITHIN_S = 120
+# Memory that stays in use after a reset beyond this was left behind on purpose.
+_DRIFT_BYTES = 16 * MIB
 # A step gets its memory_mb and up to this much more, so most need no `docker update`.
 _SLACK_BYTES = 4 * MIB
 _PAGE, _INODE = 4 * KIB, KIB
@@ -41,16 +42,17 @@ class SupervisedSandbox:
         """The memory that is in use before the next step."""
         self._container = container
         self._link = Link(container, clock)
-        self._trusted_bytes = 0
+        self._bare_bytes = self._trusted_bytes = 0
+        self._saved = 0, 0
         self._idle = False
 
     def await_ready(self) -> None:
         """Wait for the supervisor to have loaded its modules."""
         try:
-            _, payload = self._link.expect((frames.READY,), self._link.now() + _READY_WITHIN_S)
-            self.held_bytes = self._trusted_bytes = frames.parse(frames.Memory, payload).held_bytes
+            self._bare_bytes = self._await_memory().held_bytes
         except BrokenChannel as error:
             raise self._failure("did not start", error) from None
+        self.held_bytes = self._trusted_bytes = self._bare_bytes
         self._idle = True
 
     def is_waiting(self) -> bool:
@@ -87,24 +89,59 @@ class SupervisedSandbox:
         stdout, stderr = (bytes(capture.kept) for capture in running.captures.values())
         return Outcome(judge(step, running, collecting, wreck), stdout, stderr)
 
+    def save(self, files: Mapping[str, Source], limits: Limits) -> None:
+        self._idle = False
+        # The files, and the copy of them and of whatever a compiler has left.
+        further_bytes = 2 * _footprint(files) + max(0, self.held_bytes - self._bare_bytes)
+        self._trusted_bytes += further_bytes
+        if self.held_bytes + further_bytes + _SLACK_BYTES > self._container.size.memory_bytes:
+            self.fit(limits, further_bytes)
+        try:
+            self._send(_file_frames(files), frames.encode(frames.SAVE))
+            self._note_memory(self._await_memory(), limits)
+        except BrokenChannel as error:
+            raise self._failure("failed before the program started", error) from None
+        self._saved = self.held_bytes, self._trusted_bytes
+        self._idle = True
+
+    def reset(self) -> bool:
+        if not self._idle:
+            return False
+        self._idle = False
+        saved_bytes, self._trusted_bytes = self._saved
+        try:
+            self._container.send(frames.encode(frames.RESET))
+            self.held_bytes = self._await_memory().held_bytes
+        except BrokenChannel:
+            return False
+        self._idle = self.held_bytes <= saved_bytes + _DRIFT_BYTES
+        return self._idle
+
     def close(self) -> None:
         self._container.destroy(force=not self._idle)
 
     def _begin(self, step: Step) -> None:
-        further_bytes = footprint_bytes(source.size_bytes for source in step.files.values())
-        self.fit(step.limits, further_bytes)
-        self._trusted_bytes += further_bytes
+        self.fit(step.limits, _footprint(step.files))
+        self._trusted_bytes += _footprint(step.files)
         try:
-            pending = bytearray()
-            for frame in _opening_frames(step):
-                pending += frame
-                if len(pending) >= frames.CHUNK_BYTES:
-                    self._container.send(bytes(pending))
-                    pending.clear()
-            self._container.send(bytes(pending))
-            self._link.expect((frames.BEGUN,), self._link.now() + _BEGIN_WITHIN_S)
+            self._send(_file_frames(step.files), _run_frame(step))
+            self._link.expect((frames.BEGUN,), self._link.now() + _ANSWER_WITHIN_S)
         except BrokenChannel as error:
             raise self._failure("failed before the program started", error) from None
+
+    def _send(self, first: Iterable[bytes], last: bytes) -> None:
+        """Small frames travel together."""
+        pending = bytearray()
+        for frame in first:
+            pending += frame
+            if len(pending) >= frames.CHUNK_BYTES:
+                self._container.send(bytes(pending))
+                pending.clear()
+        self._container.send(bytes(pending) + last)
+
+    def _await_memory(self) -> frames.Memory:
+        _, payload = self._link.expect((frames.READY,), self._link.now() + _ANSWER_WITHIN_S)
+        return frames.parse(frames.Memory, payload)
 
     def _note_memory(self, report: frames.Memory, limits: Limits) -> None:
         """Code has run by now, so believe no more than the workspace could hold."""
@@ -117,12 +154,19 @@ class SupervisedSandbox:
         )
 
 
-def _opening_frames(step: Step) -> Iterable[bytes]:
-    for path, source in step.files.items():
+def _footprint(files: Mapping[str, Source]) -> int:
+    return footprint_bytes(source.size_bytes for source in files.values())
+
+
+def _file_frames(files: Mapping[str, Source]) -> Iterable[bytes]:
+    for path, source in files.items():
         yield frames.encode_json(frames.FILE, path=path, size=source.size_bytes)
         for piece in pieces(source.chunks()):
             yield frames.encode(frames.DATA, piece)
-    yield frames.encode_json(
+
+
+def _run_frame(step: Step) -> bytes:
+    return frames.encode_json(
         frames.RUN,
         argv=step.argv,
         env=dict(step.env),

@@ -32,7 +32,7 @@ def judge(step: Step, run: Running, files: Collecting, wreck: Wreck | None) -> E
     exit = run.exit
     reached = _limits_reached(step, run, wreck)
     status = _status(run, reached)
-    notes = [_cause(status, step.limits, run, wreck)]
+    notes = [_cause(status, step, run, wreck)]
     notes += [_also(name, step.limits) for name in reached if _STOPPED_BY.get(name) != status]
     if files.omitted_count:
         notes.append(f"Left out of the result's files: {files.omitted_count}; see files_omitted.")
@@ -88,7 +88,8 @@ def _status(run: Running, reached: list[LimitName]) -> FinalStatus:
     return "memory_limit" if "memory" in reached else "error"
 
 
-def _cause(status: FinalStatus, limits: Limits, run: Running, wreck: Wreck | None) -> str:
+def _cause(status: FinalStatus, step: Step, run: Running, wreck: Wreck | None) -> str:
+    limits = step.limits
     if status != "error":
         return {
             "cancelled": "The job was cancelled.",
@@ -96,7 +97,7 @@ def _cause(status: FinalStatus, limits: Limits, run: Running, wreck: Wreck | Non
             "cpu_limit": f"Used more than {limits.cpu_s or 0:g} s of CPU time (cpu_s).",
             "memory_limit": f"Ran out of its {limits.memory_mb} MB of memory (memory_mb).",
             "output_limit": (
-                f"Stopped for printing over {size_text(flood_bytes(limits.output_bytes))}; the "
+                f"Stopped for printing over {size_text(flood_bytes(step))}; the "
                 f"first {size_text(limits.output_bytes)} are kept (output_bytes)."
             ),
         }.get(status, "")

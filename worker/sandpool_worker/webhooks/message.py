@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from sandpool.store.jobs import batch_counts, moment
-from sandpool.store.results import stored_run, to_result
+from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.webhooks import DueWebhook
 
 
@@ -34,11 +34,13 @@ def signed_headers(hook: DueWebhook, body: bytes, secret: str, now_s: int) -> di
 
 
 def _job_data(hook: DueWebhook) -> dict[str, Any]:
-    """The result. A stream that is too large to be kept in Redis is null."""
+    """The result. What is too large to be kept in Redis is null."""
     run = stored_run(hook.record)
-    result = to_result(hook.subject_id, hook.record, run, lambda content: content.data)
-    large = {name: None for name in ("stdout", "stderr") if getattr(run, name).sha256}
-    return result.model_dump(mode="json") | large
+    result = ResultReader(hook.subject_id).result(hook.record, run)
+    parts = {"stdout": run.stdout, "stderr": run.stderr, "cases": run.cases}
+    # Cases may name further blobs, so they are left to `client.job(id).result()`.
+    large = [name for name, part in parts.items() if part and (part.sha256 or name == "cases")]
+    return result.model_dump(mode="json") | dict.fromkeys(large)
 
 
 def _batch_data(hook: DueWebhook) -> dict[str, Any]:

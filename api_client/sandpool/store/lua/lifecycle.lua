@@ -45,6 +45,8 @@ local function end_job(id, status, note)
   call('HSET', key, 'finished_at', int(now), 'message', note)
   call('XADD', events_key(id), '*', 'type', 'finished')
   unpin_blobs(job.blobs, expiry)
+  unpin_blobs(table.concat(call('SMEMBERS', P .. 'job-blobs:' .. id), ' '), expiry)
+  call('DEL', P .. 'job-blobs:' .. id)
   if job.webhook then
     announce(id, 'job', key)
   end
@@ -154,6 +156,18 @@ function ops.output()
   local id = arg()
   if held(id, arg()) then
     add_output(id, arg())
+  end
+end
+
+function ops.attach_blobs()
+  even_when_full()
+  local id = arg()
+  if held(id, arg()) then
+    for digest in words(arg()) do
+      if call('SADD', P .. 'job-blobs:' .. id, digest) == 1 then
+        pin_blobs(digest)
+      end
+    end
   end
 end
 

@@ -17,6 +17,7 @@
 --   webhook:<id>, webhooks        hash; zset by the time of the next try
 --   blobs                 zset    digests, by the time until which each is kept
 --   blob-pins             hash    digest to the number of unfinished jobs that need it
+--   job-blobs:<id>        set     the blobs of a running job's finished cases
 --   blobs-doomed          zset    digests that a collector is deleting, by its deadline
 --   blob-store            hash    the marker's id, and where its first host saw it
 --   workers, worker-info  zset by end of liveness; hash of descriptions

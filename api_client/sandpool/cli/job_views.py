@@ -1,0 +1,83 @@
+"""Jobs as people read them. Whatever a producer or a program wrote is shown as plain text."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from sandpool.cli.terminal import duration, print_table, printable
+from sandpool.models.base import size_text
+from sandpool.models.reports import JobInfo, WebhookInfo
+from sandpool.models.result import Result
+
+_Row = tuple[str, object]
+
+
+def print_jobs(jobs: Sequence[JobInfo]) -> None:
+    print_table(
+        ("ID", "STATUS", "RUNTIME", "SUBMITTED", "TOOK", "NOTE"),
+        [
+            (job.id, job.status, job.runtime, _moment(job.submitted_at), _took(job), _note(job))
+            for job in jobs
+        ],
+    )
+
+
+def print_job(job: JobInfo, result: Result | None) -> None:
+    rows = [*_job_rows(job), *(_result_rows(result) if result else ())]
+    rows += _webhook_rows(job.webhook) if job.webhook else ()
+    print_table((), [row for row in rows if row[1] not in (None, "")])
+    for name, text in (("stdout", result.stdout), ("stderr", result.stderr)) if result else ():
+        if text:
+            print(f"\n--- {name} ---\n" + printable(text.removesuffix("\n"), keep="\n\t"))
+
+
+def _job_rows(job: JobInfo) -> Iterator[_Row]:
+    yield "Job", job.id
+    yield "Status", job.status
+    yield "Message", " ".join(job.message.split())
+    yield "Runtime", job.runtime
+    yield "Priority", job.priority
+    yield "Submitted", _moment(job.submitted_at)
+    yield "Started", _moment(job.started_at)
+    yield "Finished", _moment(job.finished_at)
+    yield "Attempts", job.attempts
+    yield "Worker", job.worker
+    yield "Batch", job.batch_id
+    yield "Retried as", job.retried_as
+    yield "Metadata", json.dumps(job.metadata, ensure_ascii=False) if job.metadata else None
+
+
+def _result_rows(result: Result) -> Iterator[_Row]:
+    yield "Exit code", result.exit_code
+    yield "Signal", result.signal
+    yield "Limits hit", ", ".join(result.limits_hit)
+    if result.wall_s:
+        times = f"{duration(result.wall_s)} of wall time, {duration(result.cpu_s)} of CPU time"
+        yield "Used", f"{times}, {result.peak_memory_mb:g} MB"
+    for path, file in result.files.items():
+        yield "File", f"{path} ({size_text(file.size_bytes)})"
+    for path, reason in result.files_omitted.items():
+        yield "Left out", f"{path}: {reason}"
+
+
+def _webhook_rows(webhook: WebhookInfo) -> Iterator[_Row]:
+    yield "Webhook", f"{webhook.url} ({webhook.state})"
+    for delivery in webhook.deliveries:
+        answer = f"HTTP {delivery.status_code}" if delivery.status_code else delivery.error
+        yield "Delivery", f"{_moment(delivery.at)}  {answer}"
+    yield "Next try", _moment(webhook.next_try_at)
+
+
+def _moment(at: datetime | None) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else ""
+
+
+def _took(job: JobInfo) -> str:
+    if not (job.started_at and job.finished_at):
+        return "-"
+    return duration((job.finished_at - job.started_at).total_seconds())
+
+
+def _note(job: JobInfo) -> str:
+    text = f"Retried as {job.retried_as}" if job.retried_as else " ".join(job.message.split())
+    return text if len(text) <= 100 else text[:97] + "..."

@@ -1,0 +1,22 @@
+"""Flags that several commands have."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OutFolder = Annotated[
+    Path | None,
+    typer.Option("--out", "-o", metavar="DIR", help="Save the files that the program produced."),
+]
+Slots = Annotated[
+    int | None,
+    typer.Option(
+        "--slots",
+        min=1,
+        max=1024,
+        metavar="N",
+        help="Jobs at one time. The default follows from Docker's cores and memory.",
+    ),
+]

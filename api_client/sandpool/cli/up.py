@@ -1,0 +1,123 @@
+"""`sandpool up` and `sandpool flower`."""
+
+import shlex
+import signal
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from sandpool.cli.options import Slots
+from sandpool.cli.signals import Terminated, ignore_interruptions, raise_on_termination
+from sandpool.cli.terminal import note
+from sandpool.dashboard import access
+from sandpool.errors import StartupError
+from sandpool.local.stack import LocalStack
+from sandpool.settings import Settings, load_settings
+from sandpool.store.address import without_secrets
+
+_STOPS = (KeyboardInterrupt, Terminated)
+_USAGE = """\
+sandpool is up. From another terminal:
+
+  {prefix}sandpool run -c 'print(6 * 7)'
+  {prefix}sandpool status
+
+In Python, `sandpool.Client()` finds it in the same way.
+
+  Queue   {queue}
+  Flower  {flower}
+
+Ctrl-C stops it once the running jobs have ended. A second Ctrl-C stops it at once.
+"""
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(up)
+    app.command()(flower)
+
+
+def up(
+    slots: Slots = None,
+    no_flower: Annotated[bool, typer.Option("--no-flower", help="Leave Flower out.")] = False,
+    flower_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, metavar="PORT", help="5555 by default, or a free one if it is taken."
+        ),
+    ] = None,
+) -> None:
+    """Run Redis, a worker and Flower on this machine until Ctrl-C."""
+    settings = load_settings(slots=slots)
+    stack = LocalStack.lasting(settings)
+    port = None if no_flower else _choose_port(flower_port)
+    entrance = "off" if port is None else access.describe(settings, access.LOOPBACK, port)
+
+    def start_flower() -> None:
+        if port is not None:
+            stack.add("Flower", "sandpool.dashboard", str(port), needed=False).await_report()
+
+    raise_on_termination()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` turns it off.
+    try:
+        stack.start(before_worker=start_flower)  # Flower sees only what happens after its start.
+        print(_usage(settings, stack, entrance), flush=True)
+        _serve(stack)
+    finally:
+        ignore_interruptions()
+        stack.stop()
+
+
+def flower(
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
+    ] = access.LOOPBACK,
+    port: Annotated[
+        int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="0 takes a free one.")
+    ] = access.DEFAULT_PORT,
+) -> None:
+    """Serve Flower, a read-only dashboard of workers and jobs."""
+    from sandpool.dashboard.server import serve
+
+    settings = load_settings()
+
+    def announce(bound_port: int) -> None:
+        print(f"Flower is at {access.describe(settings, host, bound_port)}", flush=True)
+
+    serve(settings, host, port, on_ready=announce)
+
+
+def _choose_port(given: int | None) -> int:
+    """Found out first, so that a taken port never interrupts a worker that has begun."""
+    if given is not None:
+        return access.free_port(given, remedy="give another --flower-port, or --no-flower")
+    with suppress(StartupError):
+        return access.free_port(access.DEFAULT_PORT)
+    port = access.free_port(0)
+    note(f"Port {access.DEFAULT_PORT} is taken, so Flower uses {port}.")
+    return port
+
+
+def _usage(settings: Settings, stack: LocalStack, flower: str) -> str:
+    """Another terminal may lack the variables that this one has."""
+    given = settings.as_environment()
+    names = [name for name in ("SANDPOOL_HOME", "SANDPOOL_NAMESPACE") if name in given]
+    prefix = "".join(f"{name}={shlex.quote(given[name])} " for name in names)
+    if settings.redis_url:
+        queue = f"{without_secrets(settings.redis_url)} (SANDPOOL_REDIS_URL)"
+    else:
+        queue = f"kept in {stack.files.path}" if stack.durable else "kept in memory only"
+    return _USAGE.format(prefix=prefix, queue=queue, flower=flower)
+
+
+def _serve(stack: LocalStack) -> None:
+    with suppress(*_STOPS):
+        while True:
+            stack.check()
+            time.sleep(0.5)
+    with suppress(*_STOPS):
+        note("Stopping once the running jobs have ended. Ctrl-C again stops at once.")
+        stack.drain()
+        return
+    note("Stopping now. Running jobs go back to the queue.")

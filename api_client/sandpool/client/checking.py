@@ -1,0 +1,127 @@
+"""Checks a job against the runtimes that the workers have published."""
+
+import difflib
+import math
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from sandpool.errors import InvalidJob, UnknownRuntime
+from sandpool.models.base import KIB, MIB, size_text
+from sandpool.models.case import Case, Checker
+from sandpool.models.file import File
+from sandpool.models.inputs import MAX_STDIN_BYTES, FileContent, encoded_size
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits, check_ceilings, overlay
+from sandpool.models.paths import check_tree
+from sandpool.models.runtime import RuntimeInfo
+
+_PAGE = 4 * KIB
+_JUDGED = ".judged"
+"""The folder of a checker's workspace that holds a case's input, answer and feedback."""
+
+
+def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
+    """Raise `InvalidJob` unless the job can run."""
+    runtime = _runtime(job.runtime, runtimes)
+    if job.echo_last and not runtime.echoes:
+        raise InvalidJob(f"echo_last works only with Python, not {job.runtime!r}; leave it out.")
+    _check_paths(runtime, job.files)
+    limits = limits_of(job, runtime, case_files_bytes(job))
+    checked: set[int] = set()
+    for index, case in enumerate(job.cases):
+        try:
+            _check_case(job, case, runtime, limits)
+            if isinstance(checker := case.compare, Checker) and id(checker) not in checked:
+                checked.add(id(checker))
+                its_runtime = _runtime(checker.runtime, runtimes)
+                _check_paths(its_runtime, {**checker.files, _JUDGED: ""})
+                limits_of(checker, its_runtime, judged_bytes(job))
+        except InvalidJob as error:
+            raise type(error)(f"cases[{index}]: {error}") from None
+
+
+def limits_of(program: Job | Checker, runtime: RuntimeInfo, further_bytes: int) -> Limits:
+    """The limits that it will have. Unless it gives `disk_mb`, that grows to hold large files."""
+    limits = overlay(runtime.limits, program.limits)
+    check_ceilings(limits, runtime.ceilings, runtime.name)
+    taken = _room_for([program.code, *program.files.values()]) + further_bytes
+    needed_mb, ceiling_mb = taken // MIB + 1, runtime.ceilings.disk_mb
+    if needed_mb > ceiling_mb:
+        raise InvalidJob(
+            f"The job's files take {size_text(taken)}, over the ceiling of {ceiling_mb} MiB for "
+            f"runtime {runtime.name!r}; send less, or have the operator mount them as a volume."
+        )
+    if "disk_mb" not in program.limits.model_fields_set and needed_mb * 2 > limits.disk_mb:
+        return overlay(limits, Limits(disk_mb=min(limits.disk_mb + needed_mb, ceiling_mb)))
+    if needed_mb > limits.disk_mb:
+        raise InvalidJob(
+            f"The job's files take {size_text(taken)}, which limits.disk_mb of {limits.disk_mb} "
+            "cannot hold; raise it, or leave it out."
+        )
+    return limits
+
+
+def case_files_bytes(job: Job) -> int:
+    """The room that the files of the largest case take in the program's workspace."""
+    return max((_room_for([c.code or "", *c.files.values()]) for c in job.cases), default=0)
+
+
+def judged_bytes(job: Job) -> int:
+    """The same in a checker's workspace."""
+    judged = [case for case in job.cases if isinstance(case.compare, Checker)]
+    return max((_room_for([c.stdin, c.expected or ""]) for c in judged), default=0)
+
+
+def size_of(source: FileContent) -> int:
+    if isinstance(source, File):
+        return source.size_bytes
+    if not isinstance(source, Path):
+        return encoded_size(source)
+    try:
+        info = source.stat()
+    except OSError as error:
+        raise unreadable(source, error) from None
+    if not stat.S_ISREG(info.st_mode):
+        raise InvalidJob(f"{source} is not a regular file; give each file by itself, or its bytes.")
+    return info.st_size
+
+
+def unreadable(path: Path, error: OSError) -> InvalidJob:
+    return InvalidJob(f"Cannot read {path} ({error.strerror}); check the path.")
+
+
+def _runtime(name: str, runtimes: Mapping[str, RuntimeInfo]) -> RuntimeInfo:
+    if name in runtimes:
+        return runtimes[name]
+    close = difflib.get_close_matches(name.lower(), runtimes, n=1)
+    guess = f" (did you mean {close[0]!r}?)" if close else ""
+    raise UnknownRuntime(
+        f"There is no runtime {name!r}{guess}; choose from {', '.join(runtimes)}, or add it to "
+        "the workers' SANDPOOL_RUNTIMES file."
+    )
+
+
+def _check_case(job: Job, case: Case, runtime: RuntimeInfo, limits: Limits) -> None:
+    if case.limits.model_fields_set:
+        check_ceilings(overlay(limits, case.limits), runtime.ceilings, runtime.name)
+    if case.files:
+        _check_paths(runtime, {**job.files, **case.files})
+    if max(size_of(case.stdin), size_of(case.expected or "")) > MAX_STDIN_BYTES:
+        raise InvalidJob(f"Its data is over the ceiling of {size_text(MAX_STDIN_BYTES)}; split it.")
+
+
+def _check_paths(runtime: RuntimeInfo, files: Mapping[str, object]) -> None:
+    if runtime.source in files:
+        raise InvalidJob(
+            f"The code is saved as {runtime.source!r}, so `files` cannot use that name; "
+            "rename the file."
+        )
+    try:
+        check_tree([runtime.source, *files])
+    except ValueError as error:
+        raise InvalidJob(f"Among the code and the files, {error}.") from None
+
+
+def _room_for(sources: Iterable[FileContent]) -> int:
+    return sum(math.ceil(size_of(source) / _PAGE) * _PAGE for source in sources)

@@ -1,0 +1,151 @@
+"""Runs Flower as a library, so that it reads no flowerconfig.py, variable or command line."""
+
+import asyncio
+import base64
+import hmac
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from celery.events import EventReceiver
+from flower.app import Flower
+from flower.events import Events
+from flower.options import default_options
+from flower.urls import settings as web_settings
+from flower.views.tasks import TASK_COLUMNS
+from tornado.httpserver import HTTPServer
+from tornado.httputil import HTTPServerRequest
+from tornado.ioloop import IOLoop
+from tornado.web import RequestHandler
+
+from sandpool.dashboard import access, rows
+from sandpool.errors import SandpoolError
+from sandpool.settings import Settings
+from sandpool.store import fleet, jobs
+from sandpool.store.celery_app import forget_foreign_settings, make_app
+from sandpool.store.connection import Connection
+
+logger = logging.getLogger("sandpool")
+
+_JOBS_KEPT = 20_000
+_REDIS_LOADS_WITHIN_S = 120
+
+
+def serve(settings: Settings, host: str, port: int, on_ready: Callable[[int], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C. `on_ready` gets the port once events are being heard."""
+    forget_foreign_settings()
+    # Its warnings are about workers that did not answer, which its pages show anyway.
+    logging.getLogger("flower").setLevel(logging.ERROR)
+    logging.getLogger("tornado.access").disabled = True
+    TASK_COLUMNS.update(rows.COLUMNS)
+    asyncio.run(_serve(settings, host, port, on_ready))
+
+
+async def _serve(settings: Settings, host: str, port: int, on_ready: Callable[[int], None]) -> None:
+    redis = Connection(settings)
+    redis.run(fleet.installation_id(), _REDIS_LOADS_WITHIN_S)  # Celery would retry in silence.
+    flower = _Dashboard(settings, redis)
+    listener = access.listen(host, port)
+    listener.setblocking(False)
+    HTTPServer(flower).add_sockets([listener])
+    flower.events.start()
+    while not flower.events.listening.is_set():
+        await asyncio.sleep(0.01)
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    on_ready(listener.getsockname()[1])
+    await stop.wait()
+
+
+class _Dashboard(Flower):  # type: ignore[misc]
+    """Checks every request in one place, so no page of Flower's can be an exception."""
+
+    def __init__(self, settings: Settings, redis: Connection) -> None:
+        login = f"{access.USER}:{access.password(settings)}"
+        self._authorization = b"Basic " + base64.b64encode(login.encode())
+        options = default_options.as_dict() | {
+            "basic_auth": [login],
+            "read_only": True,
+            "tasks_columns": ",".join(rows.COLUMNS),
+        }
+        app = make_app(settings)
+        super().__init__(
+            options=SimpleNamespace(**options),
+            capp=app,
+            events=_JobEvents(app, redis, self._get_to_know),
+            io_loop=IOLoop.current(),
+            **web_settings,
+        )
+
+    def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
+        given = request.headers.get("Authorization", "").encode()
+        if request.path != "/healthcheck" and not hmac.compare_digest(given, self._authorization):
+            return self.get_handler_delegate(request, _Refusal, {"code": 401})
+        # The table of jobs is the one page that is read by POST.
+        if request.method not in ("GET", "HEAD") and request.path != "/tasks/datatable":
+            return self.get_handler_delegate(request, _Refusal, {"code": 403})
+        return super().find_handler(request, **kwargs)
+
+    def _get_to_know(self, worker: str) -> None:
+        """Flower asks only the workers that it finds at its start which queues they serve."""
+        if worker not in self.workers:
+            self.update_workers(worker)
+
+
+class _Refusal(RequestHandler):
+    def initialize(self, code: int) -> None:
+        self._code = code
+
+    def check_xsrf_cookie(self) -> None:
+        """Nothing is changed here."""
+
+    def prepare(self) -> None:
+        self.set_status(self._code)
+        if self._code == 401:
+            self.set_header("WWW-Authenticate", 'Basic realm="sandpool"')
+            self.finish(f"Log in as {access.USER}, with the password shown at Flower's start.\n")
+        else:
+            self.finish("This dashboard is read-only; use `sandpool jobs cancel` to stop a job.\n")
+
+
+class _JobEvents(Events):  # type: ignore[misc]
+    def __init__(self, app: Any, redis: Connection, on_heartbeat: Callable[[str], None]) -> None:
+        super().__init__(app, IOLoop.current(), enable_events=False, max_tasks_in_memory=_JOBS_KEPT)
+        self.listening = threading.Event()
+        self._redis = redis
+        self._on_heartbeat = on_heartbeat
+
+    def run(self) -> None:
+        """Flower's own pauses double without end, so it would sleep long past an outage."""
+        while True:
+            try:
+                self._capture()
+            except Exception as error:
+                if self.listening.is_set():
+                    logger.warning("sandpool: Flower has lost Redis, and keeps trying. %s", error)
+                self.listening.clear()
+                time.sleep(1)
+
+    def on_event(self, event: rows.CeleryEvent) -> None:
+        if event["type"] == "worker-heartbeat":
+            self.io_loop.add_callback(self._on_heartbeat, event["hostname"])
+        shown = rows.about_job(event, self._record(event)) if "uuid" in event else event
+        if shown:
+            super().on_event(shown)
+
+    def _capture(self) -> None:
+        with self.capp.connection() as connection:
+            receiver: Any = EventReceiver(connection, handlers={"*": self.on_event}, app=self.capp)
+            receiver.on_iteration = self.listening.set
+            receiver.capture(limit=None, timeout=None, wakeup=True)
+
+    def _record(self, event: rows.CeleryEvent) -> jobs.Record:
+        with suppress(SandpoolError):
+            return self._redis.run(jobs.read_job(rows.job_id_of(event), rows.RECORD_FIELDS))
+        return {}

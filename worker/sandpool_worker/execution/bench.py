@@ -1,0 +1,45 @@
+"""A program that is compiled once, and then run again and again from the same clean state."""
+
+from sandpool_worker.engine.api import EngineError, Outcome, Sandbox
+from sandpool_worker.execution.context import Context
+from sandpool_worker.execution.program import Program
+
+
+class Stopped(Exception):
+    """The attempt was told to stop."""
+
+
+class Bench:
+    """Moves to a new sandbox whenever a run has left something that a reset cannot undo."""
+
+    def __init__(self, context: Context, program: Program, *, compiles: bool = True) -> None:
+        self.program = program
+        self._context = context
+        self._compiles = compiles and bool(program.runtime.compile)
+        self._sandbox: Sandbox | None = None
+        self._used = False
+
+    def prepare(self) -> Outcome | None:
+        """Returns the compiler's outcome if the program did not compile."""
+        self.close()
+        self._sandbox = sandbox = self._context.open_sandbox(self.program.spec)
+        self._used = False
+        if self._compiles and (failure := self.program.compile(sandbox, self.program.files)):
+            if failure.ending.status == "cancelled":
+                raise Stopped
+            return failure
+        sandbox.save({} if self._compiles else self.program.files, self.program.limits)
+        return None
+
+    def clean_sandbox(self) -> Sandbox:
+        """The sandbox as `prepare` left it."""
+        assert self._sandbox is not None
+        if self._used and not self._sandbox.reset() and self.prepare():
+            raise EngineError("The program compiled once, but not again in a new sandbox.")
+        self._used = True
+        return self._sandbox
+
+    def close(self) -> None:
+        if self._sandbox is not None:
+            self._context.close_sandbox(self._sandbox)
+            self._sandbox = None

@@ -1,0 +1,128 @@
+"""A job with cases: one compile, then a run and a judgement for each."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+
+from sandpool.models.base import KIB, MIB
+from sandpool.models.result import Ending
+from sandpool.store.output import Chunk
+from sandpool.store.records import CaseSpec, CaseSpecs, StoredCase, StoredCases, StoredRun, to_json
+from sandpool_worker.engine.api import Observer, Outcome
+from sandpool_worker.execution.bench import Bench, Stopped
+from sandpool_worker.execution.context import Context
+from sandpool_worker.execution.judging import Judge, Judgement, UncutOutput
+from sandpool_worker.execution.program import Program
+
+# A reader loads a result whole, so what all of a job's cases keep together is bounded.
+_OUTPUT_BYTES_PER_JOB = 64 * MIB
+_OUTPUT_BYTES_AFTER_THAT = 8 * KIB
+_FILES_PER_JOB = 10_000
+_FILE_BYTES_PER_JOB = 2048 * MIB
+
+
+def run_cases(context: Context) -> StoredRun:
+    assert context.spec.cases is not None
+    cases = CaseSpecs.model_validate_json(context.storage.read(context.spec.cases)).cases
+    return _Cases(context, cases).run()
+
+
+class _Cases:
+    def __init__(self, context: Context, cases: list[CaseSpec]) -> None:
+        self._context = context
+        self._cases = cases
+        self._program = Program(context, context.spec)
+        shares_code = any(case.source is None for case in cases)
+        self._bench = Bench(context, self._program, compiles=shares_code)
+        self._judge = Judge(context)
+        self._results: list[StoredCase] = []
+        self._output_bytes = self._files = self._file_bytes = 0
+
+    def run(self) -> StoredRun:
+        try:
+            if failure := self._bench.prepare():
+                return self._context.storage.record(failure)
+            skipping = False
+            for case in self._cases:
+                result = _skipped(case) if skipping else self._run_case(case)
+                self._add(result)
+                failed = result.passed is False or result.status != "ok"
+                skipping = failed and self._context.spec.stop_on_failure
+        except Stopped:
+            return self._summary(Ending(status="cancelled", message="The job was cancelled."))
+        return self._summary(Ending(status="ok"))
+
+    def _run_case(self, case: CaseSpec) -> StoredCase:
+        if self._context.attempt.stop_reason:
+            raise Stopped
+        with ExitStack() as cleanup:
+            output = UncutOutput(self._context, cleanup)
+            outcome = self._execute(case, output)
+            if outcome.ending.status == "cancelled":
+                raise Stopped
+            fields = dict(self._context.storage.record(outcome))
+            if case.expected is not None or case.checker is not None:
+                ran = outcome.ending.status == "ok"
+                judgement = self._judge.judge(case, output.whole()) if ran else Judgement(False)
+                message = f"{judgement.message} {outcome.ending.message}".strip()
+                status = "failed" if judgement.passed is None else outcome.ending.status
+                fields |= asdict(judgement) | {"message": message, "status": status}
+        return StoredCase(**fields, name=case.name, points=case.points)
+
+    def _execute(self, case: CaseSpec, observer: Observer) -> Outcome:
+        program, storage = self._program, self._context.storage
+        sandbox = self._bench.clean_sandbox()
+        files = storage.sources(case.files)
+        if case.source is not None:
+            files[program.runtime.source] = storage.source(case.source)
+            if program.runtime.compile:
+                if failure := program.compile(sandbox, files):
+                    return failure
+                files = {}
+        limits = program.limits.model_copy(update=case.limits)
+        step = program.run_step([*self._context.spec.args, *case.args], limits, buffered=True)
+        step = replace(
+            step,
+            files=files,
+            stdin=storage.source(case.stdin),
+            expected_bytes=case.expected.size_bytes if case.expected else 0,
+            collect=self._files < _FILES_PER_JOB and self._file_bytes < _FILE_BYTES_PER_JOB,
+        )
+        return self._within_budget(sandbox.run(step, observer), collected=step.collect)
+
+    def _within_budget(self, outcome: Outcome, *, collected: bool) -> Outcome:
+        changes: dict[str, object] = {}
+        notes = [outcome.ending.message]
+        streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
+        for name, data in streams.items():
+            if self._output_bytes > _OUTPUT_BYTES_PER_JOB and len(data) > _OUTPUT_BYTES_AFTER_THAT:
+                streams[name], changes[f"{name}_truncated"] = data[:_OUTPUT_BYTES_AFTER_THAT], True
+        if changes:
+            notes.append("Earlier cases printed all that one job keeps, so its output was cut.")
+        if not collected:
+            notes.append("Earlier cases produced all the files that one job keeps.")
+        ending = outcome.ending.model_copy(update={**changes, "message": " ".join(notes).strip()})
+        return Outcome(ending, **streams)
+
+    def _add(self, result: StoredCase) -> None:
+        attempt = self._context.attempt
+        self._context.storage.attach(attempt.lease, result)
+        attempt.add_news(Chunk("case", len(self._results), to_json(result).encode()))
+        self._results.append(result)
+        self._output_bytes += result.stdout.size_bytes + result.stderr.size_bytes
+        self._files += len(result.files)
+        self._file_bytes += sum(file.size_bytes for file in result.files.values())
+
+    def _summary(self, ending: Ending) -> StoredRun:
+        results = self._results
+        totals = {
+            "wall_s": round(sum(case.wall_s for case in results), 4),
+            "cpu_s": round(sum(case.cpu_s for case in results), 4),
+            "peak_memory_mb": max((case.peak_memory_mb for case in results), default=0),
+            "cases": self._context.storage.put(to_json(StoredCases(cases=results)).encode()),
+        }
+        return StoredRun.model_validate(dict(ending) | totals)
+
+
+def _skipped(case: CaseSpec) -> StoredCase:
+    message = "Skipped, since an earlier case failed."
+    return StoredCase(status="cancelled", message=message, name=case.name, points=case.points)

@@ -1,0 +1,60 @@
+"""What one attempt works with."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from sandpool.models.runtime import Runtime
+from sandpool.store.records import JobSpec, ProgramSpec
+from sandpool_worker.engine.api import Engine, Observer, Sandbox
+from sandpool_worker.engine.sandbox import footprint_bytes
+from sandpool_worker.execution.storage import Storage
+from sandpool_worker.leases import Attempt
+
+
+def input_bytes(job: JobSpec, program: ProgramSpec) -> int:
+    """The memory that files take in the program's sandbox. Between cases, a copy is kept too."""
+    own = footprint_bytes(content.size_bytes for content in program.contents)
+    return 2 * own + job.case_files_bytes if job.cases else own
+
+
+@dataclass
+class Context:
+    spec: JobSpec
+    attempt: Attempt
+    storage: Storage
+    engine: Engine
+    runtimes: Mapping[str, Runtime]
+    pool_hits: list[bool] = field(default_factory=list)
+    _open: list[Sandbox] = field(default_factory=list)
+
+    def open_sandbox(self, program: ProgramSpec) -> Sandbox:
+        runtime = self.runtimes[program.runtime]
+        sandbox = self.engine.open(runtime, program.run_limits, input_bytes(self.spec, program))
+        self._open.append(sandbox)
+        self.pool_hits.append(sandbox.was_warm)
+        return sandbox
+
+    def close_sandbox(self, sandbox: Sandbox) -> None:
+        self._open.remove(sandbox)
+        sandbox.close()
+
+    def close(self) -> None:
+        """Call this after the result has left, so that no one waits for it."""
+        while self._open:
+            self._open.pop().close()
+        self.storage.close()
+
+
+class Stoppable(Observer):
+    """Passes on a cancel, and ignores the rest."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def should_stop(self) -> bool:
+        return self._context.attempt.stop_reason is not None
+
+
+class KeepsFiles(Stoppable):
+    def on_file(self, path: str, chunks: Iterator[bytes]) -> None:
+        self._context.storage.stage(path, chunks)

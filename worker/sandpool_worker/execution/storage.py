@@ -1,0 +1,83 @@
+"""One attempt's way to the blob store, which it touches only if the job needs it."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import BinaryIO
+
+from sandpool.errors import BlobStoreError
+from sandpool.models.base import MIB
+from sandpool.store import blobs, leases
+from sandpool.store.blob_dir import BlobDir, Staged
+from sandpool.store.connection import Connection
+from sandpool.store.leases import Lease
+from sandpool.store.records import Content, StoredRun
+from sandpool.store.steps import Steps, T
+from sandpool_worker.engine.api import Outcome, Source
+from sandpool_worker.leases import REDIS_PATIENCE_S
+
+
+class Storage:
+    def __init__(self, redis: Connection, store: Path) -> None:
+        self._redis = redis
+        self._store = store
+        self._staged: dict[str, Staged] = {}
+
+    def source(self, content: Content) -> Source:
+        if content.sha256 is None:
+            return Source.of(content.data)
+        return Source(content.size_bytes, partial(self._chunks, content))
+
+    def sources(self, contents: Mapping[str, Content]) -> dict[str, Source]:
+        return {path: self.source(content) for path, content in contents.items()}
+
+    def read(self, content: Content) -> bytes:
+        return b"".join(self.source(content).chunks())
+
+    def open(self, content: Content) -> BinaryIO:
+        """Open a blob."""
+        blob = self._folder.open(content.digest)
+        if blob.seek(0, 2) != content.size_bytes:
+            blob.close()
+            raise BlobStoreError(
+                f"The blob {content.digest[:12]} is damaged; delete it, and resubmit."
+            )
+        blob.seek(0)
+        return blob
+
+    def put(self, data: bytes) -> Content:
+        return self._do(blobs.put_if_large(self._store, data))
+
+    def stage(self, path: str, chunks: Iterator[bytes]) -> None:
+        """Take a produced file for the next `record`."""
+        self._staged[path] = self._folder.stage(chunks)
+
+    def record(self, outcome: Outcome) -> StoredRun:
+        """Every blob that the record names is durable by the time this returns."""
+        staged, self._staged = self._staged, {}
+        if staged:
+            self._do(blobs.commit(self._folder, list(staged.values())))
+        return StoredRun(
+            **dict(outcome.ending),
+            stdout=self.put(outcome.stdout),
+            stderr=self.put(outcome.stderr),
+            files={path: blobs.content_of(file) for path, file in staged.items()},
+        )
+
+    def attach(self, lease: Lease, run: StoredRun) -> None:
+        self._do(leases.attach_blobs(lease, run.digests))
+
+    def close(self) -> None:
+        for staged in self._staged.values():
+            self._folder.discard(staged)
+
+    def _chunks(self, content: Content) -> Iterator[bytes]:
+        with self.open(content) as blob:
+            yield from iter(partial(blob.read, MIB), b"")
+
+    @cached_property
+    def _folder(self) -> BlobDir:
+        return self._do(blobs.find(self._store))
+
+    def _do(self, steps: Steps[T]) -> T:
+        return self._redis.run(steps, REDIS_PATIENCE_S)
