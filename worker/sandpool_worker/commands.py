@@ -63,7 +63,7 @@ def worker(
 def build(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="python and bash by default.", show_default=False),
+        typer.Argument(metavar="NAME", help="python and bash by default.", show_default=False),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every runtime.")] = False,
     refresh: Annotated[
@@ -76,7 +76,7 @@ def build(
 
     runtimes = _chosen(names, everything)
     raise_on_termination()
-    with connect() as api, Activity() as activity:
+    with connect() as api, Activity(keep=True) as activity:
         images = build_images(api, runtimes, refresh=refresh, progress=activity.show)
     for name, image in images.items():
         print(f"{name} is ready: {image.tag}")

@@ -42,7 +42,7 @@ class JobFlags:
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="FILE [ARGS]...",
+            metavar="FILE ARGS",
             help="The source file, or - for standard input, then the program's arguments. "
             "Put -- before those that start with a hyphen.",
             show_default=False,

@@ -7,7 +7,7 @@ from datetime import datetime
 from sandpool.cli.terminal import duration, print_table, printable
 from sandpool.models.base import size_text
 from sandpool.models.reports import JobInfo, WebhookInfo
-from sandpool.models.result import Result
+from sandpool.models.result import CaseResult, Result
 
 _Row = tuple[str, object]
 
@@ -26,6 +26,9 @@ def print_job(job: JobInfo, result: Result | None) -> None:
     rows = [*_job_rows(job), *(_result_rows(result) if result else ())]
     rows += _webhook_rows(job.webhook) if job.webhook else ()
     print_table((), [row for row in rows if row[1] not in (None, "")])
+    if result and result.cases:
+        print()
+        print_table(("CASE", "STATUS", "PASSED", "TOOK", "NOTE"), map(_case_row, result.cases))
     for name, text in (("stdout", result.stdout), ("stderr", result.stderr)) if result else ():
         if text:
             print(f"\n--- {name} ---\n" + printable(text.removesuffix("\n"), keep="\n\t"))
@@ -58,6 +61,11 @@ def _result_rows(result: Result) -> Iterator[_Row]:
         yield "File", f"{path} ({size_text(file.size_bytes)})"
     for path, reason in result.files_omitted.items():
         yield "Left out", f"{path}: {reason}"
+
+
+def _case_row(case: CaseResult) -> tuple[str, ...]:
+    passed = {True: "yes", False: "no", None: "-"}[case.passed]
+    return case.name, case.status, passed, duration(case.wall_s), case.message
 
 
 def _webhook_rows(webhook: WebhookInfo) -> Iterator[_Row]:

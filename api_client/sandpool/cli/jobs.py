@@ -19,7 +19,7 @@ from sandpool.models.result import STATUSES, Status
 _UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
 JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
-JobIds = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", show_default=False)]
+JobIds = Annotated[list[str] | None, typer.Argument(metavar="ID", show_default=False)]
 
 
 def register(app: typer.Typer) -> None:
@@ -62,7 +62,7 @@ def list_jobs(
 
 
 def show(job_id: JobId, out: OutFolder = None, as_json: AsJson = False) -> None:
-    """Show where a job stands, its result, and its webhook's deliveries."""
+    """Show a job, its result and its webhook's deliveries."""
     with Client() as client:
         handle = client.job(job_id)
         info = handle.info()
@@ -82,7 +82,10 @@ def show(job_id: JobId, out: OutFolder = None, as_json: AsJson = False) -> None:
 
 
 def follow(job_id: JobId, out: OutFolder = None, as_json: AsJson = False) -> None:
-    """Show a job's output from its start, and exit as `run` does. Ctrl-C leaves it running."""
+    """Show a job's output, from its start and then live.
+
+    It exits as `run` does. Ctrl-C leaves the job running.
+    """
     prepare_folder(out)
     relay = Relay()
     with Client() as client:

@@ -24,7 +24,7 @@ def register(app: typer.Typer) -> None:
 
 @with_job_flags
 def run(flags: JobFlags, out: OutFolder = None, as_json: AsJson = False) -> None:
-    """Run a program in a sandbox, and show its output as it comes.
+    """Run a program in a sandbox, with live output.
 
     The exit code is the program's own, or 128 plus its signal. Otherwise it is 121 (memory limit),
     122 (output limit), 123 (CPU limit), 124 (timeout), 125 (sandpool could not run it),

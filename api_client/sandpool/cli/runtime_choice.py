@@ -19,7 +19,11 @@ def choose_runtime(file_name: str, code: str, runtimes: Mapping[str, RuntimeInfo
         if {extension, extension.lower()} & set(runtimes[name].extensions):
             return name
     interpreter = _interpreter(code)
-    for name in (interpreter, interpreter.rstrip("0123456789."), _INTERPRETERS.get(interpreter)):
+    for name in (
+        interpreter,
+        interpreter.rstrip("0123456789."),
+        _INTERPRETERS.get(interpreter, ""),
+    ):
         if name in runtimes:
             return name
     if not extension and not interpreter:

@@ -20,7 +20,7 @@ def register(app: typer.Typer) -> None:
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show the workers, the queues, and why the oldest job waits."""
+    """Show workers, queues, and why jobs wait."""
     with Client() as client:
         fleet = client.status()
     if as_json:

@@ -66,9 +66,13 @@ def drop_output() -> None:
 
 
 class Activity:
-    """What is going on: a spinner on a terminal, and elsewhere a line for each change."""
+    """What is going on: a spinner on a terminal, and elsewhere a line for each change.
 
-    def __init__(self) -> None:
+    With `keep`, a terminal also keeps each line that has been replaced.
+    """
+
+    def __init__(self, *, keep: bool = False) -> None:
+        self._keep = keep
         self._gist = ""
         self._spinner: Status | None = None
 
@@ -97,6 +101,8 @@ class Activity:
         from rich.text import Text
 
         if self._spinner:
+            if self._keep:
+                self._spinner.console.print(Text.assemble("  ", str(self._spinner.status)))
             self._spinner.update(Text(text))
         else:
             self._spinner = Console(stderr=True).status(Text(text))

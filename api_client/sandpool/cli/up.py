@@ -48,7 +48,7 @@ def up(
         ),
     ] = None,
 ) -> None:
-    """Run Redis, a worker and Flower on this machine until Ctrl-C."""
+    """Run Redis, a worker and Flower until Ctrl-C."""
     settings = load_settings(slots=slots)
     stack = LocalStack.lasting(settings)
     port = None if no_flower else _choose_port(flower_port)

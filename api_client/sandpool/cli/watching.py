@@ -73,6 +73,9 @@ class Relay:
             _write_all(1 if event.stream == "stdout" else 2, event.data)
             if event.stream == "stderr" or sys.stdout.isatty():
                 self._mid_line = not event.data.endswith(b"\n")
+        elif case := event.case:
+            verdict = {True: "passed", False: "did not pass", None: case.status}[case.passed]
+            self._note(f"Case {case.name}: {verdict}. {case.message}".strip())
         elif event.type == "queued" and event.message:
             self._note(f"Attempt {event.attempt} was cut short. {event.message}")
         elif event.type == "started" and event.attempt > 1:
