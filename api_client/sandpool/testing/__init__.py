@@ -1,0 +1,13 @@
+"""Clients for testing code that uses sandpool. They need no Docker, Redis or network.
+
+    client = FakeClient([FakeResult(stdout="42\\n")])
+    assert client.run("print(6 * 7)").stdout == "42\\n"
+    assert client.submitted[0].code == "print(6 * 7)"
+
+No code is ever executed. docs/testing.md has the details.
+"""
+
+from sandpool.testing.clients import AsyncFakeClient, FakeClient
+from sandpool.testing.script import FakeResult
+
+__all__ = ["AsyncFakeClient", "FakeClient", "FakeResult"]

@@ -1,0 +1,116 @@
+"""Plays the worker, through the same Lua script as a real one."""
+
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sandpool.models.job import Job
+from sandpool.models.reports import WorkerInfo
+from sandpool.runtimes import load_runtimes
+from sandpool.settings import Settings
+from sandpool.store import fleet, leases
+from sandpool.store.connection import Connection
+from sandpool.store.leases import Lease
+from sandpool.store.records import JobSpec
+from sandpool.testing.recording import Recorder
+from sandpool.testing.script import FakeResult, Script
+from sandpool.version import __version__
+
+_NAME = "fake"
+_MEMORY_MB = 1024 * 1024
+_BEAT_EVERY_S = 1
+
+
+@dataclass
+class _Unfinished:
+    spec: JobSpec
+    lease: Lease | None = None
+
+
+class FakeWorker:
+    """Has no thread: it acts within the calls of the test and of the code under test."""
+
+    def __init__(self, settings: Settings, redis: Connection, script: Script, hold: bool) -> None:
+        self.script = script
+        self.hold = hold
+        self.jobs: dict[str, Job] = {}
+        self._unfinished: dict[str, _Unfinished] = {}
+        self._redis = redis
+        self._recorder = Recorder(redis, settings.blob_dir)
+        self._runtimes = load_runtimes(settings.runtimes)
+        self._started_at = datetime.now(UTC)
+        self._last_beat: tuple[object, float] = (None, 0)
+        self._lock = threading.RLock()
+        redis.run(fleet.publish(settings, [runtime.info for runtime in self._runtimes.values()]))
+
+    def held(self) -> dict[str, Job]:
+        with self._lock:
+            self.catch_up()
+            for job_id, job in list(self._unfinished.items()):
+                if not (job.lease or self._redis.run(leases.peek(job_id))):  # It was cancelled.
+                    del self._unfinished[job_id]
+            return {job_id: self.jobs[job_id] for job_id in self._unfinished}
+
+    def receive(self, new: Iterable[tuple[str, Job]]) -> None:
+        with self._lock:
+            arrived = dict(new)
+            self.jobs |= arrived
+            for job_id in arrived:
+                if offer := self._redis.run(leases.peek(job_id)):
+                    spec = JobSpec.model_validate_json(offer.spec_json)
+                    self._unfinished[job_id] = _Unfinished(spec)
+            for job_id in () if self.hold else arrived:
+                self.finish(job_id, None)
+
+    def start(self, job_id: str) -> Lease | None:
+        """None if the job has ended."""
+        with self._lock:
+            if job_id not in self.jobs:
+                raise AssertionError(f"No job {job_id!r} was submitted to this fake client.")
+            job = self._unfinished.get(job_id)
+            if job and not job.lease:
+                job.lease = self._redis.run(leases.claim(job_id, _NAME))
+            return job.lease if job else None
+
+    def finish(self, job_id: str, result: FakeResult | None) -> bool:
+        with self._lock:
+            if lease := self.start(job_id):
+                result = result or self.script.result_for(self.jobs[job_id])
+                run = self._recorder.record(self._unfinished[job_id].spec, result)
+                self._redis.run(leases.finish(lease, run))
+            self._unfinished.pop(job_id, None)
+            return lease is not None
+
+    def catch_up(self) -> None:
+        """Do what a real worker's heartbeat and reaper would have done by now."""
+        with self._lock:
+            running = [job.lease for job in self._unfinished.values() if job.lease]
+            standings = self._redis.run(leases.renew(running)) if running else []
+            for lease, standing in zip(running, standings, strict=True):
+                if standing == "cancel":
+                    self.finish(lease.job_id, FakeResult(status="cancelled"))
+            if any(self.jobs[job_id].start_within_s for job_id in self._unfinished):
+                self._redis.run(leases.reap())
+            self._beat(busy=standings.count("held"))
+
+    def _beat(self, busy: int) -> None:
+        state, at = self._last_beat
+        if state == (self.hold, busy) and time.monotonic() - at < _BEAT_EVERY_S:
+            return
+        self._last_beat = (self.hold, busy), time.monotonic()
+        worker = WorkerInfo(
+            name=_NAME,
+            version=__version__,
+            started_at=self._started_at,
+            state="paused" if self.hold else "ready",
+            problem="The fake client holds jobs until `finish` is called." if self.hold else None,
+            slots=max(1, busy),
+            busy=busy,
+            warm=0,
+            memory_mb=_MEMORY_MB,
+            memory_free_mb=_MEMORY_MB,
+            runtimes=sorted(self._runtimes),
+        )
+        self._redis.run(fleet.beat(worker))
