@@ -1,0 +1,99 @@
+"""Packs samples into jobs, under the limits that decide their verdicts."""
+
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Self
+
+from sandpool import Case, Job, Limits, RuntimeInfo
+from sandpool.grading.evals.errors import InvalidEval
+from sandpool.grading.evals.samples import Sample
+
+SAMPLES_PER_JOB = 200
+_WORTH_A_CONTAINER = 20
+"""A container takes about as long to start as this many samples take to run."""
+_PATIENT_FACTOR = 6
+_OUTPUT_BYTES = 32 * 1024
+"""Room for the harness's report. What a sample prints never leaves it."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """All that a verdict depends on, apart from the program."""
+
+    runtime: str
+    cpu_s: float
+    memory_mb: int
+    longest_wall_s: float
+
+    @classmethod
+    def choose(
+        cls, runtimes: Mapping[str, RuntimeInfo], name: str, cpu_s: float, memory_mb: int | None
+    ) -> Self:
+        pythons = {key: each for key, each in runtimes.items() if each.source.endswith(".py")}
+        if name not in pythons:
+            raise InvalidEval(
+                f"There is no Python runtime {name!r}; choose --runtime from {', '.join(pythons)}."
+            )
+        defaults, ceilings = pythons[name].limits, pythons[name].ceilings
+        most_s = min((ceilings.timeout_s - 1) / 3, ceilings.cpu_s or math.inf)
+        if cpu_s > most_s:
+            raise InvalidEval(
+                f"A timeout of {cpu_s:g} s is more than runtime {name!r} allows; "
+                f"give --timeout {math.floor(most_s * 10) / 10:g} or less."
+            )
+        if memory_mb is not None and memory_mb > ceilings.memory_mb:
+            raise InvalidEval(
+                f"{memory_mb} MB is more than runtime {name!r} allows; "
+                f"give --memory-mb {ceilings.memory_mb} or less."
+            )
+        return cls(name, float(cpu_s), memory_mb or defaults.memory_mb, ceilings.timeout_s)
+
+    def limits(self, *, patient: bool) -> Limits:
+        wall_s = (3 * self.cpu_s + 1) * (_PATIENT_FACTOR if patient else 1)
+        return Limits(
+            cpu_s=self.cpu_s,
+            timeout_s=min(wall_s, self.longest_wall_s),
+            memory_mb=self.memory_mb,
+            output_bytes=_OUTPUT_BYTES,
+        )
+
+
+class Parcel:
+    """The samples of one job. A `patient` one is the second try of a sample that stalled."""
+
+    def __init__(
+        self, samples: Sequence[Sample], conditions: Conditions, *, patient: bool = False
+    ) -> None:
+        self.patient = patient
+        self.unanswered = {str(each.index): (each, secrets.token_hex(16)) for each in samples}
+        """From a case's name to its sample and its secret."""
+        self.job = Job(
+            code=_harness(),
+            runtime=conditions.runtime,
+            limits=conditions.limits(patient=patient),
+            cases=[_case(name, *each) for name, each in self.unanswered.items()],
+            priority="low",
+            idempotency_key=f"eval-{secrets.token_hex(16)}",
+            metadata={"purpose": "eval"},
+        )
+
+
+def parcel_size(samples_left: int, slots: int) -> int:
+    """Jobs shrink towards the end, so that every slot has work until then."""
+    smallest = min(_WORTH_A_CONTAINER, math.ceil(samples_left / slots))
+    return max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / (2 * slots))))
+
+
+def _case(name: str, sample: Sample, secret: str) -> Case:
+    # Tests can be megabytes. As a file of their own they are stored once for all their samples.
+    stdin = b"%b\n%b%b" % (secret.encode(), sample.problem.head, sample.completion)
+    return Case(name=name, stdin=stdin, files={"tests": sample.problem.tail})
+
+
+@cache
+def _harness() -> str:
+    return files("sandpool.grading.evals").joinpath("harness.py").read_text("utf-8")

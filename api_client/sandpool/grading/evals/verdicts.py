@@ -1,0 +1,57 @@
+"""Turns what the harness reported, and how its run ended, into a sample's verdict."""
+
+from dataclasses import dataclass
+
+from sandpool import CaseResult
+
+PASSED = "passed"
+TIMED_OUT = "timed out"
+
+
+@dataclass(frozen=True)
+class Unscored:
+    """The fault is ours, so there is no verdict."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """The wall clock ran out before the CPU time did: the sample slept, or it was starved."""
+
+
+def verdict_of(case: CaseResult, secret: str) -> str | Unscored | Stalled:
+    """A verdict is a `result` of the reference harness: passed, timed out, or failed: MESSAGE."""
+    if case.status in ("failed", "cancelled"):
+        return Unscored(case.message or f"Its case ended as {case.status}.")
+    if case.status == "cpu_limit":
+        return TIMED_OUT
+    report = _report(case.stdout_bytes, secret.encode())
+    if report == PASSED or report.startswith("failed: "):
+        return report
+    if case.status == "timeout":
+        return Stalled()
+    lost_its_sandbox = case.exit_code is None and case.signal is None
+    if not case.stdout_bytes.startswith(b"started\n") and not lost_its_sandbox:
+        last_words = case.stderr.strip().rpartition("\n")[2][:200]
+        return Unscored(f"The harness did not start. {case.message} {last_words}".strip())
+    return f"failed: {_early_end(case, report)}"
+
+
+def _report(stdout: bytes, secret: bytes) -> str:
+    parts = stdout.split(secret)
+    try:
+        return parts[1].decode(errors="surrogatepass") if len(parts) == 3 else ""
+    except UnicodeDecodeError:
+        return ""
+
+
+def _early_end(case: CaseResult, report: str) -> str:
+    if "memory" in case.limits_hit:
+        return "ran out of memory"
+    code = report.removeprefix("exited: ")
+    if code.startswith("-"):
+        return f"killed by signal {code[1:]} before its tests ended"
+    if code:
+        return f"exited with code {code} before its tests ended"
+    return f"stopped its harness. {case.message}".strip()
