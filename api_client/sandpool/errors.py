@@ -74,7 +74,7 @@ def explain(error: ValidationError, *, most: int = 3) -> str:
     """Put pydantic's report on one line, without echoing the input, which may be huge."""
     problems = []
     for item in error.errors(include_url=False, include_input=False)[:most]:
-        where = ".".join(str(part)[:60] for part in item["loc"])
+        where = ".".join(str(part)[:60] for part in item["loc"][:6])
         what = item["msg"].removeprefix("Value error, ").rstrip(".")
         if item["type"] == "extra_forbidden":
             what = "there is no such field"

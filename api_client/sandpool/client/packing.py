@@ -11,6 +11,7 @@ from sandpool.models.case import Case, Checker, Compare
 from sandpool.models.file import File
 from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job
+from sandpool.models.limits import given_limits
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.store import blobs
 from sandpool.store.blob_dir import BlobDir
@@ -105,7 +106,7 @@ class Packer:
             stdin=(yield from shared(case.stdin)),
             args=case.args,
             files=files,
-            limits=case.limits.model_dump(exclude_unset=True),
+            limits=given_limits(case.limits),
             source=None if code is None else (yield from shared(code)),
             expected=None if case.expected is None else (yield from shared(case.expected)),
             compare=case.compare if isinstance(case.compare, Compare) else Compare(),

@@ -32,9 +32,9 @@ def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Ste
     slots, busy = sum(each.slots for each in ready), sum(each.busy for each in ready)
     if delay_s:
         return "The workers that saw it lack the memory or the blob store that it needs."
-    behind = f", and {ahead} jobs are ahead of it in its queue" if ahead else ""
+    behind = f", and it is number {ahead + 1} in its queue" if ahead else ""
     if busy >= slots:
-        return f"All {slots} slots are busy{behind}."
+        return f"Every slot is busy ({slots} in all){behind}."
     if busy and all(each.memory_free_mb < spec.run_limits.memory_mb * 1.1 for each in ready):
         return f"Running jobs hold the memory that it needs{behind}."
     return f"A worker is about to take it{behind}."

@@ -15,6 +15,7 @@ from sandpool.client.packing import INLINE_BYTES_PER_JOB, Packer
 from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
 from sandpool.models.base import MIB, Frozen
 from sandpool.models.job import Job
+from sandpool.models.limits import given_limits
 from sandpool.store import fleet, jobs
 from sandpool.store.jobs import NewJob, Submission
 from sandpool.store.records import Content
@@ -142,7 +143,7 @@ def _identity(new: NewJob) -> object:
         "files": new.spec.files,
         "cases": new.spec.cases,
         "checkers": new.spec.checkers,
-        "limits": new.job.limits.model_dump(exclude_unset=True),
+        "limits": given_limits(new.job.limits),
     }
     # Without empty fields, so that a later release's further ones leave stored keys valid.
     return {name: value for name, value in given.items() if value}

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from sandpool.models.base import Input
 from sandpool.models.inputs import MAX_STDIN_BYTES, Args, Code, FileContent, Files, at_most
-from sandpool.models.limits import Limits
+from sandpool.models.limits import GivenLimits, Limits
 
 CASE_LIMITS = ("timeout_s", "cpu_s", "output_bytes")
 """The limits that may differ between cases. The others belong to their container."""
@@ -57,7 +57,7 @@ class Checker(Input):
     runtime: Annotated[str, Field(max_length=64)] = "python"
     args: Args = Field(default_factory=list)
     files: Files = Field(default_factory=dict)
-    limits: Limits = Field(default_factory=Limits)
+    limits: GivenLimits = Field(default_factory=Limits)
 
 
 def _judge_of(given: Any) -> Any:
@@ -79,7 +79,7 @@ class Case(Input):
     """After the job's own."""
     files: Files = Field(default_factory=dict)
     """On top of the job's own."""
-    limits: Limits = Field(default_factory=Limits)
+    limits: GivenLimits = Field(default_factory=Limits)
     """`timeout_s`, `cpu_s` and `output_bytes`, in place of the job's."""
     code: Code | None = None
     """In place of the job's."""

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from sandpool.models.base import KIB, Input, size_text
 from sandpool.models.case import Case
 from sandpool.models.inputs import Args, Code, Files, Stdin, check_words, encoded_size
-from sandpool.models.limits import Limits
+from sandpool.models.limits import GivenLimits, Limits
 
 Priority = Literal["high", "normal", "low"]
 IdempotencyKey = Annotated[str, Field(min_length=1, max_length=256)]
@@ -29,7 +29,7 @@ class Job(Input):
     env: dict[str, str] = Field(default_factory=dict)
     files: Files = Field(default_factory=dict)
     """From a path in the workspace to text, bytes, a local `Path`, or a result's `File`."""
-    limits: Limits = Field(default_factory=Limits)
+    limits: GivenLimits = Field(default_factory=Limits)
     echo_last: bool = False
     """Print the repr of a final expression, as a Python prompt does."""
     cases: list[Case] = Field(default_factory=list)

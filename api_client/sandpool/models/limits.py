@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from sandpool.errors import InvalidJob
 from sandpool.models.base import MIB, Input
@@ -39,6 +39,13 @@ class Limits(Input):
     output_bytes: Annotated[int, Field(gt=0), _Positive] = MIB
     """What is kept of each of stdout and stderr."""
 
+
+def given_limits(limits: Limits) -> dict[str, int | float | None]:
+    return limits.model_dump(exclude_unset=True)
+
+
+GivenLimits = Annotated[Limits, PlainSerializer(given_limits)]
+"""Dumped without the fields that were not given, so that they are still open when it is loaded."""
 
 CEILINGS = Limits.model_construct(
     timeout_s=300,
