@@ -14,6 +14,7 @@ from sandpool.errors import ConfigError, SandpoolError, UnknownRuntime
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
+from sandpool_worker.doctor.command import doctor
 
 _BUILT_BY_DEFAULT = ("python", "bash")
 
@@ -26,6 +27,7 @@ class LogFormat(StrEnum):
 def register(app: typer.Typer) -> None:
     app.command()(worker)
     app.command()(build)
+    app.command()(doctor)
 
 
 def worker(
