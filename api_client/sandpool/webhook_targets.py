@@ -10,6 +10,8 @@ Address = IPv4Address | IPv6Address
 
 # IPv6 ranges whose last 32 bits are an IPv4 address that a gateway will go on to.
 _CARRYING_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
+# Clouds' own services, which `ipaddress` takes for public: Azure's, and Oracle's in some versions.
+_NEAR_IN_A_CLOUD = tuple(map(ip_network, ("168.63.129.16/32", "192.0.0.0/24")))
 
 
 def host_and_port(url: str) -> tuple[str, int]:
@@ -32,6 +34,8 @@ def is_public(address: Address) -> bool:
             return is_public(IPv4Address(int(address) & 0xFFFFFFFF))
         if address.sixtofour or address.teredo or address.is_site_local:
             return False
+    if any(address in network for network in _NEAR_IN_A_CLOUD):
+        return False
     return address.is_global and not address.is_multicast and not address.is_reserved
 
 

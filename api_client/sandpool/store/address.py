@@ -3,7 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from sandpool.errors import ConfigError
 from sandpool.settings import Settings
@@ -35,5 +35,7 @@ def socket_path(folder: Path) -> Path:
 
 def without_secrets(url: str) -> str:
     """A URL that is fit for a message."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    # Not by the URL's grammar, which takes an unescaped `/` or `#` for the end of a password.
+    scheme, _, rest = url.partition("://")
+    place = rest.partition("password=")[0].rpartition("@")[2]
+    return f"{scheme}://{place.partition('?')[0]}"

@@ -31,8 +31,8 @@ class Staged:
 class BlobDir:
     """One installation's folder in the blob store. Its name is the marker that Redis also holds.
 
-    Whatever is made here takes the store's own permissions, whatever the umask, so users that can
-    write to the store can share it.
+    Whatever is made here takes the store's own permissions and group, whatever the umask, so users
+    that can write to the store can share it.
     """
 
     def __init__(self, store: Path, marker: str, first_seen_at: str = "") -> None:
@@ -80,11 +80,11 @@ class BlobDir:
         """Name the content. Its digests must be reserved."""
         folders = set()
         with self._translated():
-            mode = stat.S_IMODE(self._store.stat().st_mode) & 0o444
+            store = self._store.stat()
             for item in staged:
                 target = self._path(item.sha256)
                 if not self.has(item.sha256):
-                    item.path.chmod(mode)
+                    _adopt(item.path, store, 0o444)
                     _sync(item.path)
                     item.path.replace(target)
                 folders.add(target.parent)
@@ -135,7 +135,7 @@ class BlobDir:
         with suppress(FileExistsError):
             path.mkdir()
             # Without the sticky bit, since any worker must be able to collect any blob.
-            path.chmod(stat.S_IMODE(self._store.stat().st_mode) & ~stat.S_ISVTX)
+            _adopt(path, self._store.stat(), ~stat.S_ISVTX)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -160,6 +160,13 @@ class BlobDir:
                 f"it is lost for good, run `mkdir -p {self._folder}`."
             )
         return f"{store} cannot be used ({error.strerror}); check SANDPOOL_BLOB_URL."
+
+
+def _adopt(path: Path, store: os.stat_result, mode_mask: int) -> None:
+    """Give `path` the store's mode, its group if this user is in it, and as root its owner too."""
+    with suppress(OSError):  # Some file systems have no owners, or do not let root change them.
+        os.chown(path, store.st_uid if os.geteuid() == 0 else -1, store.st_gid)
+    path.chmod(stat.S_IMODE(store.st_mode) & mode_mask)
 
 
 def _sync(path: Path) -> None:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from sandpool.errors import BlobStoreError
 from sandpool.store.blob_dir import BlobDir, Staged
 from sandpool.store.records import INLINE_BYTES, Content
 from sandpool.store.steps import Pause, Steps, blocking, call
@@ -20,7 +21,11 @@ def find(store: Path) -> Steps[BlobDir]:
     if marker is None:
         offer = f"sandpool-{uuid.uuid4().hex[:16]}"
         offered = BlobDir(store, offer)
-        yield from blocking(offered.create)
+        try:
+            yield from blocking(offered.create)
+        except BlobStoreError:
+            yield from blocking(offered.remove)  # Or each try would leave half a folder.
+            raise
         marker, place = yield from call("blob_marker", offer, f"{socket.gethostname()}:{store}")
         if marker.decode() != offer:
             yield from blocking(offered.remove)
@@ -61,8 +66,11 @@ def content_of(staged: Staged) -> Content:
 
 def collect(folder: BlobDir) -> Steps[int]:
     """Delete some blobs that no record names any longer, and return how many."""
-    deadline = time.monotonic() + _DELETE_WITHIN_S
-    doomed = [digest.decode() for digest in (yield from call("doom_blobs"))]
+    doomed, more = [], True
+    while more and not doomed:  # A backlog's inputs come due without being free to go.
+        deadline = time.monotonic() + _DELETE_WITHIN_S
+        found, doomed_until, more = yield from call("doom_blobs")
+        doomed = [digest.decode() for digest in found]
 
     def delete() -> list[str]:
         deleted = []
@@ -74,5 +82,5 @@ def collect(folder: BlobDir) -> Steps[int]:
 
     deleted = yield from blocking(delete)
     if deleted:
-        yield from call("forget_blobs", " ".join(deleted))
+        yield from call("forget_blobs", " ".join(deleted), doomed_until)
     return len(deleted)

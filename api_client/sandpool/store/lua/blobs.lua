@@ -3,6 +3,7 @@
 
 local RESERVE_MS = 600 * 1000
 local DOOM_MS = 20 * 1000
+local BLOBS_AT_ONCE = 200
 
 local function keep_blob(digest, until_ms)
   if tonumber(call('ZSCORE', P .. 'blobs', digest) or 0) < until_ms then
@@ -50,11 +51,12 @@ function ops.reserve_blobs()
   return 1
 end
 
--- Returns the digests that the caller is to delete, those of a collector that died included.
+-- Returns the digests that the caller is to delete, those of a collector that died included; its
+-- deadline; and whether more may be due.
 function ops.doom_blobs()
   even_when_full()
-  local doomed = due('blobs-doomed', 200)
-  for _, digest in ipairs(due('blobs', 200)) do
+  local doomed, expired = due('blobs-doomed', BLOBS_AT_ONCE), due('blobs', BLOBS_AT_ONCE)
+  for _, digest in ipairs(expired) do
     call('ZREM', P .. 'blobs', digest)  -- A pinned one is listed again when it is unpinned.
     if call('HEXISTS', P .. 'blob-pins', digest) == 0 then
       doomed[#doomed + 1] = digest
@@ -63,12 +65,16 @@ function ops.doom_blobs()
   for _, digest in ipairs(doomed) do
     call('ZADD', P .. 'blobs-doomed', int(now + DOOM_MS), digest)
   end
-  return doomed
+  return {doomed, int(now + DOOM_MS), #expired == BLOBS_AT_ONCE and 1 or 0}
 end
 
+-- A collector that overran its deadline must not let writers at what another is now deleting.
 function ops.forget_blobs()
-  for digest in words(arg()) do
-    call('ZREM', P .. 'blobs-doomed', digest)
+  local digests, deadline = arg(), tonumber(arg())
+  for digest in words(digests) do
+    if tonumber(call('ZSCORE', P .. 'blobs-doomed', digest) or 0) == deadline then
+      call('ZREM', P .. 'blobs-doomed', digest)
+    end
   end
 end
 

@@ -16,6 +16,9 @@ end
 
 local function count_in_batch(id, status)
   local key = P .. 'batch:' .. id
+  if call('EXISTS', key) == 0 then
+    return  -- Evicted. An error here would stop every reaper at this job.
+  end
   call('HINCRBY', key, 'count:' .. status, 1)
   local finished = call('HINCRBY', key, 'finished', 1)
   local batch = fields_of(key, 'total', 'ttl_ms', 'webhook', 'once')
@@ -116,7 +119,8 @@ function ops.claim()
   even_when_full()
   local id, lease, worker, task = arg(), arg(), arg(), arg()
   local job = job_of(id, 'queue', 'attempts', 'submitted_at')
-  if held(id, lease) then
+  if held(id, lease) then  -- The first reply was lost, and the worker has renewed nothing since.
+    call('ZADD', P .. 'status:running', int(now + LEASE_MS), id)
     return {tonumber(job.attempts), now - tonumber(job.submitted_at)}
   end
   if not job or not job.queue then
@@ -159,11 +163,17 @@ function ops.output()
   end
 end
 
+-- A worker can take longer than its reservation lasts. No record may then name those blobs.
+local function lost_its_blobs(id, digests)
+  return missing_blob(digests)
+    and end_attempt(id, 'Its files were collected before its result was stored.', false)
+end
+
 function ops.attach_blobs()
   even_when_full()
-  local id = arg()
-  if held(id, arg()) then
-    for digest in words(arg()) do
+  local id, lease, digests = arg(), arg(), arg()
+  if held(id, lease) and not lost_its_blobs(id, digests) then
+    for digest in words(digests) do
       if call('SADD', P .. 'job-blobs:' .. id, digest) == 1 then
         pin_blobs(digest)
       end
@@ -180,8 +190,7 @@ function ops.finish()
     local job = job_of(id, 'lease')
     return job and job.lease == lease and 1 or 0
   end
-  if missing_blob(blobs) then  -- The worker took longer than its reservation lasts.
-    end_attempt(id, 'Its files were collected before its result was stored.', false)
+  if lost_its_blobs(id, blobs) then
     return 0
   end
   if not keep_output then

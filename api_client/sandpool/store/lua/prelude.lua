@@ -76,6 +76,26 @@ local function due(key, most)
   return call('ZRANGEBYSCORE', P .. key, '-inf', int(now), 'LIMIT', 0, most)
 end
 
+-- The due ids of a set whose records, each at `kind:<id>`, this release can handle. A later
+-- release's are passed over however many they are, and one whose record was evicted is unlisted.
+local function due_records(key, kind, most)
+  local ids, skip = {}, 0
+  repeat
+    local page = call('ZRANGEBYSCORE', P .. key, '-inf', int(now), 'LIMIT', int(skip), most)
+    for _, id in ipairs(page) do
+      local version = call('HGET', P .. kind .. ':' .. id, 'v')
+      if not version then
+        call('ZREM', P .. key, id)
+      elseif tonumber(version) > FORMAT then
+        skip = skip + 1
+      else
+        ids[#ids + 1] = id
+      end
+    end
+  until #ids > 0 or #page < most
+  return ids
+end
+
 -- A full Redis refuses a script's first write if that write could grow memory, and then allows the
 -- rest. Work that was accepted must go on, since only that empties the queue.
 local function even_when_full()

@@ -1,7 +1,7 @@
 -- Celery messages. They are written here, with the record, so a job never lacks its first one.
 
 -- Celery's message protocol 2 in kombu's envelope. It carries the job's id and nothing else,
--- because Flower shows arguments. The stamp comes first, where `oldest_stamp` reads it.
+-- because Flower shows arguments. The stamp comes first, where `stamp_of` reads it.
 local function message(id, queue, stamp)
   local task_id = id .. '.' .. int(call('HINCRBY', job_key(id), 'messages', 1))
   return '{"stamp":' .. stamp .. ',"body":"[[\\"' .. id .. '\\"],{},{}]",'
@@ -11,15 +11,24 @@ local function message(id, queue, stamp)
     .. '"delivery_info":{"exchange":"","routing_key":"' .. queue .. '"}}}'
 end
 
+local function stamp_of(text)
+  return tonumber(string.match(text, '^{"stamp":(%d+)') or 0)
+end
+
+local function leave_queue(id, queue)
+  call('ZREM', P .. 'waiting:' .. queue, id)
+  if call('EXISTS', P .. 'waiting:' .. queue) == 0 then
+    call('DEL', P .. queue)  -- Any messages left are those of cancelled jobs.
+    call('SREM', P .. 'queues', queue)
+    call('HDEL', P .. 'suspects', queue)
+  end
+end
+
 local function stop_waiting(id)
   local queue = call('HGET', job_key(id), 'queue')
   if queue then
     call('HDEL', job_key(id), 'queue')
-    call('ZREM', P .. 'waiting:' .. queue, id)
-    if call('EXISTS', P .. 'waiting:' .. queue) == 0 then
-      call('DEL', P .. queue)  -- Any messages left are those of cancelled jobs.
-      call('SREM', P .. 'queues', queue)
-    end
+    leave_queue(id, queue)
   end
   call('ZREM', P .. 'delayed', id)
 end
@@ -48,17 +57,41 @@ local function oldest_stamp(queue)
   if not oldest then
     return tonumber(call('GET', P .. 'stamp') or 0) + 1
   end
-  return tonumber(string.match(oldest, '^{"stamp":(%d+)') or 0)
+  return stamp_of(oldest)
 end
 
--- A worker took the message but cannot start the job now. It keeps its place at the head.
+local NEAR_THE_HEAD = 100
+
+-- How many messages belong before this stamp. Nil if it is there, or belongs far back.
+local function messages_before(queue, stamp)
+  for count = 0, NEAR_THE_HEAD do
+    local text = call('LINDEX', P .. queue, int(-1 - count))
+    if not text or stamp_of(text) > stamp then
+      return count
+    elseif stamp_of(text) == stamp then
+      return nil
+    end
+  end
+end
+
+-- A worker took the message but cannot start the job now. It returns to its own place, since
+-- the search for lost messages relies on their order. That search also covers what is left out here.
 function ops.put_back()
   even_when_full()
   local id = arg()
   local job = job_of(id, 'queue')
-  if job and job.queue then
-    local stamp = int(tonumber(call('ZSCORE', P .. 'waiting:' .. job.queue, id)))
-    call('RPUSH', P .. job.queue, message(id, job.queue, stamp))
+  local stamp = job and job.queue and call('ZSCORE', P .. 'waiting:' .. job.queue, id)
+  local count = stamp and messages_before(job.queue, tonumber(stamp))
+  if not count then
+    return
+  end
+  local earlier = {}
+  for index = 1, count do
+    earlier[index] = call('RPOP', P .. job.queue)
+  end
+  call('RPUSH', P .. job.queue, message(id, job.queue, int(tonumber(stamp))))
+  for index = count, 1, -1 do
+    call('RPUSH', P .. job.queue, earlier[index])
   end
 end
 

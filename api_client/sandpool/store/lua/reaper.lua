@@ -34,7 +34,7 @@ local function resend_lost(queue, lost)
         send(id, 'retry')
         lost[#lost + 1] = id
       elseif call('EXISTS', job_key(id)) == 0 then
-        call('ZREM', waiting, id)
+        leave_queue(id, queue)
         call('ZREM', P .. 'status:queued', id)
       end
     end
@@ -48,15 +48,9 @@ local function resend_lost(queue, lost)
   end
 end
 
--- Calls `act` for each due job of a set. One whose record Redis has evicted is only unlisted.
 local function each_due(key, act)
-  for _, id in ipairs(due(key, MOST)) do
-    local job = job_of(id, 'next_tier', 'worker', 'task', 'runtime')
-    if job then
-      act(id, job)
-    elseif call('EXISTS', job_key(id)) == 0 then
-      call('ZREM', P .. key, id)
-    end
+  for _, id in ipairs(due_records(key, 'job', MOST)) do
+    act(id, job_of(id, 'next_tier', 'worker', 'task', 'runtime'))
   end
 end
 
@@ -78,7 +72,9 @@ function ops.reap()
   each_due('delayed', function(id, job) send(id, job.next_tier) end)
   each_due('deadlines', miss_deadline)
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
-    resend_lost(queue, lost)
+    if tonumber(string.match(queue, '^queue:(%d+)')) <= FORMAT then
+      resend_lost(queue, lost)
+    end
   end
   while more_args() do
     call('ZREMRANGEBYSCORE', P .. 'status:' .. arg(), '-inf', int(now))

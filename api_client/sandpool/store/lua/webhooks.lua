@@ -19,12 +19,11 @@ end
 -- Returns a due webhook's id and record, and hides it from other senders for `hold_ms`.
 function ops.take_webhook()
   local hold_ms = tonumber(arg())
-  for _, id in ipairs(due('webhooks', 100)) do
-    if tonumber(call('HGET', webhook_key(id), 'v') or 0) <= FORMAT then
-      even_when_full()
-      call('ZADD', P .. 'webhooks', int(now + hold_ms), id)
-      return {id, call('HGETALL', webhook_key(id))}
-    end
+  local id = due_records('webhooks', 'webhook', 10)[1]
+  if id then
+    even_when_full()
+    call('ZADD', P .. 'webhooks', int(now + hold_ms), id)
+    return {id, call('HGETALL', webhook_key(id))}
   end
 end
 

@@ -1,0 +1,139 @@
+"""The store on a real Redis whose clock the test moves. The test plays the workers."""
+
+import json
+import uuid
+
+import redis
+
+from sandpool import Client
+from sandpool.settings import Settings
+from sandpool.store import blobs, leases
+from sandpool.store.connection import Connection, lua_source
+from sandpool.store.queues import queue_names
+from sandpool.store.records import Content, StoredRun
+
+DAY_S = 24 * 3600
+START_MS = 1_800_000_000_000
+CONSTANTS = {"blob-store", "policy", "reaper", "runtimes", "stamp"}
+"""The keys that last as long as an installation."""
+
+_REAL_CLOCK = "local clock = call('TIME')"
+_TEST_CLOCK = "local clock = {0, tonumber(table.remove(ARGV)) * 1000}"
+
+
+def printed(text, **fields):
+    return StoredRun(status="ok", exit_code=0, stdout=Content(data=text.encode()), **fields)
+
+
+class _ClockedRedis(redis.Redis):
+    """Runs the product's script with its one reading of the clock replaced."""
+
+    now_ms = START_MS
+
+    def register_script(self, source):
+        assert source == lua_source()
+        assert source.count("'TIME'") == source.count(_REAL_CLOCK) == 1
+        script = super().register_script(source.replace(_REAL_CLOCK, _TEST_CLOCK))
+        return lambda args: script(args=(*args, self.now_ms))
+
+
+class Store:
+    def __init__(self, url, blob_dir):
+        self.namespace = f"test-{uuid.uuid4().hex[:8]}"
+        self.blob_dir = blob_dir
+        self.raw = _ClockedRedis.from_url(url, protocol=2)
+        given = {"redis_url": url, "blob_url": str(blob_dir), "namespace": self.namespace}
+        self.settings = Settings(**given)
+        self.client = Client(**given)
+        self.client._connection = Connection(self.settings, self.raw)
+        self.run = self.client._connection.run
+
+    def key(self, name):
+        return f"{self.namespace}:{name}"
+
+    def keys(self):
+        return {key.decode().partition(":")[2] for key in self.raw.keys(self.key("*"))}
+
+    def snapshot(self):
+        """The content of every key."""
+        return {name: self._content(self.key(name)) for name in sorted(self.keys())}
+
+    def submit(self, code="pass", **fields):
+        return self.client.submit(code, **fields).id
+
+    def status(self, job_id):
+        return self.client.job(job_id).status()
+
+    def result(self, job_id):
+        return self.client.job(job_id).result(timeout=0)
+
+    def messages(self, tier="normal", runtime="python"):
+        """The job id in each message of a queue, the next one first."""
+        texts = self.raw.lrange(self.key(f"queue:1:{tier}:{runtime}"), 0, -1)
+        return [_job_id(text) for text in reversed(texts)]
+
+    def pop(self):
+        """Take the next message, as Celery does."""
+        for queue in queue_names(["python"]):
+            if text := self.raw.rpop(self.key(queue)):
+                return _job_id(text)
+        return None
+
+    def start(self, worker="worker"):
+        return self.run(leases.claim(self.pop(), worker))
+
+    def finish(self, lease, run=None):
+        return self.run(leases.finish(lease, run or printed("done")))
+
+    def reap(self):
+        return self.run(leases.reap())
+
+    def jump(self, seconds):
+        """Let time pass in which nobody reaches Redis. Its own expiry times move along."""
+        self.raw.now_ms += (step_ms := round(seconds * 1000))
+        for name in self.keys():
+            if (left_ms := self.raw.pttl(self.key(name))) >= 0:
+                self.raw.pexpire(self.key(name), left_ms - step_ms)
+
+    def live(self, seconds, renewing=()):
+        """Let time pass with a reaper at work. Returns the ids of the jobs whose lease lapsed."""
+        lapsed = []
+        for _ in range(seconds):
+            self.jump(1)
+            self.run(leases.renew(renewing))
+            lapsed += [lapse.job_id for lapse in self.reap().lapsed]
+        return lapsed
+
+    @property
+    def folder(self):
+        return self.run(blobs.find(self.blob_dir))
+
+    def put(self, data):
+        return self.run(blobs.put(self.folder, [data]))
+
+    def collect(self):
+        while self.run(blobs.collect(self.folder)):
+            pass
+
+    def blobs(self):
+        return {path.name for path in self.blob_dir.glob("*/??/*")}
+
+    def close(self):
+        for name in self.keys():
+            self.raw.delete(self.key(name))
+        self.client.close()
+
+    def _content(self, key):
+        read = {
+            b"string": self.raw.get,
+            b"hash": self.raw.hgetall,
+            b"set": self.raw.smembers,
+            b"list": lambda key: self.raw.lrange(key, 0, -1),
+            b"zset": lambda key: self.raw.zrange(key, 0, -1, withscores=True),
+            b"stream": self.raw.xrange,
+        }
+        return read[self.raw.type(key)](key)
+
+
+def _job_id(message):
+    return json.loads(json.loads(message)["body"])[0][0]
