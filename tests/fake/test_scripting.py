@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandpool import AsyncClient, Case, Checker, Client, InvalidJob, WaitTimeout
+from sandpool import AsyncClient, Case, Checker, Client, InvalidJob, QueueFull, WaitTimeout
 from sandpool.testing import AsyncFakeClient, FakeClient, FakeResult
 
 
@@ -194,3 +194,12 @@ def test_the_async_fake_scripts_holds_and_cancels():
             assert "".join([event.text async for event in kept.events()]) == "hi"
 
     asyncio.run(scenario())
+
+
+def test_a_held_queue_fills_up(monkeypatch):
+    monkeypatch.setenv("SANDPOOL_MAX_QUEUED", "1")
+    client = FakeClient(hold=True)
+    client.submit("")
+
+    with pytest.raises(QueueFull):
+        client.submit("")

@@ -3,13 +3,14 @@
 Each module with commands has a `register`. Heavy imports belong inside the commands.
 """
 
+import io
 import sys
 from importlib.metadata import entry_points
 from typing import Annotated
 
 import typer
 
-from sandpool.cli import exit_codes, jobs, run, status, up
+from sandpool.cli import eval, exit_codes, jobs, run, status, up
 from sandpool.cli.terminal import drop_output, note
 from sandpool.errors import SandpoolError
 from sandpool.version import __version__
@@ -23,7 +24,7 @@ def make_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_sandpool)
-    for module in (run, jobs, status, up):
+    for module in (run, jobs, status, up, eval):
         module.register(app)
     for entry in entry_points(group="sandpool.commands"):
         entry.load()(app)
@@ -31,6 +32,8 @@ def make_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = sys.argv[1:] or ["--help"]
     # Where the exit code is a program's, ours must not look like its everyday 1 or 2.
     relays = args[0] == "run" or args[:2] == ["jobs", "follow"]
@@ -59,7 +62,8 @@ def _sentence(error: Exception) -> str:
     remedy = f"see `{command} --help`"
     if type(error).__name__ == "NoSuchOption" and command.endswith((" run", " submit")):
         remedy = f"put the program's own options after `--`, or {remedy}"
-    return f"{error.format_message().rstrip('.')}; {remedy}."
+    problem = error.format_message().replace("Value error, ", "").rstrip(".")
+    return f"{problem}; {remedy}."
 
 
 def _print_version(wanted: bool) -> None:

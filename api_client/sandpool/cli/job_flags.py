@@ -23,7 +23,7 @@ from sandpool.text import tidy_text
 _FLAGS = {"timeout_s": "--timeout", "cpu_s": "--cpu-time", "start_within_s": "--start-within"}
 """The fields whose flag is not simply their name with hyphens."""
 _FIELD_NAMES = re.compile(
-    r"^Invalid \w+: (?:limits\.)?(\w+):|\blimits\.(\w+)|^(echo_last|webhook_url)\b"
+    r"^Invalid \w+: (?:limits\.)?(\w+)\S*:|\blimits\.(\w+)|^(echo_last|webhook_url)\b"
 )
 
 

@@ -102,8 +102,8 @@ def _choose_port(given: int | None) -> int:
 def _usage(settings: Settings, stack: LocalStack, flower: str) -> str:
     """Another terminal may lack the variables that this one has."""
     given = settings.as_environment()
-    names = [name for name in ("SANDPOOL_HOME", "SANDPOOL_NAMESPACE") if name in given]
-    prefix = "".join(f"{name}={shlex.quote(given[name])} " for name in names)
+    names = ("SANDPOOL_HOME", "SANDPOOL_NAMESPACE", "SANDPOOL_BLOB_URL")
+    prefix = "".join(f"{name}={shlex.quote(given[name])} " for name in names if name in given)
     if settings.redis_url:
         queue = f"{without_secrets(settings.redis_url)} (SANDPOOL_REDIS_URL)"
     else:

@@ -14,9 +14,9 @@ RECORD_FIELDS = "status runtime message started_at finished_at"
 COLUMNS = {
     "uuid": "Job",
     "name": "Runtime",
-    "state": "State",
     "result": "Status",
-    "started": "Started",
+    "state": "Task",
+    "received": "Started",  # Flower sorts by this one. A worker takes only what it can start.
     "runtime": "Took",
     "worker": "Worker",
 }

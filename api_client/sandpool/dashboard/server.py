@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import quote, unquote
 
 from celery.events import EventReceiver
 from flower.app import Flower
@@ -21,7 +22,7 @@ from flower.views.tasks import TASK_COLUMNS
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
-from tornado.web import RequestHandler
+from tornado.web import RedirectHandler, RequestHandler
 
 from sandpool.dashboard import access, rows
 from sandpool.errors import SandpoolError
@@ -41,6 +42,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[int], No
     forget_foreign_settings()
     # Its warnings are about workers that did not answer, which its pages show anyway.
     logging.getLogger("flower").setLevel(logging.ERROR)
+    logging.getLogger("tornado.general").setLevel(logging.ERROR)
     logging.getLogger("tornado.access").disabled = True
     TASK_COLUMNS.update(rows.COLUMNS)
     asyncio.run(_serve(settings, host, port, on_ready))
@@ -82,6 +84,8 @@ class _Dashboard(Flower):  # type: ignore[misc]
             io_loop=IOLoop.current(),
             **web_settings,
         )
+        # Not `conf` or `stats`, with which a worker would describe its connection to Redis.
+        self.inspector.inspect_methods = ("active_queues",)
 
     def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
         given = request.headers.get("Authorization", "").encode()
@@ -90,6 +94,10 @@ class _Dashboard(Flower):  # type: ignore[misc]
         # The table of jobs is the one page that is read by POST.
         if request.method not in ("GET", "HEAD") and request.path != "/tasks/datatable":
             return self.get_handler_delegate(request, _Refusal, {"code": 403})
+        if request.path.startswith("/worker/"):  # That page is about Celery's pool and settings.
+            its_jobs = "/tasks?worker=" + quote(unquote(request.path.removeprefix("/worker/")))
+            redirect = {"url": its_jobs, "permanent": False}
+            return self.get_handler_delegate(request, RedirectHandler, redirect)
         return super().find_handler(request, **kwargs)
 
     def _get_to_know(self, worker: str) -> None:
