@@ -1,6 +1,7 @@
 """A worker's slots and memory."""
 
 import threading
+import time
 from dataclasses import dataclass
 
 from sandpool.settings import Settings
@@ -9,6 +10,8 @@ from sandpool_worker.engine.api import Host
 # The rest is for the system, the worker itself and its warm containers.
 _SHARE_FOR_JOBS = 0.75
 _USUAL_JOB_MB = 544
+_SAVE_UP_S = 1
+"""Then the worker looks again: the job may have been cancelled, or have started elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,27 @@ class Capacity:
         self.busy = 0
         self.free_mb = memory_mb
         self.closed = False
-        self._saving_up = False
+        self.owed_to: str | None = None
+        """The runtime of the last job that did not fit, until one of its jobs starts."""
+        self._saving_until = 0.0
         self._changed = threading.Condition()
 
     @property
     def has_room(self) -> bool:
         """Whether to take another message."""
-        return self.busy < self.slots and not self._saving_up and not self.closed
+        saving_up = time.monotonic() < self._saving_until
+        return self.busy < self.slots and not saving_up and not self.closed
 
-    def reserve(self, memory_mb: int) -> bool:
-        """If a job does not fit, none is taken until one ends, or small ones would starve it."""
+    def reserve(self, runtime: str, memory_mb: int) -> bool:
+        """If a job does not fit, none behind it is taken either, or small ones would starve it."""
         with self._changed:
-            if self.closed or self.busy >= self.slots:
+            if not self.has_room:
                 return False
             if memory_mb > self.free_mb:
-                self._saving_up = True
+                self.owed_to, self._saving_until = runtime, time.monotonic() + _SAVE_UP_S
                 return False
+            if runtime == self.owed_to:
+                self.owed_to = None
             self.busy += 1
             self.free_mb -= memory_mb
             return True
@@ -58,7 +66,7 @@ class Capacity:
         with self._changed:
             self.busy -= 1
             self.free_mb += memory_mb
-            self._saving_up = False
+            self._saving_until = 0
             self._changed.notify_all()
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """A worker's Prometheus metrics. docs/operations.md lists them."""
 
+from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
@@ -11,12 +12,13 @@ from sandpool.models.reports import WorkerInfo
 from sandpool.store import fleet, jobs
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
+from sandpool.store.queues import TIERS
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, runtimes: Iterable[str] = ()) -> None:
         self._registry = CollectorRegistry()
         self._jobs = self._counter("jobs", "Jobs that ended here", "runtime", "status")
         self._retries = self._counter("retries", "Attempts after a job's first", "runtime")
@@ -25,6 +27,11 @@ class Metrics:
         self._webhooks = self._counter("webhook_tries", "Tries at sending a webhook", "state")
         self._wait = self._histogram("queue_wait", "From submission to the first start")
         self._run = self._histogram("run", "Programs' wall time")
+        # Prometheus sees no increase in a series that first appears at 1.
+        self._webhooks.labels("abandoned")
+        for runtime in runtimes:
+            self._jobs.labels(runtime, "failed")
+            self._retries.labels(runtime)
 
     def started(self, runtime: str, lease: Lease) -> None:
         if lease.attempt == 1:
@@ -82,19 +89,22 @@ class _Gauges(Collector):
         yield _gauge("slots_busy", "Jobs that it is running", worker.busy)
         yield _gauge("warm_sandboxes", "Its containers that wait for a job", worker.warm)
         try:
-            fleet_wide = list(self._fleet_wide())
+            fleet_wide = list(self._fleet_wide(worker.runtimes))
         except SandpoolError:
             fleet_wide = []
         yield _gauge("redis_up", "Whether it can reach Redis", bool(fleet_wide))
         yield from fleet_wide
 
-    def _fleet_wide(self) -> Iterator[GaugeMetricFamily]:
+    def _fleet_wide(self, runtimes: list[str]) -> Iterator[GaugeMetricFamily]:
         overview = self._redis.run(fleet.overview(), 0)
         depth = GaugeMetricFamily(
             "sandpool_queue_depth", "Jobs in one queue", labels=["runtime", "priority"]
         )
-        for queue in overview.queues:
-            depth.add_metric([queue.runtime, queue.priority], queue.jobs)
+        depths = Tally({(runtime, tier): 0 for runtime in runtimes for tier in TIERS})
+        for queue in overview.queues:  # During an upgrade, each format has a queue of its own.
+            depths[queue.runtime, queue.priority] += queue.jobs
+        for labels, count in depths.items():
+            depth.add_metric(labels, count)
         yield depth
         yield _gauge("jobs_queued", "Jobs that wait, in a back-off too", overview.queued)
         yield _gauge("jobs_running", "Jobs that are running", overview.running)

@@ -76,7 +76,9 @@ class Runner:
         can_check = all(self.health.can_run(checker.runtime) for checker in spec.checkers)
         if memory_mb > self.capacity.memory_mb or not can_check:
             self._do(leases.decline(job_id))
-        elif not (self.health.can_run(spec.runtime) and self.capacity.reserve(memory_mb)):
+        elif not (
+            self.health.can_run(spec.runtime) and self.capacity.reserve(spec.runtime, memory_mb)
+        ):
             self._do(leases.put_back(job_id))
         else:
             try:

@@ -81,17 +81,18 @@ class Worker:
         self._runtimes = runtimes
         self._engine = engine
         self._started_at = datetime.now(UTC)
+        self._published = False
         self._signals = 0
         self._signalled = threading.Event()
         self._redis = redis = Connection(settings)
         self._capacity = capacity = Capacity(sizing.slots, sizing.memory_mb)
-        self._metrics = metrics = Metrics()
+        self._metrics = metrics = Metrics(runtimes)
         self._attempts = attempts = Attempts(redis)
         store = settings.blob_dir
         self._health = health = Health(engine, runtimes, redis, store, builds=builds)
         runner = Runner(name, redis, store, runtimes, engine, capacity, health, attempts, metrics)
         self._celery = CeleryWorker(
-            settings, name, sizing.slots, runtimes, self._listens_for, runner.handle
+            settings, name, capacity, runtimes, health.listens_for, runner.handle
         )
         self._webhooks = WebhookSender(settings, metrics)
         self._heartbeat = Duty("heartbeat", 1, self._beat)
@@ -148,6 +149,8 @@ class Worker:
         self._celery.start()
         while self._celery.alive and not self._signals and not self._celery.ready.wait(0.1):
             pass
+        if not self._celery.ready.is_set():
+            return
         logger.info(
             "Worker %s is ready, with %d slots and %d MB for jobs. Runtimes: %s.",
             *(self._name, self._capacity.slots, self._capacity.memory_mb),
@@ -178,9 +181,6 @@ class Worker:
             self._redis.run(fleet.leave(self._name), 0)
         logger.info("Worker %s has stopped.", self._name)
 
-    def _listens_for(self, runtime: str) -> bool:
-        return self._capacity.has_room and self._health.listens_for(runtime)
-
     def _on_change(self) -> None:
         self._celery.wake()
         self._heartbeat.wake()
@@ -191,6 +191,9 @@ class Worker:
         threading.Thread(target=self._signalled.set).start()
 
     def _beat(self) -> None:
-        if self._redis.run(fleet.beat(self.describe()), 0):
+        # After any failure too, since a lost reply may have been the one that asked for it.
+        published, self._published = self._published, False
+        if self._redis.run(fleet.beat(self.describe()), 0) or not published:
             infos = [runtime.info for runtime in self._runtimes.values()]
             self._redis.run(fleet.publish(self._settings, infos))
+        self._published = True

@@ -13,8 +13,9 @@ from celery.worker.consumer import Consumer
 from kombu import Queue
 
 from sandpool.settings import Settings
-from sandpool.store.celery_app import make_app
+from sandpool.store.celery_app import WorkerTransport, make_app
 from sandpool.store.queues import TASK_NAME, TIERS, parse_queue, queue_names
+from sandpool_worker.capacity import Capacity
 from sandpool_worker.logs import about_job
 from sandpool_worker.runner import Report
 
@@ -26,8 +27,9 @@ class JobFailed(Exception):
 class QueueOrder:
     """kombu's queue cycle. Tiers go in order; within one, runtimes take turns."""
 
-    def __init__(self, listens_for: Callable[[str], bool]) -> None:
+    def __init__(self, listens_for: Callable[[str], bool], capacity: Capacity) -> None:
         self._listens_for = listens_for
+        self._capacity = capacity
         self._queues: list[str] = []
 
     def update(self, queues: Iterable[str]) -> None:
@@ -36,17 +38,23 @@ class QueueOrder:
     def consume(self, _count: int) -> list[str]:
         """The queues to pop from next. With none, kombu asks again at its next turn."""
         wanted = [queue for queue in self._queues if self._listens_for(parse_queue(queue)[1])]
-        return sorted(wanted, key=lambda queue: TIERS.index(parse_queue(queue)[0]))
+        return sorted(wanted, key=self._rank) if self._capacity.has_room else []
 
     def rotate(self, served: str) -> None:
         if served in self._queues:
             self._queues.remove(served)
             self._queues.append(served)
 
+    def _rank(self, queue: str) -> tuple[int, bool]:
+        """A runtime whose job did not fit the memory has not had its turn."""
+        tier, runtime = parse_queue(queue)
+        return TIERS.index(tier), runtime != self._capacity.owed_to
+
 
 class _PromptConsumer(Consumer):
     def ensure_connected(self, conn: Any) -> Any:
         """Celery's own pauses grow to 30 s, for which the worker would idle after an outage."""
+        conn.transport_cls = WorkerTransport  # A Unix socket's URL leaves no way to name it.
         return conn.ensure_connection(
             interval_start=0.1, interval_step=0.2, interval_max=1, callback=state.maybe_shutdown
         )
@@ -59,7 +67,7 @@ class CeleryWorker:
         self,
         settings: Settings,
         name: str,
-        slots: int,
+        capacity: Capacity,
         runtimes: Iterable[str],
         listens_for: Callable[[str], bool],
         handle: Callable[[str, str], Report],
@@ -67,7 +75,9 @@ class CeleryWorker:
         self.ready = threading.Event()
         self._hostname = f"sandpool@{name}"
         self._handle = handle
-        self._app = make_app(settings, queue_order_strategy=_order_strategy(listens_for))
+        self._app = make_app(
+            settings, queue_order_strategy=lambda: QueueOrder(listens_for, capacity)
+        )
         # Declaring a queue would be a write, which a full Redis refuses.
         self._app.conf.task_queues = [
             Queue(queue, routing_key=queue, no_declare=True) for queue in queue_names(runtimes)
@@ -82,7 +92,7 @@ class CeleryWorker:
             app=self._app,
             hostname=self._hostname,
             pool_cls="threads",
-            concurrency=slots,
+            concurrency=capacity.slots,
             consumer_cls=_PromptConsumer,
             without_mingle=True,
             without_gossip=True,
@@ -124,7 +134,3 @@ class CeleryWorker:
             self.tell_flower(task_id, report.status, f"{report.runtime}: {report.cause}")
             raise Ignore
         return summary
-
-
-def _order_strategy(listens_for: Callable[[str], bool]) -> Callable[[], QueueOrder]:
-    return lambda: QueueOrder(listens_for)

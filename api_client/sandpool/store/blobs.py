@@ -66,7 +66,8 @@ def content_of(staged: Staged) -> Content:
 
 def collect(folder: BlobDir) -> Steps[int]:
     """Delete some blobs that no record names any longer, and return how many."""
-    doomed, more = [], True
+    doomed: list[str] = []
+    more = True
     while more and not doomed:  # A backlog's inputs come due without being free to go.
         deadline = time.monotonic() + _DELETE_WITHIN_S
         found, doomed_until, more = yield from call("doom_blobs")

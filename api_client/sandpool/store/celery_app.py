@@ -6,12 +6,44 @@ from typing import Any
 from urllib.parse import quote
 
 from celery import Celery
+from kombu.transport import redis as kombu_redis
 from redis.connection import parse_url
 
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
 
 _CERT_REQUIREMENTS = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL}
+
+
+class _WorkerChannel(kombu_redis.Channel):
+    """Writes nothing to Redis in order to listen.
+
+    A full Redis refuses writes, and even reads inside MULTI. A worker that could not connect then
+    would never empty it.
+    """
+
+    _fanout_queues: dict[str, tuple[str, str]]
+    do_restore = False  # The reaper sends a message again, and in its right place.
+
+    def _queue_bind(self, exchange: str, routing_key: str, pattern: str, queue: str) -> None:
+        if self.typeof(exchange).type != "fanout":
+            super()._queue_bind(exchange, routing_key, pattern, queue)  # type: ignore[misc]
+        else:  # Celery's mailbox. It is served by PUBLISH, which never reads the stored binding.
+            self._fanout_queues[queue] = exchange, routing_key.replace("#", "*")
+
+    def _refresh_bindings(self, queues: list[str]) -> None:
+        """None is stored."""
+
+    def _delete(self, *_: Any, **__: Any) -> None:
+        """A worker deletes only its mailbox, of which nothing is stored."""
+
+    def _size(self, queue: str) -> int:
+        with self.conn_or_acquire() as client:
+            return int(client.llen(queue))
+
+
+class WorkerTransport(kombu_redis.Transport):
+    Channel = _WorkerChannel
 
 
 def forget_foreign_settings() -> None:

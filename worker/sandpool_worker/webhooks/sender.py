@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from sandpool.errors import SandpoolError
 from sandpool.models.reports import Delivery
@@ -73,18 +74,26 @@ class WebhookSender:
                 logger.warning("Its webhook will be tried again. %s", error, exc_info=unforeseen)
 
     async def _try_once(self, hook: DueWebhook) -> None:
-        from sandpool_worker.webhooks.transport import post  # httpx is slow to import.
-
-        body = body_of(hook)
         secret = await self._redis.run(fleet.webhook_secret(self._settings))
-        headers = signed_headers(hook, body, secret, int(time.time()))
-        allow = self._settings.webhook_allow
-        delivery = await post(hook.record["webhook"], body, headers, allow, _ANSWER_WITHIN_S)
+        try:
+            delivery = await self._post(hook, secret)
+        except Exception as error:  # It counts as a try, or it would be tried for ever.
+            logger.exception("Its webhook could not be sent.")
+            cause = f"The worker met a {type(error).__name__}; see its log."
+            delivery = Delivery(at=datetime.now(UTC), error=cause)
         state, retry_in_s = next_step(delivery, int(hook.record["tries"]))
         await self._redis.run(webhooks.report(hook, delivery, state, retry_in_s), _HOLD_S)
         self._metrics.tried_webhook(state)
         level = logging.INFO if state == "delivered" else logging.WARNING
         logger.log(level, "Its webhook is %s: %s", state, delivery.error or delivery.status_code)
+
+    async def _post(self, hook: DueWebhook, secret: str) -> Delivery:
+        from sandpool_worker.webhooks.transport import post  # httpx is slow to import.
+
+        body = body_of(hook)
+        headers = signed_headers(hook, body, secret, int(time.time()))
+        allow = self._settings.webhook_allow
+        return await post(hook.record["webhook"], body, headers, allow, _ANSWER_WITHIN_S)
 
 
 def next_step(delivery: Delivery, earlier_tries: int) -> tuple[str, float]:

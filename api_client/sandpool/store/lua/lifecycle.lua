@@ -14,6 +14,14 @@ local function set_status(id, old, new, score)
   call('HSET', job_key(id), 'status', new)
 end
 
+-- Redis gives a stream 4 KB of room to grow, twice what the rest of a finished job takes. A copy
+-- has none. A Redis without COPY (before 6.2) just keeps the room.
+local function shrink(stream)
+  if redis.pcall('COPY', stream, P .. 'copy', 'REPLACE') == 1 then
+    call('RENAME', P .. 'copy', stream)
+  end
+end
+
 local function count_in_batch(id, status)
   local key = P .. 'batch:' .. id
   if call('EXISTS', key) == 0 then
@@ -47,6 +55,7 @@ local function end_job(id, status, note)
   set_status(id, job.status, status, expiry)
   call('HSET', key, 'finished_at', int(now), 'message', note)
   call('XADD', events_key(id), '*', 'type', 'finished')
+  shrink(events_key(id))
   unpin_blobs(job.blobs, expiry)
   unpin_blobs(table.concat(call('SMEMBERS', P .. 'job-blobs:' .. id), ' '), expiry)
   call('DEL', P .. 'job-blobs:' .. id)

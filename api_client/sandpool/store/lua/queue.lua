@@ -75,7 +75,7 @@ local function messages_before(queue, stamp)
 end
 
 -- A worker took the message but cannot start the job now. It returns to its own place, since
--- the search for lost messages relies on their order. That search also covers what is left out here.
+-- the search for lost messages relies on their order. That search also covers one left out here.
 function ops.put_back()
   even_when_full()
   local id = arg()

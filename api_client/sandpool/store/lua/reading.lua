@@ -12,7 +12,7 @@ function ops.read_jobs()
   return rows
 end
 
--- Returns the job's values as `read_jobs` does, and where to wait in its stream if it has not ended.
+-- Returns the job's values as `read_jobs` does, and where to wait in its stream until it ends.
 function ops.poll()
   local id = ARGV[4]
   local last = call('HEXISTS', job_key(id), 'finished_at') == 0

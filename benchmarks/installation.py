@@ -1,0 +1,120 @@
+"""A throwaway installation on loopback: a real Redis, real workers, and a namespace of its own."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from sandpool import Client
+from sandpool.settings import Settings
+from sandpool_worker.engine.daemon import connect
+
+Process = subprocess.Popen[bytes]
+
+
+def wait_until(probe: Callable[[], object], what: str, within_s: float = 120) -> None:
+    deadline = time.monotonic() + within_s
+    while not probe():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Waited {within_s:g} s for {what}.")
+        time.sleep(0.05)
+
+
+class Installation:
+    def __init__(self, folder: Path, redis_options: tuple[str, ...]) -> None:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        url, blob_url = f"redis://127.0.0.1:{port}/0", str(folder / "blobs")
+        self.namespace = f"benchmark-{uuid.uuid4().hex[:8]}"
+        self.settings = Settings(redis_url=url, blob_url=blob_url, namespace=self.namespace)
+        self.client = Client(url, blob_url=blob_url, namespace=self.namespace)
+        self.redis: Any = redis.Redis.from_url(url, protocol=2)
+        self.workers: list[Process] = []
+        self._folder = folder
+        self._redis_argv = [
+            *("redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder)),
+            *("--save", "", "--appendonly", "yes", *redis_options),
+        ]
+
+    def start_redis(self) -> None:
+        self._server = subprocess.Popen(self._redis_argv, stdout=subprocess.DEVNULL)
+        wait_until(self._redis_answers, "Redis")
+
+    def kill_redis(self) -> None:
+        self._server.kill()
+        self._server.wait()
+
+    def start_worker(self, slots: int) -> None:
+        own = {"SANDPOOL_SLOTS": str(slots), "SANDPOOL_WARM": "1"}
+        with (self._folder / "workers.log").open("ab") as log:
+            self.workers.append(
+                subprocess.Popen(
+                    [sys.executable, "-m", "sandpool", "worker"],
+                    env=os.environ | self.settings.as_environment() | own,
+                    stdin=subprocess.DEVNULL,
+                    stderr=log,
+                )
+            )
+
+    def process_of(self, worker_name: str) -> Process | None:
+        """The worker's process, if it lives."""
+        pid = int(worker_name.split("-")[-2])
+        return next((each for each in self.workers if each.pid == pid), None)
+
+    def kill_worker(self, worker: Process) -> None:
+        worker.kill()
+        worker.wait()
+        self.workers.remove(worker)
+
+    def drain_workers(self) -> None:
+        for worker in self.workers:
+            worker.terminate()
+        for worker in self.workers:
+            worker.wait(120)
+
+    def containers(self, worker_name: str | None = None) -> list[str]:
+        labels = [f"sandpool.namespace={self.namespace}"]
+        labels += [f"sandpool.worker={worker_name}"] if worker_name else []
+        with connect() as api:
+            return [each["Id"] for each in api.containers(all=True, filters={"label": labels})]
+
+    def events(self, job_id: str) -> list[tuple[str, float]]:
+        """The type and the time of each stored event, without the tidying that a client does."""
+        entries = self.redis.xrange(f"{self.namespace}:events:{job_id}")
+        return [(entry[b"type"].decode(), int(id.split(b"-")[0]) / 1000) for id, entry in entries]
+
+    def close(self) -> None:
+        had_workers = bool(self.workers)
+        for worker in list(self.workers):
+            self.kill_worker(worker)
+        self.client.close()
+        self.kill_redis()
+        for container in self.containers() if had_workers else ():
+            with connect() as api, suppress(OSError):  # Most are leaving by themselves.
+                api.remove_container(container, force=True)
+
+    def _redis_answers(self) -> bool:
+        with suppress(redis.ConnectionError):
+            return bool(self.redis.ping())
+        return False
+
+
+@contextmanager
+def installation(*redis_options: str) -> Iterator[Installation]:
+    with tempfile.TemporaryDirectory(prefix="sandpool-benchmark-") as folder:
+        made = Installation(Path(folder), redis_options)
+        made.start_redis()
+        try:
+            yield made
+        finally:
+            made.close()

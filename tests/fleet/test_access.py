@@ -1,0 +1,104 @@
+"""Passwords, TLS, and hosts that run as different users."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from kombu.exceptions import OperationalError
+
+from sandpool import Client, RedisUnavailable
+from sandpool.settings import Settings
+from sandpool.store.celery_app import make_app
+from tests.support.fleet import Fleet
+from tests.support.waiting import free_port
+
+PASSWORD = "p@ss:w/rd;#?%41+ é"
+
+
+def make_certificate(folder, name, *options):
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
+    subprocess.run(
+        [*command.split(), *files, *options], cwd=folder, check=True, capture_output=True
+    )
+    return folder / f"{name}.pem"
+
+
+@pytest.fixture
+def guarded(base_images, tmp_path):
+    """An installation whose Redis also serves TLS, and its URL without a CA."""
+    for name in ("ca", "other-ca"):
+        make_certificate(tmp_path, name, "-addext", "keyUsage=keyCertSign")
+    signed = ("-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1")
+    certificate, port = make_certificate(tmp_path, "redis", *signed), free_port()
+    fleet = Fleet(
+        tmp_path / "fleet",
+        *("--tls-port", str(port), "--tls-auth-clients", "no", "--requirepass", PASSWORD),
+        *("--tls-cert-file", certificate, "--tls-key-file", tmp_path / "redis.key"),
+    )
+    yield fleet, f"rediss://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/3"
+    fleet.close()
+
+
+def test_workers_and_producers_join_through_tls_with_a_password(guarded, tmp_path):
+    fleet, url = guarded
+    url += f"?ssl_ca_certs={tmp_path}/ca.pem"
+    worker = fleet.start_worker(redis_url=url, warm=0, log_level="debug")
+
+    with Client(url, namespace=fleet.namespace) as client:
+        assert client.run("print('secure')", timeout=60).stdout == "secure\n"
+    assert "p%40ss" not in worker.log
+    assert PASSWORD not in worker.log
+
+
+def test_a_wrong_password_or_an_unverified_server_is_refused(guarded, tmp_path):
+    fleet, url = guarded
+    with pytest.raises(RedisUnavailable, match="refused the login"):
+        fleet.client.status()
+
+    wrong_name = url.replace("127.0.0.1", "localhost") + f"?ssl_ca_certs={tmp_path}/ca.pem"
+    for unverified in (url, f"{url}?ssl_ca_certs={tmp_path}/other-ca.pem", wrong_name):
+        with Client(unverified) as client, pytest.raises(RedisUnavailable, match="CERTIFICATE"):
+            client.status()
+        with (
+            make_app(Settings(redis_url=unverified)).connection() as celerys,
+            pytest.raises(OperationalError, match="CERTIFICATE"),
+        ):
+            celerys.ensure_connection(max_retries=0)
+
+
+# The interpreter may lie where only root can read, so a first job loads all that is needed.
+AS_ANOTHER_USER = """
+import os, sys
+from sandpool import Client
+
+client = Client()
+client.run("pass", timeout=60)
+user, *groups = map(int, sys.argv[1:])
+os.setgroups(groups), os.setgid(user), os.setuid(user), os.umask(0o077)
+for stdin in ("the same for all".ljust(100_000), str(user).ljust(100_000)):
+    result = client.run("open('out', 'w').write(input().strip())", stdin=stdin, timeout=60)
+    assert result.files["out"].read_text() == stdin.strip()
+for folder, _, names in os.walk(os.environ["SANDPOOL_BLOB_URL"]):
+    assert os.access(folder, os.W_OK)
+    assert all(os.access(f"{folder}/{name}", os.R_OK) for name in names if "staging" not in folder)
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Changing the user id needs root.")
+def test_hosts_with_different_user_ids_share_a_blob_store_through_its_group(fleet):
+    group = 61000
+    with tempfile.TemporaryDirectory() as store:
+        os.chown(store, 0, group)
+        Path(store).chmod(0o770)
+        fleet.start_worker(blob_url=store)
+
+        for user in (61001, 61002):
+            command = [sys.executable, "-c", AS_ANOTHER_USER, str(user), str(group)]
+            subprocess.run(command, env=fleet.env(blob_url=store), check=True, timeout=120)
+
+        assert {path.stat().st_uid for path in Path(store).glob("*/??/*")} == {0, 61001, 61002}

@@ -1,0 +1,44 @@
+"""Programs that go on until the test lets them end, so that no test depends on speed."""
+
+from sandpool import Limits
+from sandpool_worker.engine.daemon import connect
+from tests.support.waiting import until_output
+
+HELD = """
+import os, time
+print("held")
+while not os.path.exists("/tmp/go"):
+    time.sleep(0.02)
+print("released")
+"""
+
+
+def submit_held(client, *, memory_mb=128, **fields):
+    return client.submit(HELD, limits=Limits(timeout_s=170, memory_mb=memory_mb), **fields)
+
+
+def hold(client, **fields):
+    """A job that is running, and goes on until `release`."""
+    handle = submit_held(client, **fields)
+    until_output(handle, "held")
+    return handle
+
+
+def await_attempt(handle, attempt):
+    """Return once this attempt's program is running."""
+    for event in handle.events(90):
+        if event.attempt == attempt and "held" in event.text:
+            return
+    raise AssertionError(f"The job ended before attempt {attempt}: {handle.result()!r}")
+
+
+def release(fleet):
+    """Let every held program of this installation end."""
+    # Only a container with a program in it has a second process. A warm one must stay untouched.
+    with connect() as api:
+        for container in fleet.containers():
+            try:
+                if len(api.top(container["Id"])["Processes"]) > 1:
+                    api.exec_start(api.exec_create(container["Id"], ["touch", "/tmp/go"]), True)
+            except OSError:
+                continue  # It was starting, or leaving.
