@@ -35,7 +35,7 @@ def read_bytes(name: str, most_bytes: int = MAX_STDIN_BYTES) -> bytes:
 def piped_input() -> bytes:
     """What is piped or redirected to this command.
 
-    CI runners, `ssh` and agents pass on a pipe that nobody writes to or closes, and only its
+    CI runners and `ssh` pass on a pipe that nobody writes to or closes, and only its
     silence tells it from a pipeline's.
     """
     if sys.stdin is None or sys.stdin.isatty():
