@@ -1,32 +1,47 @@
-import importlib.util
 import subprocess
 import sys
+import venv
+from importlib.metadata import distribution
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 CHECKOUT = Path(__file__).parents[2]
-SAYS_WHERE = """
-import sandpool, sandpool_worker, sandpool.assets as assets
-print(sandpool.__file__, sandpool_worker.__file__, sep="\\n")
-print(assets.asset("profiles"), assets.asset("sandbox_image"), sep="\\n")
-"""
 
 
-def test_the_wheel_alone_runs_a_program(base_images, alone, tmp_path):
-    site = tmp_path / "site"
-    env = alone | {"PYTHONPATH": str(site)}
+def needed_by(name, extras=(), found=None):
+    """The distributions that `pip install NAME` would bring along."""
+    found = {} if found is None else found
+    for each in map(Requirement, distribution(name).requires or ()):
+        wanted = not each.marker or any(each.marker.evaluate({"extra": e}) for e in ("", *extras))
+        key = each.name, frozenset(each.extras)
+        if wanted and key not in found:
+            found[key] = distribution(each.name)
+            needed_by(each.name, each.extras, found)
+    return found.values()
 
-    def python(*args, env=alone):
+
+def environment_with_only(distributions, folder):
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/python*/site-packages")
+    for each in distributions:
+        for top in {file.parts[0] for file in each.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(each.locate_file(top))
+    return folder / "bin/python"
+
+
+def test_the_wheel_and_its_declared_dependencies_run_a_program(base_images, alone, tmp_path):
+    def run(*argv):
         return subprocess.check_output(
-            [sys.executable, *args], env=env, cwd=tmp_path, stdin=subprocess.DEVNULL, text=True
+            argv, env=alone, cwd=tmp_path, stdin=subprocess.DEVNULL, text=True
         )
 
-    offline = ["--no-isolation"] if importlib.util.find_spec("hatchling") else []
-    python("-m", "build", "--wheel", *offline, "--outdir", tmp_path, CHECKOUT)
+    python = environment_with_only(needed_by("sandpool"), tmp_path / "venv")
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, CHECKOUT)
     (wheel,) = tmp_path.glob("*.whl")
-    python("-m", "pip", "install", "--no-deps", "--no-index", "--no-compile", "-t", site, wheel)
+    pip = sys.executable, "-m", "pip", "--python", python
+    run(*pip, "install", "--no-deps", "--no-index", "--no-compile", wheel)
     (tmp_path / "answer.py").write_text("print(6 * 7)")
 
-    places = python("-c", SAYS_WHERE, env=env).splitlines()
-
-    assert [Path(place).is_relative_to(site) for place in places] == [True] * 4
-    assert python(site / "bin/sandpool", "run", "answer.py", env=env) == "42\n"
+    assert run(python.with_name("sandpool"), "run", "answer.py") == "42\n"
