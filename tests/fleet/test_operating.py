@@ -71,6 +71,14 @@ def test_every_key_and_channel_of_ours_carries_the_namespace(site):
     assert {name.partition(":")[0] for name in names} == {site.fleet.namespace}
 
 
+@pytest.mark.parametrize("question", ["stats", "conf", "active_queues"])
+def test_the_worker_answers_what_flower_asks(site, question):
+    with make_app(site.fleet.settings) as app:
+        answers = getattr(app.control.inspect(timeout=30, limit=1), question)()
+
+    assert list(answers) == [f"sandpool@{site.worker.name}"]
+
+
 def test_a_redis_that_evicts_keys_draws_a_warning(site):
     assert "maxmemory-policy noeviction" in site.worker.log
     assert "allkeys-lru" in site.fleet.client.status().warnings[0]

@@ -51,6 +51,19 @@ class QueueOrder:
         return TIERS.index(tier), runtime != self._capacity.owed_to
 
 
+class _QueueOrders:
+    """Makes one for each channel. Flower asks for Celery's settings, this among them, as JSON."""
+
+    def __init__(self, listens_for: Callable[[str], bool], capacity: Capacity) -> None:
+        self._arguments = listens_for, capacity
+
+    def __call__(self) -> QueueOrder:
+        return QueueOrder(*self._arguments)
+
+    def __json__(self) -> str:
+        return QueueOrder.__name__
+
+
 class _PromptConsumer(Consumer):
     def ensure_connected(self, conn: Any) -> Any:
         """Celery's own pauses grow to 30 s, for which the worker would idle after an outage."""
@@ -75,9 +88,7 @@ class CeleryWorker:
         self.ready = threading.Event()
         self._hostname = f"sandpool@{name}"
         self._handle = handle
-        self._app = make_app(
-            settings, queue_order_strategy=lambda: QueueOrder(listens_for, capacity)
-        )
+        self._app = make_app(settings, queue_order_strategy=_QueueOrders(listens_for, capacity))
         # Declaring a queue would be a write, which a full Redis refuses.
         self._app.conf.task_queues = [
             Queue(queue, routing_key=queue, no_declare=True) for queue in queue_names(runtimes)
