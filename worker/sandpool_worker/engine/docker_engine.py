@@ -124,7 +124,7 @@ class DockerEngine:
             )
         shape = Shape(runtime, image, limits.disk_mb)
         steps = [runtime.compile_limits, limits] if runtime.compile else [limits]
-        fixed = None if shape.resizable else self._fixed_size(runtime, steps, input_bytes)
+        fixed = None if shape.native else self._fixed_size(runtime, steps, input_bytes)
         key = _Key(runtime.name, image.id, limits.disk_mb, fixed)
         return key, partial(self._make, shape, steps[0], fixed)
 
@@ -149,7 +149,7 @@ class DockerEngine:
         sandbox = SupervisedSandbox(self.containers.start(shape, size))
         try:
             sandbox.await_ready()
-            if shape.resizable:
+            if shape.native:
                 self._held_bytes[runtime.name] = sandbox.held_bytes
             sandbox.fit(first_step)
         except BaseException:

@@ -34,9 +34,13 @@ class Shape:
     disk_mb: int
 
     @property
-    def resizable(self) -> bool:
-        """Whether the limits can change later. Other OCI runtimes may lack `docker update`."""
-        return self.runtime.oci_runtime in (None, "runc", "crun")
+    def native(self) -> bool:
+        """Whether the host's kernel runs the program. If not, `docker update` may be missing."""
+        return is_native(self.runtime)
+
+
+def is_native(runtime: Runtime) -> bool:
+    return runtime.oci_runtime in (None, "runc", "crun")
 
 
 def container_config(
@@ -61,7 +65,8 @@ def container_config(
         **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout"), True),
         "AttachStderr": True,
         # Only for speed: Docker then skips its network set-up, and writes no /etc/hosts.
-        "NetworkDisabled": not runtime.network and shape.image.resolves_localhost,
+        # gVisor copies its loopback from that set-up.
+        "NetworkDisabled": not runtime.network and shape.image.resolves_localhost and shape.native,
         "HostConfig": _confinement(runtime, apparmor) | _storage(shape) | resources(size),
     }
 

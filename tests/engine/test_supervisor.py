@@ -1,0 +1,66 @@
+"""The parts of the supervisor that can be tried outside a container."""
+
+import ast
+import importlib.util
+import time
+
+import pytest
+
+from sandpool.assets import asset
+
+FOLDER = asset("sandbox_image", "supervisor")
+MIB = 2**20
+# Each has keys that only end like the ones that count.
+STAT = f"total_active_file 1\ninactive_file {3 * MIB}\nactive_file {2 * MIB}\npgmajfault 7\n"
+LAYOUTS = {
+    "v1": {
+        "cpuacct/cpuacct.usage": "9000000000\n",
+        "memory/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n",
+        "memory/memory.usage_in_bytes": f"{63 * MIB}\n",
+        "memory/memory.limit_in_bytes": f"{64 * MIB}\n",
+        "memory/memory.stat": STAT,
+        "pids/pids.events": "max 3\n",
+    },
+    "v2": {
+        "cgroup.controllers": "cpu memory pids\n",
+        "cpu.stat": "usage_usec 9000000\nuser_usec 8000000\nsystem_usec 1000000\n",
+        "memory.events": "low 0\nhigh 0\nmax 40\noom 5\noom_kill 2\noom_group_kill 0\n",
+        "memory.current": f"{63 * MIB}\n",
+        "memory.max": f"{64 * MIB}\n",
+        "memory.stat": STAT,
+        "pids.events": "max 3\n",
+    },
+}
+
+
+def meters_of(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text)
+    spec = importlib.util.spec_from_file_location("meters", FOLDER / "meters.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.Meters(str(root))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_both_cgroup_layouts_give_the_same_readings(tmp_path, monkeypatch, layout):
+    meters = meters_of(tmp_path, LAYOUTS[layout])
+    monkeypatch.setattr(time, "process_time", lambda: 2)
+
+    assert meters.program_cpu_s() == 7
+    assert (meters.memory_kills(), meters.refused_forks(), meters.major_faults()) == (2, 3, 7)
+    assert meters.held_bytes() == 58 * MIB
+    assert [meters.memory_is_full(room * MIB) for room in (4, 8)] == [False, True]
+
+
+@pytest.mark.parametrize("files", [{}, {"cgroup.controllers": "", "memory.max": "max\n"}])
+def test_a_counter_that_is_missing_names_no_limit(tmp_path, files):
+    meters = meters_of(tmp_path, files)
+
+    assert (meters.memory_kills(), meters.refused_forks(), meters.held_bytes()) == (0, 0, 0)
+    assert not meters.memory_is_full(MIB)
+
+
+def test_the_supervisor_has_only_syntax_that_python_3_9_knows():
+    for path in FOLDER.glob("*.py"):
+        ast.parse(path.read_text(), path.name, feature_version=(3, 9))
