@@ -99,6 +99,7 @@ class Evaluation:
         try:
             self._samples.load(read_records(samples, on_note))
             self._check_coverage(samples, require_all)
+            self._mention_hopeless_samples()
         except BaseException:
             self._samples.close()
             raise
@@ -129,7 +130,7 @@ class Evaluation:
         if missing := [key for key in self._problems if key not in counts]:
             gap = (
                 f"There is no sample for {len(missing)} of the {len(self._problems)} problems "
-                f"({', '.join(missing[:3])}{', ...' if missing[3:] else ''})"
+                f"({_some(missing)})"
             )
             if require_all:
                 raise InvalidEval(f"{gap}; add them to {path}, or leave out --require-all.")
@@ -140,6 +141,13 @@ class Evaluation:
             self._note(
                 f"Leaving out {', '.join(omitted)}, since task {key} has only {fewest} "
                 f"sample{plural}."
+            )
+
+    def _mention_hopeless_samples(self) -> None:
+        if broken := [k for k in self._samples.counts if self._problems[k].has_broken_tests()]:
+            self._note(
+                f"The tests of {len(broken)} of the problems ({_some(broken)}) are not valid "
+                "Python, so their samples will fail; correct the problems file."
             )
         if self._samples.fenced:
             self._note(
@@ -175,6 +183,10 @@ class Evaluation:
             timed_out=verdicts.count(TIMED_OUT),
             results_path=self._out,
         )
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:3]) + (", ..." if keys[3:] else "")
 
 
 def _checked_k(given: int | Iterable[int]) -> list[int]:

@@ -4,16 +4,19 @@ Standard input holds a secret on its first line, then the program up to its test
 file `tests`. The sample runs in a child, which leaves its verdict in memory that it shares with
 this process. No descriptor is involved, so the sample may close, flood or pass on all that it has.
 
-Standard output is `started`, a line feed, and the report between two copies of the secret.
+Standard output is `started` and a line feed; then twice a second `R` if the sample wants a
+processor or `S` if it sleeps; then the report, between two copies of the secret.
 """
 
 import io
 import mmap
 import os
+import signal
 import sys
 
 _MESSAGE_CHARS = 2000
 _REPORT_BYTES = 16384
+_LOOK_EVERY_S = 0.5
 
 
 class _Sink(io.StringIO):
@@ -41,12 +44,34 @@ def main() -> None:
     child = os.fork()
     if child == 0:
         _be_the_sample(program, secret, shared)
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    code = _watch(child)
     parts = shared.read().split(secret)
     report = parts[1] if len(parts) == 3 else b"exited: %d" % code
     sys.stdout.buffer.write(secret + report + secret)
     sys.stdout.buffer.flush()
     os._exit(0)
+
+
+def _watch(child: int) -> int:
+    """Wait for its exit code. If the wall clock ends the run first, the letters tell why."""
+    signal.signal(signal.SIGALRM, lambda *_: os.write(1, b"R" if _wants_to_run() else b"S"))
+    signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY_S, _LOOK_EVERY_S)
+    status = os.waitpid(child, 0)[1]
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _wants_to_run() -> bool:
+    """Whether any thread is runnable, other than ours and the supervisor's."""
+    for pid in set(filter(str.isdigit, os.listdir("/proc"))) - {"1", str(os.getpid())}:
+        try:
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/stat", "rb") as stat:
+                    if stat.read().rpartition(b") ")[2].startswith(b"R"):
+                        return True
+        except OSError:
+            continue  # It has just ended.
+    return False
 
 
 def _be_the_sample(program: str, secret: bytes, shared: mmap.mmap) -> None:

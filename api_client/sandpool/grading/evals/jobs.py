@@ -15,7 +15,8 @@ from sandpool.grading.evals.samples import Sample
 SAMPLES_PER_JOB = 200
 _WORTH_A_CONTAINER = 20
 """A container takes about as long to start as this many samples take to run."""
-_PATIENT_FACTOR = 6
+_WALL_FACTORS = (1, 6, 30)
+"""For a sample's first, second and third try."""
 _OUTPUT_BYTES = 32 * 1024
 """Room for the harness's report. What a sample prints never leaves it."""
 
@@ -52,8 +53,8 @@ class Conditions:
             )
         return cls(name, float(cpu_s), memory_mb or defaults.memory_mb, ceilings.timeout_s)
 
-    def limits(self, *, patient: bool) -> Limits:
-        wall_s = (3 * self.cpu_s + 1) * (_PATIENT_FACTOR if patient else 1)
+    def limits(self, tries: int) -> Limits:
+        wall_s = (3 * self.cpu_s + 1) * _WALL_FACTORS[tries - 1]
         return Limits(
             cpu_s=self.cpu_s,
             timeout_s=min(wall_s, self.longest_wall_s),
@@ -63,18 +64,18 @@ class Conditions:
 
 
 class Parcel:
-    """The samples of one job. A `patient` one is the second try of a sample that stalled."""
+    """The samples of one job. `tries` counts this one, and is above 1 after a stall."""
 
     def __init__(
-        self, samples: Sequence[Sample], conditions: Conditions, *, patient: bool = False
+        self, samples: Sequence[Sample], conditions: Conditions, *, tries: int = 1
     ) -> None:
-        self.patient = patient
+        self.tries = tries
         self.unanswered = {str(each.index): (each, secrets.token_hex(16)) for each in samples}
         """From a case's name to its sample and its secret."""
         self.job = Job(
             code=_harness(),
             runtime=conditions.runtime,
-            limits=conditions.limits(patient=patient),
+            limits=conditions.limits(tries),
             cases=[_case(name, *each) for name, each in self.unanswered.items()],
             priority="low",
             idempotency_key=f"eval-{secrets.token_hex(16)}",

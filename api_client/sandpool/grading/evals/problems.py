@@ -1,7 +1,9 @@
 """HumanEval and MBPP problems, as the text before and the text after a completion."""
 
+import ast
 import difflib
 import json
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +13,8 @@ from sandpool.grading.evals.reports import TaskId
 _REMEDY = (
     "--problems takes HumanEval (task_id, prompt, test, entry_point) or MBPP (task_id, test_list)"
 )
+_MOST_PARSED_BYTES = 64 * 1024
+"""Larger tests are generated ones, and their syntax trees would take gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,15 @@ class Problem:
     task_id: TaskId
     head: bytes
     tail: bytes
+
+    def has_broken_tests(self) -> bool:
+        """Whether its tests are not Python, as far as this interpreter can tell."""
+        try:
+            with warnings.catch_warnings(action="ignore"):  # MBPP has odd escapes in strings.
+                ast.parse(self.tail if len(self.tail) <= _MOST_PARSED_BYTES else b"")
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return True
+        return False
 
 
 def encode(source: str) -> bytes:

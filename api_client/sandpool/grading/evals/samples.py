@@ -68,6 +68,10 @@ class Samples:
 
     def _add(self, record: Record) -> None:
         key = task_key(record, _REMEDY)
+        if record.need("completion", _REMEDY) is None:
+            raise record.refuse(
+                "'completion' is null; give \"\" to count it as a failure, or remove the sample"
+            )
         completion = record.text("completion", _REMEDY)
         if key not in self._problems:
             raise unknown_task(record, key, self._problems)

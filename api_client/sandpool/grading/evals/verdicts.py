@@ -19,6 +19,9 @@ class Unscored:
 class Stalled:
     """The wall clock ran out before the CPU time did: the sample slept, or it was starved."""
 
+    starved: bool
+    """Whether it spent most of that time waiting for a processor."""
+
 
 def verdict_of(case: CaseResult, secret: str) -> str | Unscored | Stalled:
     """A verdict is a `result` of the reference harness: passed, timed out, or failed: MESSAGE."""
@@ -29,13 +32,25 @@ def verdict_of(case: CaseResult, secret: str) -> str | Unscored | Stalled:
     report = _report(case.stdout_bytes, secret.encode())
     if report == PASSED or report.startswith("failed: "):
         return report
+    started = case.stdout_bytes.startswith(b"started\n")
     if case.status == "timeout":
-        return Stalled()
+        return Stalled(not started or case.stdout_bytes.count(b"R") > case.stdout_bytes.count(b"S"))
     lost_its_sandbox = case.exit_code is None and case.signal is None
-    if not case.stdout_bytes.startswith(b"started\n") and not lost_its_sandbox:
+    if not started and not lost_its_sandbox:
         last_words = case.stderr.strip().rpartition("\n")[2][:200]
         return Unscored(f"The harness did not start. {case.message} {last_words}".strip())
     return f"failed: {_early_end(case, report)}"
+
+
+def after_stalling(stall: Stalled, tries: int) -> str | Unscored | None:
+    """None means one more try, with more wall time. Load alone never makes a sample time out."""
+    if tries == 1:
+        return None
+    if not stall.starved:
+        return TIMED_OUT
+    if tries == 2:
+        return None
+    return Unscored("Its worker was too busy to give it its CPU time; lower the load or the slots.")
 
 
 def _report(stdout: bytes, secret: bytes) -> str:

@@ -1,0 +1,112 @@
+"""Made-up problems, and a client that answers without running anything."""
+
+import json
+from types import SimpleNamespace
+
+from sandpool import CaseResult, Event, Result
+from sandpool.grading import evaluate
+from sandpool.runtimes import load_runtimes
+
+RIGHT = "    return a + b\n"
+WRONG = "    return a - b\n"
+
+
+def problem(task_id="add/0"):
+    return {
+        "task_id": task_id,
+        "prompt": "def add(a, b):\n",
+        "entry_point": "add",
+        "test": "def check(candidate):\n    assert candidate(2, 3) == 5, 'not five'\n",
+    }
+
+
+def sample(completion=RIGHT, task_id="add/0", **extra):
+    return {"task_id": task_id, "completion": completion, **extra}
+
+
+def write_lines(path, records):
+    with path.open("w") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+class Files:
+    """An eval's files, in a folder of their own."""
+
+    def __init__(self, folder):
+        folder.mkdir(exist_ok=True)
+        self.folder = folder
+        self.samples = folder / "samples.jsonl"
+        self.problems = write_lines(folder / "problems.jsonl", [problem()])
+        self.results = folder / "samples.jsonl_results.jsonl"
+        self.state = folder / "samples.jsonl_results.jsonl.state"
+        self.args = ["eval", str(self.samples), "--problems", str(self.problems)]
+
+    def complete(self, *completions):
+        write_lines(self.samples, map(sample, completions))
+        return self
+
+    def evaluate(self, client, **options):
+        return evaluate(client, self.samples, self.problems, **{"k": 1, **options})
+
+    def verdicts(self):
+        return [line["result"] for line in read_lines(self.results)]
+
+
+def reported(case):
+    """What the harness would say of `RIGHT`, or of anything else."""
+    secret, _, program = case.stdin.partition(b"\n")
+    report = b"passed" if RIGHT.encode() in program else b"failed: not five"
+    stdout = b"started\n" + secret + report + secret
+    return CaseResult(name=case.name, status="ok", exit_code=0, stdout_bytes=stdout)
+
+
+def ran(job, answer=reported):
+    """The events of a job that went well."""
+    for case in job.cases:
+        yield Event(type="case", case=answer(case))
+    yield Event(type="finished", result=Result(status="ok"))
+
+
+def ended(status, message=""):
+    return [Event(type="finished", result=Result(status=status, message=message))]
+
+
+class StandIn:
+    """The part of `Client` that an eval uses. `events` gives each job's."""
+
+    def __init__(self, events=ran, *, slots=2, keep=True):
+        self.jobs = []
+        self.cancelled = []
+        self._events, self._slots, self._keep = events, slots, keep
+
+    @property
+    def sent(self):
+        """The position of each sample that was sent."""
+        return [int(case.name) for job in self.jobs for case in job.cases]
+
+    def runtimes(self):
+        return {name: runtime.info for name, runtime in load_runtimes().items()}
+
+    def status(self):
+        worker = SimpleNamespace(state="ready", slots=self._slots, runtimes=["python"])
+        return SimpleNamespace(workers=[worker])
+
+    def submit(self, job):
+        if self._keep:
+            self.jobs.append(job)
+        return SimpleNamespace(
+            id=job.idempotency_key,
+            events=lambda: self._events(job),
+            cancel=lambda: self.cancel([job.idempotency_key]),
+        )
+
+    def job(self, _job_id):
+        return SimpleNamespace(status=lambda: "running")
+
+    def cancel(self, job_ids):
+        self.cancelled += job_ids

@@ -1,0 +1,167 @@
+"""What real samples get in a real sandbox."""
+
+import json
+from textwrap import dedent
+
+import pytest
+
+from sandpool.grading.evals.jobs import Conditions, Parcel
+from sandpool.grading.evals.problems import Problem
+from sandpool.grading.evals.samples import Sample
+from sandpool.grading.evals.verdicts import Stalled, verdict_of
+from tests.evals.support import RIGHT, WRONG, Files, problem, sample, write_lines
+
+EXITED = "failed: exited with code 0 before its tests ended"
+
+# From what a sample does, to its completion and its verdict.
+SAMPLES = {
+    "is right": (RIGHT, "passed"),
+    "is wrong": (WRONG, "failed: not five"),
+    "is empty": ("", "failed: expected an indented block"),
+    "does not compile": ("    return )", "failed: unmatched ')' (<string>, line 2)"),
+    "holds a NUL": (RIGHT + "\0", "failed: source code string cannot contain null bytes"),
+    "holds half a character": (RIGHT + "# \ud83d", "failed: 'utf-8' codec can't encode"),
+    "is not ASCII": ("    raise ValueError('é😀\\ud83d\\n')", "failed: é😀\ud83d\n"),
+    "has a main block": (RIGHT + "if __name__ == '__main__':\n    1 / 0", "passed"),
+    "counts on our imports": ("    return os.sep", "failed: name 'os' is not defined"),
+    "has a bad annotation": (RIGHT + "x: Missing = 1", "failed: name 'Missing' is not defined"),
+    "calls sys.exit": (RIGHT + "import sys; sys.exit(0)", "failed: 0"),
+    "calls os._exit": (RIGHT + "import os; os._exit(0)", EXITED),
+    "becomes another program": (RIGHT + "import os; os.execlp('true', 'true')", EXITED),
+    "reads its input": (RIGHT + "input()", "failed: "),
+    "reads all its input": (RIGHT + "import sys; sys.stdin.read()", "failed: "),
+    "crashes": (RIGHT + "import os; os.abort()", "failed: killed by signal 6"),
+    "hogs memory": (RIGHT + "x = b'x' * 2**30", "failed: ran out of memory"),
+    "prints a lot": (RIGHT + "for _ in range(10**5): print('\\ud83d' * 10**4)", "passed"),
+    "floods its descriptors": (
+        RIGHT + "import os\nfor _ in range(500): os.write(1, bytes(10**5)); os.write(2, b'x')",
+        "passed",
+    ),
+    "closes everything": (
+        RIGHT + "import os, sys; sys.stdout.close(); os.closerange(0, 256)",
+        "passed",
+    ),
+    "leaves a thread running": (
+        RIGHT + "import threading, time; threading.Thread(target=time.sleep, args=[999]).start()",
+        "passed",
+    ),
+    "leaves an exit hook": (RIGHT + "import atexit; atexit.register(input)", "passed"),
+    "forks": (RIGHT + "import os; os.fork(); os.fork()", "passed"),
+    "passes only in a fork": (RIGHT + "import os\nif os.fork(): os.wait(); os._exit(0)", EXITED),
+    "replaces what the harness uses": (
+        RIGHT + "import os; os._exit = os.getpid = os.write = None",
+        "passed",
+    ),
+    "has a huge message": ("    raise ValueError('😀' * 10**7)", "failed: " + "😀" * 2000 + "..."),
+    "has an unprintable error": (
+        "    raise type('Odd', (Exception,), {'__str__': None})",
+        "failed: Odd",
+    ),
+    "prints a pass": (WRONG + "import os; os.write(1, b'passed'); os._exit(0)", EXITED),
+    "prints a pass as its harness": (
+        WRONG
+        + dedent("""
+            import os
+            with open(f'/proc/{os.getppid()}/fd/1', 'w') as out:
+                out.write('0' * 32 + 'passed' + '0' * 32)
+            os._exit(0)
+        """),
+        EXITED,
+    ),
+    "kills its harness": (
+        WRONG + "import os, time; os.kill(os.getppid(), 9); time.sleep(999)",
+        "failed: stopped its harness",
+    ),
+}
+
+NEIGHBOURS = [
+    "import builtins, math; builtins.abs = math.pi = None",
+    "[open(f'{d}/fractions.py', 'w').write('1 / 0') for d in ('/workspace', '/tmp', '/dev/shm')]",
+    "open('/workspace/main.py', 'w').write('')",
+    "os.chmod('/tmp', 0); os.chmod('/workspace', 0)",
+    "open('/tmp/full', 'wb').write(bytes(101 * 2**20))",
+    "os.kill(-1, 9)",
+    "[os.kill(1, number) for number in (2, 15, 19, 9)]",
+    "import resource; resource.prlimit(1, resource.RLIMIT_AS, (2**26, 2**26))",
+    "os.setpriority(os.PRIO_PROCESS, 1, 19)",
+    "import time\nwhile os.fork(): pass\nos.setsid(); time.sleep(999)",
+    "import socket\ns = socket.create_server(('127.0.0.1', 4000))\n"
+    "c = socket.create_connection(('127.0.0.1', 4000)); s.accept()[0].close()",
+]
+FUSSY = RIGHT + dedent("""
+    import fractions, math, os, socket
+    assert abs(-math.pi) > 3 and not os.listdir('/tmp') and not os.listdir('/dev/shm')
+    assert len([name for name in os.listdir('/proc') if name.isdigit()]) == 3
+    socket.socket().bind(('127.0.0.1', 4000))
+    open('scratch', 'wb').write(bytes(2**20))
+    room = bytearray(2**27)
+""")
+
+
+@pytest.fixture(scope="module")
+def verdicts(client, tmp_path_factory):
+    files = Files(tmp_path_factory.mktemp("verdicts"))
+    files.complete(*(completion for completion, _ in SAMPLES.values()))
+    files.evaluate(client, memory_mb=128, timeout_s=20)
+    return dict(zip(SAMPLES, files.verdicts(), strict=True))
+
+
+@pytest.mark.parametrize("behaviour", SAMPLES)
+def test_the_verdict_is_right_for_a_sample_that(verdicts, behaviour):
+    assert verdicts[behaviour].startswith(SAMPLES[behaviour][1])
+
+
+def test_no_sample_changes_the_verdict_of_the_next_in_its_job(client, files, monkeypatch):
+    monkeypatch.setattr("sandpool.grading.evals.dispatch.parcel_size", lambda *_: 200)
+    files.complete(*(c for code in NEIGHBOURS for c in (f"{WRONG}import os\n{code}", FUSSY)))
+
+    files.evaluate(client, timeout_s=20)
+
+    assert files.verdicts()[1::2] == ["passed"] * len(NEIGHBOURS)
+    assert "passed" not in files.verdicts()[::2]
+
+
+def test_cpu_time_decides_a_timeout_and_the_wall_clock_only_at_length(client, files):
+    files.complete(
+        "    while True: pass",
+        "    import time; time.sleep(999)",
+        RIGHT + "import time; time.sleep(1.7)",  # Over the first wall limit, as if starved.
+    )
+
+    result = files.evaluate(client, timeout_s=0.2)
+
+    assert files.verdicts() == ["timed out", "timed out", "passed"]
+    assert result.timed_out == 2
+
+
+def test_a_busy_thread_that_runs_out_of_wall_time_is_seen_to_be_starved(client):
+    busy = "import threading\nthreading.Thread(target=sum, args=[range(10**15)]).start()\n"
+    fields = sample(f"{RIGHT}{busy}threading.Event().wait()")
+    head = Problem("add/0", problem()["prompt"].encode(), b"")
+    parcel = Parcel([Sample(0, head, fields)], Conditions("python", 60, 128, longest_wall_s=2))
+
+    (case,) = client.run(parcel.job).cases
+
+    assert verdict_of(case, parcel.unanswered["0"][1]) == Stalled(starved=True)
+
+
+def test_mbpp_runs_imports_then_completion_then_set_up_then_tests(client, files):
+    problems = [
+        {"task_id": 56, "prompt": "Prose.", "test_imports": [], "test_list": ["assert check(1)"]},
+        {"task_id": 57, "test_imports": ["import math"], "test_list": ["assert f() == math.pi"]},
+        {"task_id": 58, "test_setup_code": "n = Node()", "test_list": ["assert n", "assert n.x"]},
+    ]
+    files.problems.write_text(json.dumps(problems))
+    samples = [
+        sample("def check(n): return n", 56),
+        sample("def check(n): return 0", "56"),
+        sample("PI = math.pi\ndef f(): return PI", 57),
+        sample("class Node:\r\n\tx = 1", 58),
+        sample("class Node:\r\n\tx = 0", 58),
+    ]
+    write_lines(files.samples, samples)
+
+    result = files.evaluate(client, isolate_each=True)
+
+    assert files.verdicts() == ["passed", "failed: ", "passed", "passed", "failed: "]
+    assert list(result.tasks) == [56, 57, 58]
