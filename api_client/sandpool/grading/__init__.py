@@ -1,1 +1,29 @@
 """Scoring on top of the public client: evals of model samples, and grades for a class."""
+
+from sandpool.grading.classroom import grade
+from sandpool.grading.errors import GradingError
+from sandpool.grading.evals import EvalIncomplete, EvalProgress, EvalResult, InvalidEval, evaluate
+from sandpool.grading.results import (
+    Absentee,
+    AssignmentTest,
+    ClassGrades,
+    GradedTest,
+    GradingProgress,
+    StudentGrade,
+)
+
+__all__ = [
+    "Absentee",
+    "AssignmentTest",
+    "ClassGrades",
+    "EvalIncomplete",
+    "EvalProgress",
+    "EvalResult",
+    "GradedTest",
+    "GradingError",
+    "GradingProgress",
+    "InvalidEval",
+    "StudentGrade",
+    "evaluate",
+    "grade",
+]

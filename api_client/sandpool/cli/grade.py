@@ -1,0 +1,82 @@
+"""`sandpool grade`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sandpool.cli.connecting import open_client
+from sandpool.cli.options import Slots
+from sandpool.cli.signals import Terminated, raise_on_termination
+from sandpool.cli.terminal import note
+
+FAULTS = 3
+"""The exit code when a fault of ours or of the checker has left a grade blank."""
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(grade)
+
+
+def grade(
+    assignment: Annotated[
+        Path,
+        typer.Argument(
+            metavar="ASSIGNMENT",
+            help="A folder of .in and .out files, a pytest or unittest file, or a Kattis package.",
+        ),
+    ],
+    submissions: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SUBMISSIONS",
+            help="A Canvas or Moodle download, or a folder with a file or folder for each student.",
+        ),
+    ],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="DIR", help="Write the grades and reports here.")
+    ],
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Each test's CPU time, in place of the assignment's."),
+    ] = None,
+    gradebook: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A Canvas gradebook or Moodle worksheet to fill in."),
+    ] = None,
+    gradebook_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its column, if there are several.")
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Run every test again, even if nothing changed.")
+    ] = False,
+    slots: Slots = None,
+) -> None:
+    """Grade a class's submissions, and write grades, feedback and a report.
+
+    The same command resumes an interrupted run, and after a change runs only what changed. The exit
+    code is 3 if a fault of sandpool's or of the checker left a grade blank.
+    """
+    from sandpool.cli.grade_views import ProgressBar, print_summary
+    from sandpool.grading import grade as grade_class
+
+    raise_on_termination()
+    try:
+        with ProgressBar() as bar:
+            grades = grade_class(
+                assignment,
+                submissions,
+                out,
+                timeout_s=timeout,
+                gradebook=gradebook,
+                gradebook_column=gradebook_column,
+                fresh=fresh,
+                client=lambda: open_client(slots=slots),
+                on_progress=bar.show,
+            )
+    except (KeyboardInterrupt, Terminated):
+        note("Interrupted. Run the command again, without --fresh, to go on from here.")
+        raise
+    print_summary(grades, out, filled_gradebook=gradebook is not None)
+    if any(student.status == "fault" for student in grades.students):
+        raise typer.Exit(FAULTS)

@@ -1,0 +1,104 @@
+"""assignment.toml."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from sandpool import Compare
+from sandpool.errors import explain
+from sandpool.grading.errors import GradingError
+from sandpool.models.paths import clean_path
+from sandpool.text import decode_text
+
+FILE_NAME = "assignment.toml"
+MAX_TIMEOUT_S = 3600
+
+
+def _no_truth_value(given: Any) -> Any:
+    if isinstance(given, bool):
+        raise ValueError("must be a number")
+    return given
+
+
+def _listed(given: Any) -> Any:
+    given = given if isinstance(given, list) else [given]
+    return [str(each) if type(each) is int else each for each in given]
+
+
+def _flattened(given: Any) -> Any:
+    """TOML reads the bare key `test_a.py` as a table in a table."""
+    if not isinstance(given, dict):
+        return given
+    flat: dict[str, Any] = {}
+    for key, value in given.items():
+        inner = _flattened(value) if isinstance(value, dict) else {"": value}
+        flat |= {f"{key}.{rest}" if rest else key: each for rest, each in inner.items()}
+    return flat
+
+
+_Number = BeforeValidator(_no_truth_value)
+_Count = Annotated[int, Field(gt=0), _Number]
+_Path = Annotated[str, AfterValidator(lambda path: clean_path(path.replace("\\", "/").rstrip("/")))]
+_Points = Annotated[float, Field(ge=0, le=1e6), _Number]
+
+
+class Config(BaseModel):
+    """docs/grading.md explains each key."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
+    )
+
+    title: str | None = None
+    kind: Literal["io", "unittest", "pytest"] | None = None
+    runtime: str | None = None
+    timeout_s: Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S), _Number] | None = None
+    memory_mb: Annotated[int, Field(ge=8)] | None = None
+    processes: _Count | None = None
+    disk_mb: _Count | None = None
+    output_bytes: _Count | None = None
+    compare: Annotated[
+        Compare | None, BeforeValidator(lambda how: {"mode": how} if isinstance(how, str) else how)
+    ] = None
+    checker: _Path | None = None
+    entry_point: _Path | None = None
+    required_files: Annotated[list[_Path], BeforeValidator(_listed)] = []
+    support_files: Annotated[list[_Path], BeforeValidator(_listed)] = []
+    hidden: Annotated[list[str], BeforeValidator(_listed)] | None = None
+    points: Annotated[dict[str, _Points], BeforeValidator(_flattened)] = {}
+
+
+def parse_config(data: bytes) -> Config:
+    try:
+        table = tomllib.loads(decode_text(data))
+        _check_keys(table)
+        return Config.model_validate(table)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise GradingError(f"{FILE_NAME} is not valid TOML: {error}; correct it there.") from None
+    except ValidationError as error:
+        raise GradingError(f"In {FILE_NAME}, {explain(error)} Correct that value.") from None
+
+
+def _check_keys(table: dict[str, Any]) -> None:
+    known = list(Config.model_fields)
+    for key in table:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, n=1)
+            remedy = f"did you mean `{close[0]}`?" if close else f"use {', '.join(known)}."
+            raise GradingError(f"{FILE_NAME} has no key `{key[:60]}`; {remedy}")
+    points = table.get("points")
+    for key in known if isinstance(points, dict) else ():
+        # `hidden = 2` is a fair way to give points to the folder of that name.
+        if key in table["points"] and (key != "hidden" or isinstance(table["points"][key], list)):
+            raise GradingError(f"In {FILE_NAME}, `{key}` is inside [points]; move it above that.")
+
+
+def matches(pattern: str, names: Iterable[str]) -> bool:
+    """Only `*` and `?` are special, since brackets are part of many tests' names."""
+    escaped = re.escape(re.sub(r"\*+", "*", pattern.removesuffix("/")))
+    regex = re.compile(escaped.replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
+    return any(regex.fullmatch(name) for name in names)

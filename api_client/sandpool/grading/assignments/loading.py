@@ -1,0 +1,168 @@
+"""Finds out what kind of assignment a path is, and reads it."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from sandpool import Compare
+from sandpool.grading import archives
+from sandpool.grading.assignments import kattis, pairs, suites
+from sandpool.grading.assignments.config import FILE_NAME, MAX_TIMEOUT_S, Config, parse_config
+from sandpool.grading.assignments.model import Assignment, Data, StaffProgram, Tree
+from sandpool.grading.assignments.weighting import weighted
+from sandpool.grading.errors import GradingError
+from sandpool.models.base import MIB, size_text
+from sandpool.text import decode_text
+
+MAX_FILES = 50_000
+MAX_ARCHIVE_BYTES = 1024 * MIB
+_MAX_SOURCE_BYTES = 4 * MIB
+
+
+def load_assignment(
+    path: Path, *, timeout_s: float | None = None, skip: Collection[Path] = ()
+) -> Assignment:
+    """`skip` names the submissions and the output, which may lie in the assignment's folder."""
+    if not path.exists():
+        raise GradingError(f"There is no assignment at {path}; check the path.")
+    path = path.resolve()
+    if path.name in (FILE_NAME, kattis.FILE_NAME):
+        path = path.parent
+    is_test_file = path.is_file() and path.suffix.lower() == ".py"
+    try:
+        tree = _beside(path, skip) if is_test_file else _whole(path, skip)
+        config = _config(tree, timeout_s)
+        name = path.name if path.is_dir() else path.stem
+        return _with_extras(_read(tree, name, config, path.name if is_test_file else None), tree)
+    except OSError as error:
+        raise GradingError(
+            f"Cannot read {error.filename or path} ({error.strerror}); check its permissions."
+        ) from None
+
+
+def _config(tree: Tree, timeout_s: float | None) -> Config:
+    found = [data for path, data in tree.items() if path.lower() in (FILE_NAME, f"{FILE_NAME}.txt")]
+    if found and found[0].size_bytes > MIB:
+        raise GradingError(f"{FILE_NAME} is over 1 MiB; check that it is the right file.")
+    config = parse_config(found[0].read()) if found else Config()
+    if timeout_s is not None and not 0 < timeout_s <= MAX_TIMEOUT_S:
+        raise GradingError(f"The timeout must be above 0 and at most {MAX_TIMEOUT_S} seconds.")
+    return config.model_copy(update={"timeout_s": timeout_s or config.timeout_s})
+
+
+def _read(tree: Tree, name: str, config: Config, test_file: str | None) -> Assignment:
+    if kattis.FILE_NAME in tree and test_file is None:
+        return kattis.read_package(tree, name, config)
+    title = config.title or name
+    extras = suites.selected(tree, config.support_files)
+    data = {path: content for path, content in tree.items() if path not in extras}
+    if test_file is None and config.kind == "io":
+        test_files = []
+    else:
+        test_files = [test_file] if test_file else suites.find_test_files(tree, config)
+    if test_files and not (test_file or config.kind) and pairs.has_pairs(data):
+        raise GradingError(
+            f"{name} has both unit tests ({test_files[0]}) and .in files; say which to grade "
+            f'with kind = "io", "unittest" or "pytest" in {FILE_NAME}.'
+        )
+    if test_files:
+        return Assignment(title, config, suite=suites.suite_of(tree, test_files, config))
+    if config.kind in ("pytest", "unittest") or not pairs.has_pairs(data):
+        raise GradingError(
+            f"{name} has no tests; give a folder of .in files with .out or .ans files, a pytest "
+            "or unittest file such as test_lab.py, or a Kattis package."
+        )
+    tests = pairs.pair_tests(data, config.compare or Compare())
+    return Assignment(title, config, [*weighted(tests, config)])
+
+
+def _with_extras(assignment: Assignment, tree: Tree) -> Assignment:
+    config, checker = assignment.config, assignment.checker
+    if assignment.suite and (config.checker or config.compare or config.entry_point):
+        raise GradingError(
+            f"`checker`, `compare` and `entry_point` do not apply to unit tests; remove them "
+            f"from {FILE_NAME}."
+        )
+    if config.checker:
+        files = suites.selected(tree, [config.checker])
+        inside = {path.removeprefix(f"{config.checker}/"): data for path, data in files.items()}
+        checker = StaffProgram(config.checker, inside)
+    support = suites.selected(tree, config.support_files)
+    if secret := [path for path, data in support.items() if _is_secret(data, assignment, checker)]:
+        raise GradingError(
+            f"`support_files` would hand {secret[0]} to students; narrow it in {FILE_NAME}."
+        )
+    return replace(assignment, checker=checker, support=support)
+
+
+def _is_secret(data: Data, assignment: Assignment, checker: StaffProgram | None) -> bool:
+    judging = [*(checker.files.values() if checker else ())]
+    judging += [getattr(test, "expected", Data(b"")) for test in assignment.tests]
+    return any(data is each for each in judging)
+
+
+def _beside(test_file: Path, skip: Collection[Path]) -> Tree:
+    """The file may lie in a home folder, so enter only the folders that it mentions."""
+    if test_file.stat().st_size > _MAX_SOURCE_BYTES:
+        raise GradingError(f"{test_file} is over {size_text(_MAX_SOURCE_BYTES)}; split it.")
+    texts = [test_file, *test_file.parent.glob(FILE_NAME)]
+    mentioned = set(re.findall(r"[\w-]+", " ".join(decode_text(p.read_bytes()) for p in texts)))
+
+    def enter(path: Path) -> bool:
+        return path.parent != test_file.parent or not path.is_dir() or path.name in mentioned
+
+    found = _folder(test_file.parent, lambda path: enter(path) and path not in skip)
+    return {**found, test_file.name: Data(test_file)}
+
+
+def _whole(path: Path, skip: Collection[Path]) -> Tree:
+    if path.is_dir():
+        return _folder(path, lambda child: child not in skip)
+    if path.suffix.lower() not in (".zip", ".kpp"):
+        raise GradingError(
+            f"{path.name} is no assignment; give a folder, a .py, .zip or .kpp file."
+        )
+    try:
+        with archives.open_zip(path) as archive:
+            return _unwrapped(_inflated(_files(archives.zip_entries(archive))))
+    except archives.Unreadable as error:
+        raise GradingError(f"{path.name} {error}; unpack it, and give its folder.") from None
+
+
+def _folder(path: Path, enter: Callable[[Path], bool]) -> Tree:
+    entries = _files(archives.folder_entries(path, enter, follow_links=True))
+    for entry in entries:
+        if entry.problem and entry.path.lower().endswith((".in", ".out", ".ans", ".py")):
+            raise GradingError(f"{entry.path} {entry.problem}; replace it with a plain file.")
+    return {entry.path: Data(entry.on_disk) for entry in entries if entry.on_disk}
+
+
+def _files(entries: Iterable[archives.Entry]) -> list[archives.Entry]:
+    listed = list(islice(entries, MAX_FILES + 1))
+    if len(listed) > MAX_FILES:
+        raise GradingError(
+            f"The assignment has over {MAX_FILES} files; give it a folder of its own."
+        )
+    return [e for e in listed if not e.is_folder and not archives.is_clutter(e.path)]
+
+
+def _inflated(entries: list[archives.Entry]) -> dict[str, Data]:
+    tree, left_bytes = {}, MAX_ARCHIVE_BYTES
+    for entry in entries:
+        try:
+            tree[entry.path] = Data(entry.read(left_bytes))
+        except archives.Unreadable as error:
+            raise archives.Unreadable(f"holds {entry.path}, which {error}") from None
+        except archives.TooLarge:
+            raise archives.Unreadable(f"holds over {size_text(MAX_ARCHIVE_BYTES)}") from None
+        left_bytes -= tree[entry.path].size_bytes
+    return tree
+
+
+def _unwrapped(tree: dict[str, Data]) -> Tree:
+    tops = {path.partition("/")[0] if "/" in path else "" for path in tree}
+    if len(tops) != 1 or tops & {"", "hidden", "secret"}:
+        return tree
+    return {path.partition("/")[2]: data for path, data in tree.items()}

@@ -1,0 +1,108 @@
+"""Cuts the hidden tests out of a file that also has visible ones.
+
+A student can read the test file and print it, and a visible test's output is in their feedback.
+"""
+
+import ast
+from collections.abc import Sequence
+
+from sandpool.grading.assignments.model import Data, UnitTest
+from sandpool.grading.assignments.suites import parse
+from sandpool.grading.errors import GradingError
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+def without_hidden(path: str, data: Data, tests: Sequence[UnitTest]) -> Data:
+    """`tests` are those of this file. What only the hidden ones use goes with them."""
+    hidden = {test.function for test in tests if test.hidden}
+    shown = {test.function for test in tests if not test.hidden}
+    if both := hidden & shown:
+        raise GradingError(
+            f"Only some parameters of {min(both)} are hidden, but its source shows them all; "
+            "hide the whole function, or split it in two."
+        )
+    module = parse(path, data)
+    used_before = _used_names(module)
+    _cut(module, "", hidden, shown, _base_names(module))
+    while _drop_unused(module, used_before - _used_names(module), shown):
+        pass
+    return Data(ast.unparse(module).encode())
+
+
+def _cut(
+    scope: ast.Module | ast.ClassDef,
+    prefix: str,
+    hidden: set[str],
+    shown: set[str],
+    bases: set[str],
+) -> None:
+    kept: list[ast.stmt] = []
+    for node in scope.body:
+        name = prefix + node.name if isinstance(node, _Definition) else ""
+        if isinstance(node, ast.ClassDef):
+            if _holds(name, hidden) and not _holds(name, shown) and node.name not in bases:
+                continue
+            _cut(node, f"{name}::", hidden, shown, bases)
+        elif isinstance(node, _Definition) and _is_only_hidden(scope, name, hidden, shown, bases):
+            continue
+        kept.append(node)
+    scope.body = kept or [ast.Pass()]
+
+
+def _is_only_hidden(
+    scope: ast.AST, name: str, hidden: set[str], shown: set[str], bases: set[str]
+) -> bool:
+    """A method of a base class runs under the names of its subclasses too."""
+    if not (isinstance(scope, ast.ClassDef) and scope.name in bases):
+        return name in hidden
+    ending = "::" + name.rpartition("::")[2]
+    return any(t.endswith(ending) for t in hidden) and not any(t.endswith(ending) for t in shown)
+
+
+def _holds(class_name: str, tests: set[str]) -> bool:
+    return any(test.startswith(f"{class_name}::") for test in tests)
+
+
+def _base_names(module: ast.Module) -> set[str]:
+    classes = [node for node in ast.walk(module) if isinstance(node, ast.ClassDef)]
+    return {ast.unparse(base) for node in classes for base in node.bases}
+
+
+def _used_names(module: ast.Module) -> set[str]:
+    """Arguments and strings count, since that is how a test names a fixture."""
+    used = set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            used.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            used.add(node.attr)
+        elif isinstance(node, ast.arg):
+            used.add(node.arg)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            used.add(node.value)
+    return used
+
+
+def _drop_unused(module: ast.Module, unused: set[str], shown: set[str]) -> bool:
+    unused = unused - {part for test in shown for part in test.split("::")}
+    dropped = False
+    for scope in ast.walk(module):
+        if isinstance(scope, ast.Module | ast.ClassDef):
+            kept = [node for node in scope.body if _bound_name(node) not in unused]
+            dropped |= len(kept) < len(scope.body)
+            scope.body = kept or [ast.Pass()]
+    return dropped
+
+
+def _bound_name(node: ast.stmt) -> str | None:
+    if isinstance(node, _Definition):
+        by_itself = any("autouse" in ast.unparse(each) for each in node.decorator_list)
+        return (
+            None if by_itself or node.name.lower().startswith(("setup", "teardown")) else node.name
+        )
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return (node.names[0].asname or node.names[0].name) if len(node.names) == 1 else None
+    if isinstance(node, ast.Assign) and len(node.targets) == 1:
+        return ast.unparse(node.targets[0])
+    return ast.unparse(node.target) if isinstance(node, ast.AnnAssign) else None

@@ -1,0 +1,229 @@
+"""What can be told about unit tests from their source, without running them."""
+
+import ast
+import builtins
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from posixpath import basename, dirname, join, normpath
+
+from sandpool.grading.assignments.config import FILE_NAME, Config, matches
+from sandpool.grading.assignments.model import Data, Framework, Suite, Tree
+from sandpool.grading.assignments.weighting import looks_hidden
+from sandpool.grading.errors import GradingError, some
+from sandpool.models.paths import folders_of
+from sandpool.text import decode_text
+
+DATA_LIBRARIES = frozenset(
+    "IPython PIL cv2 matplotlib numpy openpyxl pandas pydantic pytest scipy seaborn skimage "  # noqa: SIM905
+    "sklearn sympy xgboost".split()
+)
+"""What `python-data` has and `python` lacks."""
+
+_TEST_FILE = re.compile(r"(test.*|.*[_-]tests?|.*Tests?)\.py", re.IGNORECASE)
+_IMPORTERS = ("import_module", "__import__", "importorskip", "run_module")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a Python file of the assignment refers to."""
+
+    imports: list[str]
+    literals: list[str]
+    """With `*` for each field of an f-string."""
+    free_names: list[str]
+    """Used and never bound, so they come from `import *`."""
+    has_tests: bool
+    needs_pytest: bool
+
+
+def parse(path: str, data: Data) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(decode_text(data.read()))
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise GradingError(f"{path} is not valid Python: {error}; correct it there.") from None
+
+
+@cache
+def _outline_of(path: str, source: bytes) -> Outline:
+    module = parse(path, Data(source))
+    nodes = list(ast.walk(module))
+    imports = list(dict.fromkeys(name for node in nodes for name in _imported(node)))
+    literals = list(dict.fromkeys(text for node in nodes if (text := _literal(node))))
+    plain = any(_is_plain_test(node) for node in module.body)
+    uses = {name.partition(".")[0] for name in imports}
+    return Outline(
+        imports,
+        literals,
+        _free_names(nodes),
+        has_tests=plain or any(_is_test_function(n) or _is_test_case(n) for n in nodes),
+        needs_pytest="pytest" in uses or plain,
+    )
+
+
+def outline(path: str, tree: Tree) -> Outline:
+    return _outline_of(path, tree[path].read())
+
+
+def find_test_files(tree: Tree, config: Config) -> list[str]:
+    named = [path for path in tree if _TEST_FILE.fullmatch(basename(path))]
+    others = {*config.required_files, *selected(tree, config.support_files)}
+    return [path for path in named if path not in others and outline(path, tree).has_tests]
+
+
+def suite_of(tree: Tree, test_files: list[str], config: Config) -> Suite:
+    code = [outline(p, tree) for file in test_files for p in [file, *_conftests(file, tree)]]
+    guess: Framework = "pytest" if any(each.needs_pytest for each in code) else "unittest"
+    framework = config.kind if config.kind in ("pytest", "unittest") else guess
+    libraries = {name.partition(".")[0] for each in code for name in each.imports}
+    large = framework == "pytest" or libraries & DATA_LIBRARIES
+    runtime = config.runtime or ("python-data" if large else "python")
+    return Suite(framework, runtime, test_files, tree)
+
+
+def student_modules(suite: Suite, config: Config) -> tuple[list[str], list[str]]:
+    """The files that the tests may expect of a student: absent ones, and those with a copy here.
+
+    A copy is a reference solution or starter code. Sent along as a helper, it would earn every
+    student its marks.
+    """
+    support = {*selected(suite.tree, config.support_files), *suite.test_files}
+    wanted = dict(_wanted(suite))
+    required = [path for path in config.required_files if path.endswith(".py")]
+    absent = [name for name, found in wanted.items() if found is None]
+    if required:
+        return required, [wanted.get(name) or name for name in required]
+    present = {name: found for name, found in wanted.items() if found and found not in support}
+    return absent, list(present.values())
+
+
+def the_reference(present: list[str]) -> str:
+    """Of the modules beside the tests, the student's, given that the tests import no other."""
+    likely = [path for path in present if not re.search("test|helper|util|support", basename(path))]
+    if len(likely or present) == 1:
+        return (likely or present)[0]
+    found = f"import {some(present)}" if present else "import nothing of the student's"
+    raise GradingError(
+        f"The tests {found}; name the files that students write in `required_files` in {FILE_NAME}."
+    )
+
+
+def needed_by(test_file: str, suite: Suite, left_out: Iterable[str]) -> dict[str, Data]:
+    """The test file and what it imports or names. The rest stays here, since it may be secret."""
+    tree, skipped = suite.tree, set(left_out)
+    needed: dict[str, Data] = {}
+    queue = [test_file, *_conftests(test_file, tree)]
+    while queue:
+        path = queue.pop()
+        if path not in needed and path not in skipped:
+            needed[path] = tree[path]
+            queue += _referred_to(path, tree, test_file) if path.endswith(".py") else []
+    return needed
+
+
+def selected(tree: Tree, patterns: Iterable[str]) -> dict[str, Data]:
+    """The files that these patterns name, themselves or by a folder."""
+    found: dict[str, Data] = {}
+    for pattern in patterns:
+        hits = {p: data for p, data in tree.items() if matches(pattern, [p, *folders_of(p)])}
+        if not hits:
+            raise GradingError(f"{FILE_NAME} names {pattern!r}, which is not there; add the file.")
+        found |= hits
+    return found
+
+
+def _wanted(suite: Suite) -> Iterator[tuple[str, str | None]]:
+    """Each module or script that the tests use, with its path if the assignment has it."""
+    paths = [p for file in suite.test_files for p in [file, *_conftests(file, suite.tree)]]
+    for path in paths:
+        found = outline(path, suite.tree)
+        for name in found.imports:
+            top, own = name.partition(".")[0], _module_path(name, path, suite.tree)
+            if own or not (top in sys.stdlib_module_names or top in DATA_LIBRARIES):
+                yield name.replace(".", "/") + ".py", own
+        for text in found.literals:
+            if re.fullmatch(r"[\w-]+\.py", text):
+                yield text, _module_path(text[:-3], path, suite.tree)
+
+
+def _referred_to(path: str, tree: Tree, test_file: str) -> Iterator[str]:
+    found = outline(path, tree)
+    for name in found.imports:
+        if module := _module_path(name, path, tree):
+            package = dirname(module) + "/" if module.endswith("/__init__.py") else module
+            yield from (other for other in tree if other.startswith(package))
+    patterns = [text for text in found.literals if re.search(r"\w", text) and "\n" not in text]
+    patterns = [normpath(join(base, text)) for text in patterns for base in {"", dirname(path)}]
+    for other in tree:
+        if other.endswith((".py", ".ipynb", FILE_NAME)):
+            continue
+        # A pattern or a folder may reach further than the test that names it.
+        names = [other] if looks_hidden(other) > looks_hidden(test_file) else _names_of(other)
+        if any(p in names or ("*" in p and _reaches(p, other, test_file)) for p in patterns):
+            yield other
+
+
+def _names_of(path: str) -> list[str]:
+    return [path, basename(path), *folders_of(path)]
+
+
+def _reaches(pattern: str, path: str, test_file: str) -> bool:
+    allowed = looks_hidden(path) <= looks_hidden(test_file)
+    return allowed and pattern.count("*") <= 3 and matches(pattern, [path])
+
+
+def _module_path(name: str, importer: str, tree: Tree) -> str | None:
+    stem = name.replace(".", "/")
+    folders = [*reversed(folders_of(importer)), ""]
+    options = [join(f, stem) + ending for f in folders for ending in (".py", "/__init__.py")]
+    return next((path for path in options if path in tree), None)
+
+
+def _conftests(test_file: str, tree: Tree) -> list[str]:
+    paths = [join(folder, "conftest.py") for folder in ["", *folders_of(test_file)]]
+    return [path for path in paths if path in tree]
+
+
+def _imported(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        return [node.module] if node.module else [alias.name for alias in node.names]
+    if isinstance(node, ast.Call) and node.args and ast.unparse(node.func).endswith(_IMPORTERS):
+        name = _literal(node.args[0])
+        return [name] if re.fullmatch(r"\w+(\.\w+)*", name) else []
+    return []
+
+
+def _literal(node: ast.AST) -> str:
+    if isinstance(node, ast.JoinedStr):
+        return "".join(_literal(part) or "*" for part in node.values)
+    is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
+    return str(getattr(node, "value", ""))[:300] if is_text else ""
+
+
+def _free_names(nodes: list[ast.AST]) -> list[str]:
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {name.id for name in names if not isinstance(name.ctx, ast.Load)}
+    bound |= {(n.asname or n.name).partition(".")[0] for n in nodes if isinstance(n, ast.alias)}
+    bound |= {n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+    free = {name.id for name in names} - bound - set(dir(builtins))
+    return sorted(name for name in free if not name.startswith("_"))
+
+
+def _is_test_function(node: ast.AST) -> bool:
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
+
+
+def _is_test_case(node: ast.AST) -> bool:
+    return isinstance(node, ast.ClassDef) and any("TestCase" in ast.unparse(b) for b in node.bases)
+
+
+def _is_plain_test(node: ast.stmt) -> bool:
+    if isinstance(node, ast.ClassDef):
+        return node.name.startswith("Test") and not node.bases
+    return _is_test_function(node)

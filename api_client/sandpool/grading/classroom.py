@@ -1,0 +1,202 @@
+"""Grades a class: the steps from the inputs to the output folder, in order."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Literal
+
+from sandpool import Client, RedisUnavailable
+from sandpool.grading.assignments.config import FILE_NAME
+from sandpool.grading.assignments.loading import load_assignment
+from sandpool.grading.assignments.model import AnyTest, Assignment, IoTest
+from sandpool.grading.errors import GradingError, some
+from sandpool.grading.reports import feedback, folder
+from sandpool.grading.reports.gradebooks import Gradebook, Person, read_gradebook
+from sandpool.grading.reports.matching import match
+from sandpool.grading.results import (
+    Absentee,
+    AssignmentTest,
+    ClassGrades,
+    GradingProgress,
+    StudentGrade,
+)
+from sandpool.grading.running import staff
+from sandpool.grading.running.listing import with_listed_tests
+from sandpool.grading.running.scheduling import T, Task, run_tasks
+from sandpool.grading.running.state import State, open_state
+from sandpool.grading.running.students import Grader
+from sandpool.grading.running.testing import CONTAINER_LIMITS, Tester
+from sandpool.grading.submissions.programs import Runtimes
+from sandpool.grading.submissions.roster import Submission, open_submissions
+from sandpool.grading.text import head
+from sandpool.models.base import MIB, size_text
+
+StrPath = str | os.PathLike[str]
+OnProgress = Callable[[GradingProgress], None]
+
+MAX_GRADEBOOK_BYTES = 16 * MIB
+
+
+def grade(
+    assignment: StrPath,
+    submissions: StrPath,
+    out: StrPath,
+    *,
+    timeout_s: float | None = None,
+    gradebook: StrPath | None = None,
+    gradebook_column: str | None = None,
+    fresh: bool = False,
+    client: Client | Callable[[], AbstractContextManager[Client]] | None = None,
+    on_progress: OnProgress | None = None,
+) -> ClassGrades:
+    """Grade every submission, write the reports into the folder `out`, and return the grades.
+
+    Results that an earlier call left in `out` are used again, unless `fresh` is set. `client` may
+    be a function that opens one, which is called only once the inputs have been read. Without it,
+    this uses SANDPOOL_REDIS_URL, else `sandpool up`, else a stack of its own.
+
+    Raises `GradingError` if an input cannot be used. A student's files never cause that.
+    """
+    paths = [Path(path).resolve() for path in (assignment, submissions, out)]
+    if len(set(paths)) < len(paths):
+        raise GradingError("The assignment, the submissions and --out need three different paths.")
+    skip = {*paths, *([Path(gradebook).resolve()] if gradebook else [])}
+    loaded = load_assignment(Path(assignment), timeout_s=timeout_s, skip=skip)
+    book = _gradebook(gradebook, loaded.title, gradebook_column)
+    with ExitStack() as cleanup:
+        roster = cleanup.enter_context(open_submissions(Path(submissions), skip))
+        cleanup.enter_context(folder.claimed(Path(out)))
+        state = cleanup.enter_context(open_state(Path(out), fresh=fresh))
+        opened = nullcontext(client) if isinstance(client, Client) else (client or _any_client)()
+        with opened as connected:
+            grades = _Run(connected, state, on_progress).grades(loaded, roster)
+        grades, filled = _entered(grades, roster, book) if book else (grades, None)
+        folder.write_reports(Path(out), grades, filled)
+    return grades
+
+
+@contextmanager
+def _any_client() -> Iterator[Client]:
+    with Client() as client:
+        if os.environ.get("SANDPOOL_REDIS_URL") or _answers(client):
+            yield client
+            return
+    with Client.local() as client:
+        yield client
+
+
+def _answers(client: Client) -> bool:
+    try:
+        client.status()
+    except RedisUnavailable:
+        return False
+    return True
+
+
+def _gradebook(path: StrPath | None, title: str, column: str | None) -> Gradebook | None:
+    if path is None:
+        if column is not None:
+            raise GradingError("--gradebook-column needs a gradebook; give --gradebook FILE too.")
+        return None
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_GRADEBOOK_BYTES + 1)
+    except OSError as error:
+        raise GradingError(f"Cannot read {path} ({error.strerror}); check the path.") from None
+    if len(data) > MAX_GRADEBOOK_BYTES:
+        raise GradingError(f"{path} is over {size_text(MAX_GRADEBOOK_BYTES)}; export fewer rows.")
+    return read_gradebook(data, title, column)
+
+
+class _Run:
+    def __init__(self, client: Client, state: State, on_progress: OnProgress | None) -> None:
+        self._client = client
+        self._state = state
+        self._on_progress = on_progress or (lambda _: None)
+        self._runtimes = client.runtimes()
+
+    def grades(self, assignment: Assignment, roster: list[Submission]) -> ClassGrades:
+        runtimes, state = self._runtimes, self._state
+        _check_runtime(assignment, runtimes)
+        checker = staff.checker_of(assignment, runtimes)
+        if assignment.suite:
+            (assignment,) = self._all("listing", [with_listed_tests(assignment, state)])
+        if assignment.timing:
+            timed = self._all("timing", staff.timing_tasks(assignment, checker, runtimes, state))
+            assignment = staff.with_derived_limit(assignment, timed)
+        tester = Tester(assignment, checker, runtimes, state)
+        grader = Grader(assignment, tester, runtimes)
+        students = self._all("grading", [grader.grade(submission) for submission in roster])
+        names = feedback.file_names((student.student, student.id) for student in students)
+        return ClassGrades(
+            title=assignment.title,
+            max_score=round(math.fsum(test.points for test in assignment.tests), 6),
+            timeout_s=assignment.timeout_s,
+            tests=[_described(test) for test in assignment.tests],
+            students=[s.model_copy(update={"feedback_file": next(names)}) for s in students],
+            warnings=assignment.warnings + _suspicions(students),
+            tests_run=tester.tally.run,
+            tests_reused=tester.tally.reused,
+        )
+
+    def _all(self, stage: Literal["listing", "timing", "grading"], tasks: list[Task[T]]) -> list[T]:
+        def report(done: int, waiting: str) -> None:
+            progress = GradingProgress(stage=stage, done=done, total=len(tasks), waiting=waiting)
+            self._on_progress(progress)
+
+        return run_tasks(self._client, tasks, report)
+
+
+def _check_runtime(assignment: Assignment, runtimes: Runtimes) -> None:
+    """These would otherwise turn up once for each student, as if the students were to blame."""
+    name = assignment.suite.runtime if assignment.suite else assignment.config.runtime
+    if name is not None and name not in runtimes:
+        raise GradingError(
+            f"There is no runtime {name!r}; set `runtime` in {FILE_NAME} to one of "
+            f"{', '.join(runtimes)}."
+        )
+    if name and assignment.suite and not runtimes[name].source.endswith(".py"):
+        raise GradingError(
+            f"Unit tests need Python, not {name!r}; change `runtime` in {FILE_NAME}."
+        )
+    ceilings = [runtimes[name].ceilings] if name else [each.ceilings for each in runtimes.values()]
+    for key in sorted({*CONTAINER_LIMITS, "timeout_s"}):
+        given, most = getattr(assignment.config, key), max(getattr(c, key) for c in ceilings)
+        if given is not None and given > most:
+            raise GradingError(f"`{key}` is {given:g}, over the workers' {most:g}; lower it.")
+
+
+def _described(test: AnyTest) -> AssignmentTest:
+    start = test.stdin.read(4096).decode(errors="replace") if isinstance(test, IoTest) else ""
+    shown = head(start, 12, 600)
+    return AssignmentTest(name=test.name, points=test.points, hidden=test.hidden, input=shown)
+
+
+def _suspicions(students: list[StudentGrade]) -> list[str]:
+    graded = [student.tests for student in students if student.status == "graded"]
+    columns = zip(*graded, strict=True) if len(graded) >= 5 else ()
+    unmet = [tests[0].name for tests in columns if all(t.verdict != "passed" for t in tests)]
+    return [f"Nobody passed {some(unmet)}; check that the tests are right."] if unmet else []
+
+
+def _entered(
+    grades: ClassGrades, roster: list[Submission], book: Gradebook
+) -> tuple[ClassGrades, bytes]:
+    """The gradebook filled in, and the grades with what it adds: names, lateness, absentees."""
+    matches = match(roster, book)
+    students = []
+    scores: dict[Person, float] = {}
+    for student, submission, people in zip(grades.students, roster, matches.rows, strict=True):
+        scores |= {} if student.score is None else dict.fromkeys(people, student.score)
+        known = {"late": student.late or any(person.late for person in people)}
+        name = people[0].name if submission.origin == "canvas" and len(people) == 1 else ""
+        students.append(student.model_copy(update={**known, "student": name or student.student}))
+    filled = book.filled(scores, grades.max_score)
+    changes = {
+        "students": students,
+        "not_submitted": [Absentee(student=p.name or p.id, id=p.id) for p in matches.absent],
+        "warnings": grades.warnings + matches.warnings + book.warnings,
+    }
+    return grades.model_copy(update=changes), filled

@@ -1,0 +1,1 @@
+"""What staff and students get to read."""

@@ -1,0 +1,87 @@
+"""A text file for each student. Of a hidden test it gives the verdict and nothing else."""
+
+from collections.abc import Iterable, Iterator
+from textwrap import indent
+
+from sandpool.grading.results import AssignmentTest, ClassGrades, GradedTest, StudentGrade, Verdict
+from sandpool.grading.text import number, one_line, visible, words
+
+FOLDER = "feedback"
+LABELS: dict[Verdict, str] = {
+    "passed": "passed",
+    "wrong": "wrong answer",
+    "error": "error",
+    "compile_error": "did not compile",
+    "timeout": "out of time",
+    "memory_limit": "out of memory",
+    "output_limit": "too much output",
+    "fault": "not graded",
+}
+_RESERVED_ON_WINDOWS = {"con", "prn", "aux", "nul"} | {
+    f"{port}{digit}" for port in ("com", "lpt") for digit in range(10)
+}
+
+
+def file_names(students: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """From names and ids: letters, digits and hyphens alone, and no two alike."""
+    taken = set(_RESERVED_ON_WINDOWS)
+    for name, id in students:
+        stem = "-".join(filter(None, ["-".join(words(name))[:40], "-".join(words(id))[:20]]))
+        unique, count = stem or "student", 1
+        while unique in taken:
+            count += 1
+            unique = f"{stem or 'student'}_{count}"
+        taken.add(unique)
+        yield f"{FOLDER}/{unique}.txt"
+
+
+def feedback(student: StudentGrade, grades: ClassGrades) -> str:
+    heading = [one_line(grades.title), one_line(student.student), _standing(student, grades)]
+    notes = [f"Note: {one_line(note)}" for note in student.notes]
+    rows = list(zip(grades.tests, student.tests, strict=False))
+    parts = ["\n".join(heading), "\n".join(notes), "\n".join(_overview(rows)), *_failures(rows)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _standing(student: StudentGrade, grades: ClassGrades) -> str:
+    if student.score is not None:
+        return f"Score: {number(student.score)} of {number(grades.max_score)}"
+    if student.status == "fault":
+        return "Not graded yet, because of a fault in the grading and not in your work."
+    return f"Not graded. {one_line(student.reason)}"
+
+
+def _overview(rows: list[tuple[AssignmentTest, GradedTest]]) -> Iterator[str]:
+    hidden = 0
+    for test, result in rows:
+        hidden += test.hidden
+        # The name of a parametrized test spells out its input.
+        name = f"Hidden test {hidden}" if test.hidden else one_line(test.name)
+        score = "-" if result.score is None else number(result.score)
+        yield f"{score + '/' + number(test.points):>7}  {LABELS[result.verdict]:<15}  {name}"
+
+
+def _failures(rows: list[tuple[AssignmentTest, GradedTest]]) -> Iterator[str]:
+    if rows and rows[0][1].verdict == "compile_error":  # The compiler never sees a test.
+        yield _section("The compiler's messages", rows[0][1].detail or rows[0][1].message)
+        return
+    told: dict[str, str] = {}
+    for test, result in rows:
+        if not test.hidden and result.verdict not in ("passed", "fault"):
+            body, name = _explanation(test, result), one_line(test.name)
+            first = told.setdefault(body, name)
+            yield _section(name, body if first == name else f"The same as in {first}.")
+
+
+def _explanation(test: AssignmentTest, result: GradedTest) -> str:
+    parts = [
+        result.message,
+        test.input and f"Input:\n{indent(test.input, '    ')}",
+        result.diff and f"Output (- expected, + yours):\n{indent(result.diff, '    ')}",
+        result.detail,
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _section(title: str, body: str) -> str:
+    return f"== {title} ==\n{indent(visible(body), '  ')}"

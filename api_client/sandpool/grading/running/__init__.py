@@ -1,0 +1,1 @@
+"""Runs submissions against tests, and remembers what came of it."""

@@ -1,0 +1,132 @@
+"""Lists unit tests in a sandbox, before any student's code is near them."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from posixpath import basename
+from typing import Any
+
+from sandpool import Case, CaseResult, Job, Limits
+from sandpool.grading.assignments import suites
+from sandpool.grading.assignments.config import FILE_NAME
+from sandpool.grading.assignments.model import Assignment, Data, Suite, Tree, UnitTest
+from sandpool.grading.assignments.redacting import without_hidden
+from sandpool.grading.assignments.weighting import weighted
+from sandpool.grading.errors import GradingError, some
+from sandpool.grading.running import verdicts
+from sandpool.grading.running.scheduling import Task
+from sandpool.grading.running.state import State, key_of
+from sandpool.grading.running.testing import beside_harness, digests, harness
+from sandpool.grading.text import tail
+from sandpool.models.base import MIB
+from sandpool.text import decode_text, encode_source
+
+_LIMITS = Limits(cpu_s=60, timeout_s=181, output_bytes=8 * MIB)
+
+
+def with_listed_tests(assignment: Assignment, state: State) -> Task[Assignment]:
+    assert assignment.suite is not None
+    suite = assignment.suite
+    modules, references = yield from _student_files(assignment, suite, state)
+    found: list[dict[str, Any]] = []
+    for path in suite.test_files:
+        request = {
+            "framework": suite.framework,
+            "file": path,
+            "modules": modules,
+            "star_names": suites.outline(path, suite.tree).free_names,
+        }
+        tree = {**_needed(path, suite, references), **assignment.support}
+        tree |= {name: suite.tree[reference] for reference, name in references.items()}
+        found += (yield from _ask(suite, request, _tidied(tree), state))["tests"]
+    tests = weighted(_tests(found, suite), assignment.config)
+    skipped = [each["id"] for each in found if each["skipped"]]
+    warnings = [f"Left out, being marked to skip or to fail: {some(skipped)}."] * bool(skipped)
+    tests = _with_files(tests, suite, references)
+    return replace(assignment, tests=[*tests], modules=modules, warnings=warnings)
+
+
+def _student_files(
+    assignment: Assignment, suite: Suite, state: State
+) -> Task[tuple[list[str], dict[str, str]]]:
+    """The files that students write, and from each reference solution to the one it stands for."""
+    modules, present = suites.student_modules(suite, assignment.config)
+    if any(path.endswith(".py") for path in assignment.config.required_files):
+        pairs = zip(present, modules, strict=True)
+        return modules, {path: name for path, name in pairs if path in suite.tree}
+    if modules and assignment.config.runtime:  # Only that runtime knows which libraries it has.
+        modules = (yield from _ask(suite, {"candidates": modules}, {}, state))["absent"]
+    if modules:
+        return modules, {}
+    reference = suites.the_reference(present)
+    if basename(reference) == "__init__.py":
+        package = reference.removesuffix("__init__.py")
+        return [f"{package[:-1]}.py"], {p: p for p in suite.tree if p.startswith(package)}
+    return [basename(reference)], {reference: basename(reference)}
+
+
+def _ask(suite: Suite, request: dict[str, Any], tree: Tree, state: State) -> Task[dict[str, Any]]:
+    key = key_of("listing", suite.runtime, harness(), request, digests(tree))
+    if isinstance(known := state.get(key), dict):
+        return known
+    case = Case(stdin=json.dumps(request), files=beside_harness(tree))
+    job = Job(code=harness(), runtime=suite.runtime, cases=[case], limits=_LIMITS, priority="low")
+    result = yield job
+    if result.status != "ok":
+        raise GradingError(f"The tests could not be listed: {result.message} Try again.")
+    answer = verdicts.answer_of(result.cases[0])
+    if "secret" not in answer:
+        raise GradingError(_cannot_list(request.get("file", "the tests"), result.cases[0], answer))
+    state.put({key: answer})
+    return answer
+
+
+def _cannot_list(path: str, case: CaseResult, answer: dict[str, Any]) -> str:
+    cause = f"{answer.get('message', case.message)}\n{answer.get('detail', '')}{case.stderr}"
+    return (
+        f"The tests in {path} could not be listed: {tail(cause, 15, 1500)}\nIf they need the "
+        "student's code to load, put a reference solution beside them. If they need a library, "
+        f"set `runtime` in {FILE_NAME}."
+    )
+
+
+def _tests(found: list[dict[str, Any]], suite: Suite) -> list[UnitTest]:
+    functions = [(each["file"], each["id"].partition("[")[0]) for each in found]
+    counts, seen = Counter(functions), Counter[tuple[str, str]]()
+    ids = Counter(each["id"] for each in found)
+    tests = []
+    for each, function in zip(found, functions, strict=True):
+        name = each["id"] if ids[each["id"]] == 1 else f"{each['file']}::{each['id']}"
+        if not each["skipped"]:
+            tests.append(
+                UnitTest(name, each["file"], each["id"], (seen[function], counts[function]))
+            )
+        seen[function] += 1
+    if not tests:
+        raise GradingError(
+            f"{some(suite.test_files)} has no tests to run; start their names with `test`, and "
+            "check that they are not all skipped."
+        )
+    return tests
+
+
+def _with_files(tests: list[UnitTest], suite: Suite, references: dict[str, str]) -> list[UnitTest]:
+    """A visible test gets the assignment as it would be without the hidden ones."""
+    public = dict(suite.tree)
+    for path in dict.fromkeys(test.file for test in tests if test.hidden):
+        public[path] = without_hidden(path, public[path], [t for t in tests if t.file == path])
+    views = {True: suite, False: replace(suite, tree=public)}
+    groups = dict.fromkeys((test.file, test.hidden) for test in tests)
+    trees = {(p, hidden): _tidied(_needed(p, views[hidden], references)) for p, hidden in groups}
+    return [replace(test, files=trees[test.file, test.hidden]) for test in tests]
+
+
+def _needed(path: str, suite: Suite, references: dict[str, str]) -> Tree:
+    return suites.needed_by(path, suite, left_out=references)
+
+
+def _tidied(tree: Tree) -> Tree:
+    return {
+        path: Data(encode_source(decode_text(data.read()), path)) if path.endswith(".py") else data
+        for path, data in tree.items()
+    }

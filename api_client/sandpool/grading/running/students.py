@@ -1,0 +1,79 @@
+"""Takes one submission from its files to its grade."""
+
+import math
+import re
+from typing import Any
+
+from sandpool import InvalidJob
+from sandpool.grading.assignments.model import Assignment
+from sandpool.grading.results import GradedTest, Outcome, StudentGrade
+from sandpool.grading.running.scheduling import Task
+from sandpool.grading.running.testing import Tester
+from sandpool.grading.submissions import programs
+from sandpool.grading.submissions.roster import Submission
+from sandpool.grading.submissions.unpacking import Files, Ungradable, unpack
+
+_NO_MODULE = re.compile(r"No module named '(numpy|pandas|matplotlib|scipy|sklearn|sympy|seaborn)'")
+
+
+def expectations_of(assignment: Assignment) -> programs.Expectations:
+    config, suite = assignment.config, assignment.suite
+    return programs.Expectations(
+        runtime=suite.runtime if suite else config.runtime,
+        required=config.required_files,
+        entry_point=config.entry_point,
+        modules=assignment.modules,
+        provided={path: data.read() for path, data in assignment.support.items()},
+        reserved=sorted({p for test in assignment.tests for p in test.files}) if suite else (),
+    )
+
+
+class Grader:
+    def __init__(self, assignment: Assignment, tester: Tester, runtimes: programs.Runtimes) -> None:
+        self._assignment = assignment
+        self._tester = tester
+        self._runtimes = runtimes
+        self._expected = expectations_of(assignment)
+
+    def grade(self, submission: Submission) -> Task[StudentGrade]:
+        files = Files()
+        who: dict[str, Any] = {k: getattr(submission, k) for k in ("student", "id", "late")}
+        try:
+            unpack(submission.entries, files)
+            program = self._program(files)
+            outcomes = yield from self._tester.outcomes(program)
+        except (Ungradable, InvalidJob) as error:
+            return StudentGrade(**who, status="ungradable", reason=str(error), notes=files.notes)
+        tests = self._scored(outcomes)
+        who |= {"runtime": program.runtime, "tests": tests}
+        notes = files.notes + self._hints(outcomes, program.runtime)
+        if faults := [test for test in tests if test.score is None]:
+            reason = f"Not the student's fault; grade again. {faults[0].message}"
+            return StudentGrade(**who, status="fault", reason=reason, notes=notes)
+        score = round(math.fsum(test.score or 0 for test in tests), 6)
+        return StudentGrade(**who, status="graded", score=score, notes=notes)
+
+    def _program(self, files: Files) -> programs.Program:
+        if self._assignment.suite:
+            return programs.importable(files, self._expected)
+        return programs.runnable(files, self._expected, self._runtimes)
+
+    def _scored(self, outcomes: list[Outcome]) -> list[GradedTest]:
+        return [
+            GradedTest(
+                **dict(outcome),
+                name=test.name,
+                score={"passed": test.points, "fault": None}.get(outcome.verdict, 0),
+            )
+            for test, outcome in zip(self._assignment.tests, outcomes, strict=True)
+        ]
+
+    def _hints(self, outcomes: list[Outcome], runtime: str) -> list[str]:
+        """Notes reach the student, so none may come from a hidden test."""
+        if outcomes[0].verdict == "compile_error":
+            return ["The code did not compile."]
+        shown = [o for o, t in zip(outcomes, self._assignment.tests, strict=True) if not t.hidden]
+        missing = _NO_MODULE.search("\n".join(outcome.detail for outcome in shown))
+        if missing and runtime == "python":
+            return [f"It imports {missing[1]}, which only the runtime python-data has."]
+        return []

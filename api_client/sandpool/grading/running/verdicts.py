@@ -1,0 +1,99 @@
+"""Says what a job's or a case's result means for a grade."""
+
+import json
+from typing import Any
+
+from sandpool import CaseResult, Result
+from sandpool.grading.assignments.model import IoTest
+from sandpool.grading.results import Outcome, Verdict
+from sandpool.grading.running.diffs import diff
+from sandpool.grading.text import head, one_line, tail
+from sandpool.models.base import MIB
+
+_STOPPED: dict[str, Verdict] = {
+    "error": "error",
+    "timeout": "timeout",
+    "cpu_limit": "timeout",
+    "memory_limit": "memory_limit",
+    "output_limit": "output_limit",
+}
+
+
+def of_job(result: Result) -> Outcome:
+    """For each test of a job that has no results for its cases."""
+    # A compiler that ran out of wall time may only have been on a busy machine.
+    if result.status == "compile_error" and "timeout" not in result.limits_hit:
+        detail = head(result.stderr, 40, 4000)
+        return Outcome(verdict="compile_error", message=result.message, detail=detail)
+    return Outcome(verdict="fault", message=result.message or f"The job was {result.status}.")
+
+
+def of_io_test(test: IoTest, case: CaseResult, *, has_checker: bool) -> Outcome:
+    if case.passed:
+        return Outcome(verdict="passed", cpu_s=case.cpu_s)
+    if case.status != "ok":
+        return _stopped(case)
+    message = " ".join(filter(None, [case.message, head(case.feedback, 10, 1000)]))
+    return Outcome(
+        verdict="wrong",
+        message=message,
+        # Where a checker judges, the answer file need not be the only right output, nor public.
+        diff="" if has_checker else _diff(test, case),
+        detail=_printed(case.stdout) if has_checker else tail(case.stderr, 10, 1000),
+        checker_notes=head(case.checker_notes, 20, 2000),
+        cpu_s=case.cpu_s,
+    )
+
+
+def of_unit_test(case: CaseResult, secret: str) -> Outcome:
+    """All of the answer may be the student's own work, except for the secret."""
+    answer = answer_of(case)
+    if case.status == "ok" and answer.get("secret") == secret:
+        return Outcome(verdict="passed", cpu_s=case.cpu_s)
+    if case.status != "ok" and case.exit_code is None:
+        return _stopped(case)
+    verdict = answer.get("verdict")
+    if verdict not in ("wrong", "error", "memory_limit"):
+        early = Outcome(verdict="error", message="The program exited before the test had finished.")
+        return early if case.status in ("ok", "error") else _stopped(case)
+    parts = [tail(str(answer.get("detail", "")), 40, 4000), _printed(case.stderr)]
+    return Outcome(
+        verdict=verdict,
+        message=one_line(str(answer.get("message", ""))[:300]),
+        detail="\n\n".join(filter(None, parts)),
+        cpu_s=case.cpu_s,
+    )
+
+
+def answer_of(case: CaseResult) -> dict[str, Any]:
+    """The harness's line of JSON."""
+    try:
+        answer = json.loads(case.stdout.rstrip().rpartition("\n")[2])
+    except (ValueError, RecursionError):
+        return {}
+    return answer if isinstance(answer, dict) else {}
+
+
+def _stopped(case: CaseResult) -> Outcome:
+    message = case.message
+    if case.status == "cpu_limit":
+        message = "Used up its CPU time. Is there an endless loop?"
+    elif case.status == "timeout":
+        message = "Ran out of time twice without using its CPU time. Does it sleep or wait?"
+    return Outcome(
+        verdict=_STOPPED.get(case.status, "fault"),
+        message=message,
+        detail=tail(case.stderr, 20, 2000),
+        checker_notes=head(case.checker_notes, 20, 2000),
+        cpu_s=case.cpu_s,
+    )
+
+
+def _printed(text: str) -> str:
+    return f"The program printed:\n{head(text, 15, 1000)}" if text.strip() else ""
+
+
+def _diff(test: IoTest, case: CaseResult) -> str:
+    most_bytes = len(case.stdout_bytes) if case.stdout_truncated else len(case.stdout_bytes) + MIB
+    expected = test.expected.read(most_bytes).decode(errors="replace")
+    return diff(expected, case.stdout, test.compare)

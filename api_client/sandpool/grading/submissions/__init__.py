@@ -1,0 +1,1 @@
+"""Turns a download into students, and each student's files into a program."""

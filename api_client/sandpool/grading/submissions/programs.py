@@ -1,0 +1,222 @@
+"""Makes a program of a submission's files: its language, and the file that starts it."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from posixpath import basename, dirname, splitext
+
+from sandpool import RuntimeInfo
+from sandpool.grading.errors import some
+from sandpool.grading.submissions import tidying
+from sandpool.grading.submissions.unpacking import Files, Ungradable
+from sandpool.models.paths import folders_of
+from sandpool.text import decode_text
+
+Runtimes = Mapping[str, RuntimeInfo]
+
+_BUILT_IN = ("python", "c", "cpp", "java", "javascript", "bash")
+_C_FAMILY = (".c", ".cpp", ".cc", ".cxx")
+_COMPILED = (*_C_FAMILY, ".java")
+_COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_MAIN = re.compile(rb"(?:\b(?:int|void|signed|auto|int32_t)\s+|^)main\s*\(", re.MULTILINE)
+_TAKES_OVER_TESTS = re.compile(
+    r"(.*/)?(conftest\.py|pytest\.(ini|toml)|(site|user)customize\.py|.*\.(pth|so))|__init__\.py"
+)
+
+
+@dataclass(frozen=True)
+class Program:
+    runtime: str
+    code: str = ""
+    """Empty under unit tests, which import what they need from `files`."""
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What the assignment asks of a submission's files."""
+
+    runtime: str | None = None
+    required: Sequence[str] = ()
+    entry_point: str | None = None
+    modules: Sequence[str] = ()
+    """The files that unit tests import."""
+    provided: Mapping[str, bytes] = field(default_factory=dict)
+    """Files that take the place of the student's own."""
+    reserved: Sequence[str] = ()
+    """The paths of unit tests and their helpers."""
+
+
+def runnable(files: Files, expected: Expectations, runtimes: Runtimes) -> Program:
+    """A program that reads input and prints output."""
+    languages = _languages(runtimes, expected.runtime)
+    entry_point = expected.entry_point
+    own_entry = [entry_point] if entry_point and entry_point not in expected.provided else []
+    _prepare(files, expected, list(languages), [*expected.required, *own_entry])
+    own = [p for p in files.contents if splitext(p)[1] in languages and p not in expected.provided]
+    _provide(files, expected.provided)
+    drivers = [p for p in expected.provided if p.endswith(_COMPILED) and _has_main(files, p)]
+    if entry_point not in files.contents:
+        entry_point = _entry_point(files, _narrowed(own + drivers, drivers.__contains__), expected)
+    assert entry_point is not None
+    if splitext(entry_point)[1] not in languages:
+        raise Ungradable(f"No runtime is known for {entry_point}.")
+    return _arranged(files, entry_point, runtimes[languages[splitext(entry_point)[1]]])
+
+
+def importable(files: Files, expected: Expectations) -> Program:
+    """Files for unit tests to import."""
+    assert expected.runtime is not None
+    wanted = list(dict.fromkeys([*expected.modules, *expected.required]))
+    _prepare(files, expected, [".py"], wanted)
+    absent = [path for path in expected.modules if not _has(files, path)]
+    if len(absent) == len(expected.modules):
+        raise Ungradable(f"The tests import {some(absent)}, but there is only {_listed(files)}.")
+    if absent:
+        files.note(f"The tests import {some(absent)}, which the submission lacks.")
+    _provide(files, expected.provided)
+    for path in list(files.contents):
+        if path not in expected.provided and _is_in_the_way(path, expected.reserved):
+            del files.contents[path]
+            files.note(f"Left out {path}, since the assignment's own tests are used.")
+    return Program(expected.runtime, files=files.contents)
+
+
+def _prepare(
+    files: Files, expected: Expectations, extensions: list[str], wanted: list[str]
+) -> None:
+    if not files.contents:
+        raise Ungradable("No file could be read." if files.notes else "The submission is empty.")
+    tidying.tidy(files, extensions, wanted)
+    given = {*expected.provided, *expected.reserved}
+    copies = {path: files.contents.pop(path) for path in given & set(files.contents)}
+    if not any(path.endswith((*extensions, *wanted)) for path in files.contents):
+        files.contents |= copies
+        found = f", only {_listed(files)}" if files.contents else ""
+        raise Ungradable(f"There is no source file ({' '.join(extensions)}) to grade{found}.")
+    tidying.give_lone_source_its_name(files, [p for p in wanted if p.endswith(tuple(extensions))])
+    files.contents |= copies
+    if missing := [path for path in expected.required if not _has(files, path)]:
+        raise Ungradable(f"The required {some(missing)} is missing; there is {_listed(files)}.")
+
+
+def _has(files: Files, path: str) -> bool:
+    package = path.removesuffix(".py") + "/"
+    return any(other == path or other.startswith(package) for other in files.contents)
+
+
+def _listed(files: Files) -> str:
+    return some(sorted(files.contents))
+
+
+def _languages(runtimes: Runtimes, only: str | None) -> dict[str, str]:
+    """From an extension to its runtime. A built-in one comes before those that extend it."""
+    names = [only] if only else [*(n for n in _BUILT_IN if n in runtimes), *sorted(runtimes)]
+    languages: dict[str, str] = {}
+    for name in names:
+        for extension in runtimes[name].extensions or [splitext(runtimes[name].source)[1]]:
+            languages.setdefault(extension, name)
+    return languages
+
+
+def _provide(files: Files, provided: Mapping[str, bytes]) -> None:
+    for path, data in provided.items():
+        if files.contents.get(path, data).split() != data.split():
+            files.note(f"{path} was replaced by the assignment's own.")
+        files.contents[path] = data
+
+
+def _is_in_the_way(path: str, reserved: Sequence[str]) -> bool:
+    """Whether it would configure the tests, or be imported in place of a file of theirs."""
+    own = {path, path.removesuffix(".py"), *folders_of(path)}
+    test_folders = {folder for other in reserved for folder in folders_of(other)}
+    return (
+        _TAKES_OVER_TESTS.fullmatch(path) is not None
+        or any(other in own or other.removesuffix(".py") in own for other in reserved)
+        or path.removesuffix("/__init__.py").removesuffix(".py") in test_folders
+    )
+
+
+def _narrowed(paths: list[str], keep: Callable[[str], bool]) -> list[str]:
+    return list(filter(keep, paths)) or paths
+
+
+def _entry_point(files: Files, sources: list[str], expected: Expectations) -> str:
+    """Each clue narrows the choice, unless it would leave nothing."""
+    clues: list[Callable[[str], bool]] = [
+        lambda path: not path.endswith((".sh", ".bash")),
+        lambda path: not path.endswith(_COMPILED) or _has_main(files, path),
+        lambda path: splitext(basename(path))[0].lower().strip("_") == "main",
+        lambda path: path in expected.required,
+        tidying.without_own_tests(sources).__contains__,
+        (_unimported(files, sources)).__contains__,
+        lambda path: b"__main__" in files.contents[path],
+    ]
+    left = sources
+    for clue in clues:
+        left = _narrowed(left, clue)
+    left = [path for path in left if path.count("/") == min(p.count("/") for p in left)]
+    if not left:
+        raise Ungradable(f"There is no source file to start, only {_listed(files)}.")
+    if len({files.contents[path] for path in left}) > 1:
+        raise Ungradable(
+            f"Any of {some(left)} could start the program; call that file "
+            f"main{splitext(left[0])[1]}, or set `entry_point` in assignment.toml."
+        )
+    if len(sources) > 1:
+        files.note(f"The program was started from {left[0]}.")
+    return left[0]
+
+
+def _has_main(files: Files, path: str) -> bool:
+    return _MAIN.search(_COMMENT.sub(b" ", files.contents[path])) is not None
+
+
+def _unimported(files: Files, sources: list[str]) -> list[str]:
+    imported: set[str] = set()
+    for path in tidying.without_own_tests(sources):
+        lines = files.contents[path].decode(errors="replace").splitlines()
+        importing = [line for line in lines if re.search(r"\b(import|require|source)\b", line)]
+        imported |= set(re.findall(r"\w+", " ".join(importing))) - {splitext(basename(path))[0]}
+    return [path for path in sources if splitext(basename(path))[0] not in imported]
+
+
+def _arranged(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
+    """The runtime saves the code under a name of its own, which no other file may have."""
+    if entry.endswith(_C_FAMILY):
+        return _arranged_for_c(files, entry, runtime)
+    if not entry.endswith(".java"):
+        tidying.move_up(files, dirname(entry))
+        entry = basename(entry)
+    contents = files.contents
+    code = decode_text(contents[entry])
+    # A script's other files may import it by name, whereas a compiler would see it twice.
+    if entry == runtime.source or not entry.endswith((".py", ".js", ".mjs", ".cjs", ".sh")):
+        del contents[entry]
+    if runtime.source in contents:
+        # Python prefers a package to a module, so `import main` still finds it.
+        aside = "main/__init__.py" if runtime.source == "main.py" else f"own/{runtime.source}"
+        contents[aside] = contents.pop(runtime.source)
+    return Program(runtime.name, code, contents)
+
+
+def _arranged_for_c(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
+    """Every source file gets compiled, so each keeps its name for the compiler's messages."""
+    contents = files.contents
+    for path in [p for p in contents if p != entry and p.endswith(runtime.extensions)]:
+        if _has_main(files, path):
+            del contents[path]
+            files.note(f"Left out {path}, which has a second main function.")
+    _compile_included_sources_once(contents, runtime)
+    return Program(runtime.name, decode_text(contents.pop(runtime.source, b"")), contents)
+
+
+def _compile_included_sources_once(contents: dict[str, bytes], runtime: RuntimeInfo) -> None:
+    """After `#include "list.c"`, compiling list.c too would define everything twice."""
+    code = [path for path in contents if path.endswith((*runtime.extensions, *tidying.HEADERS))]
+    include = re.compile(rb'(#[ \t]*include[ \t]*"([^"\n]{1,200}\.(?:c|cpp|cc|cxx)))"')
+    names = {found[2] for path in code for found in include.finditer(contents[path])}
+    included = {basename(name.decode(errors="replace")) for name in names}
+    for path in code:
+        data = include.sub(rb'\1.inc"', contents.pop(path))
+        contents[f"{path}.inc" if basename(path) in included else path] = data

@@ -1,0 +1,168 @@
+"""Gives a student's files the names, the place and the encoding that they were meant to have."""
+
+import re
+from collections.abc import Collection, Sequence
+from posixpath import basename, dirname, join, splitext
+
+from sandpool.grading.archives import Unreadable
+from sandpool.grading.submissions.notebooks import script_of
+from sandpool.grading.submissions.unpacking import Files, Ungradable
+from sandpool.grading.text import squashed
+from sandpool.text import decode_text, encode_source
+
+HEADERS = (".h", ".hpp", ".hh")
+_COPY_SUFFIX = re.compile(r"(?:-(\d{1,2})| ?\((\d{1,2})\))+$")
+_OWN_TESTS = re.compile(r"(test.*|.*[_-]tests?|.*Tests?|conftest|setup|__init__)\.\w+")
+
+
+def tidy(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
+    """`extensions` are those of source files, and `wanted` the paths that the tests need."""
+    code = (*extensions, *HEADERS)
+    _fix_extensions(files, (*code, ".ipynb"))
+    if ".py" in extensions:
+        _convert_notebooks(files, extensions, wanted)
+    _fix_encodings(files, code)
+    _drop_copy_suffixes(files, code, wanted)
+    in_code = [path for path in files.contents if path.endswith(code)]
+    move_up(files, _shared_folder(in_code), keep=wanted)
+    for path in wanted:
+        _find(files, path, wanted)
+    _add_other_spellings(files, code)
+
+
+def give_lone_source_its_name(files: Files, wanted: Sequence[str]) -> None:
+    """Only when one file is missing, and one file of that language is left over."""
+    for extension in dict.fromkeys(splitext(path)[1] for path in wanted):
+        missing = [p for p in wanted if p.endswith(extension) and p not in files.contents]
+        spare = [p for p in files.contents if p.endswith(extension) and p not in wanted]
+        spare = without_own_tests(spare)
+        if len(missing) == 1 and len(spare) == 1:
+            rename(files, spare[0], missing[0], ", the name that the tests use")
+
+
+def without_own_tests(paths: list[str]) -> list[str]:
+    return [path for path in paths if not _OWN_TESTS.fullmatch(basename(path))] or paths
+
+
+def rename(files: Files, old: str, new: str, why: str = "") -> None:
+    files.contents[new] = files.contents.pop(old)
+    files.note(f"{old} was graded as {new}{why}.")
+
+
+def move_up(files: Files, folder: str, keep: Sequence[str] = ()) -> None:
+    """Make `folder` the top. What lies outside it stays, unless its name is then taken."""
+    if folder and not any(path in files.contents for path in keep):
+        prefix, contents = f"{folder}/", files.contents
+        inside = {p.removeprefix(prefix): contents[p] for p in contents if p.startswith(prefix)}
+        tops = {path.partition("/")[0] for path in inside} | {prefix.partition("/")[0]}
+        outside = {p: data for p, data in contents.items() if p.partition("/")[0] not in tops}
+        files.contents = outside | inside
+
+
+def _shared_folder(paths: list[str]) -> str:
+    folder = dirname(paths[0]) if paths else ""
+    while folder and not all(path.startswith(f"{folder}/") for path in paths):
+        folder = dirname(folder)
+    return folder
+
+
+def _fix_extensions(files: Files, known: tuple[str, ...]) -> None:
+    """As in `LAB.PY`, `lab.py.txt` and `lab.py.py`."""
+    for path in list(files.contents):
+        stem, extension = splitext(path.rstrip())
+        inner_stem, inner = splitext(stem)
+        if inner.lower() in known and extension.lower() in (".txt", inner.lower()):
+            stem, extension = inner_stem, inner
+        fixed = stem + extension.lower()
+        if extension.lower() in known and fixed not in files.contents:
+            rename(files, path, fixed)
+
+
+def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
+    """A notebook counts only where no script takes its place."""
+    scripts = [path for path in files.contents if path.endswith(tuple(extensions))]
+    missing = {_loose(path) for path in wanted} - {_loose(path) for path in scripts}
+    for path in [path for path in files.contents if path.endswith(".ipynb")]:
+        script = path.removesuffix(".ipynb") + ".py"
+        if not scripts or _loose(script) in missing:
+            try:
+                files.contents[script] = script_of(files.contents[path]).encode(errors="replace")
+                files.note(f"The code cells of {basename(path)} were run as a script.")
+            except Unreadable as error:
+                files.note(f"Left out {path}, which {error}.")
+
+
+def _fix_encodings(files: Files, code: tuple[str, ...]) -> None:
+    for path in [path for path in files.contents if path.endswith(code)]:
+        data = files.contents[path]
+        text = decode_text(data).rstrip("\0\x1a")
+        if "\0" in text or text.startswith(("{\\rtf", "%PDF-")):
+            del files.contents[path]
+            files.note(f"Left out {path}, which is not plain text.")
+        else:
+            files.contents[path] = encode_source(text, path)
+
+
+def _drop_copy_suffixes(files: Files, code: tuple[str, ...], wanted: Sequence[str]) -> None:
+    """Canvas adds `-1` to a name that was uploaded before, and browsers add ` (1)`."""
+    text = b"\n".join(data for path, data in files.contents.items() if path.endswith(code))
+    groups: dict[str, list[str]] = {}
+    for path in files.contents:
+        if path not in wanted or _original(path) == path:
+            groups.setdefault(_original(path), []).append(path)
+    for original, copies in groups.items():
+        latest = max(copies, key=_copy_number)
+        # `part-1.py` and `part-2.py` are two files, unless there is a sign of a `part.py`.
+        is_copy = len(copies) == 1 or original in copies or _loose(original) in map(_loose, wanted)
+        if latest == original or not is_copy or f'{basename(latest)}"'.encode() in text:
+            continue
+        if not original.endswith(code):
+            files.contents.setdefault(original, files.contents[latest])
+            continue
+        for older in set(copies) - {latest}:
+            del files.contents[older]
+        rename(files, latest, original, ", being the latest copy" if len(copies) > 1 else "")
+
+
+def _original(path: str) -> str:
+    stem, extension = splitext(basename(path))
+    return join(dirname(path), (_COPY_SUFFIX.sub("", stem) or stem) + extension)
+
+
+def _copy_number(path: str) -> list[int]:
+    suffix = _COPY_SUFFIX.search(splitext(path)[0])
+    return [int(digits) for digits in re.findall(r"\d+", suffix[0] if suffix else "")]
+
+
+def _loose(path: str) -> tuple[str, str]:
+    stem, extension = splitext(basename(_original(path)))
+    return squashed(stem), extension.lower()
+
+
+def _find(files: Files, path: str, wanted: Sequence[str]) -> None:
+    """Look for it in other folders, and under other spellings."""
+    if path in files.contents or f"{path.removesuffix('.py')}/__init__.py" in files.contents:
+        return
+    found = [p for p in files.contents if _loose(p) == _loose(path) and p not in wanted]
+    ranks = {p: (p.count("/"), basename(p) != basename(path)) for p in found}
+    best = [p for p in found if ranks[p] == min(ranks.values())]
+    if len({files.contents[p] for p in best}) > 1:
+        raise Ungradable(f"Both {best[0]} and {best[1]} could be {path}; keep only one.")
+    if not best:
+        return
+    chosen = best[0]
+    if "/" in chosen and "/" not in path and path.endswith(".py"):
+        move_up(files, dirname(chosen), keep=wanted)
+        chosen = chosen if chosen in files.contents else basename(chosen)
+    if chosen != path:
+        rename(files, chosen, path)
+
+
+def _add_other_spellings(files: Files, code: tuple[str, ...]) -> None:
+    """`#include "List.h"` finds list.h on Windows and macOS, and `open` is as lenient."""
+    others = {p.lower(): p for p in files.contents if p.endswith(HEADERS) or not p.endswith(code)}
+    for path in [path for path in files.contents if path.endswith(code)] if others else []:
+        for quoted in set(re.findall(rb"""["']([\w ./-]{1,100})(?=["'])""", files.contents[path])):
+            spelled = join(dirname(path), quoted.decode())
+            if spelled.lower() in others and len(files.contents) < 2 * len(others) + 100:
+                files.contents.setdefault(spelled, files.contents[others[spelled.lower()]])

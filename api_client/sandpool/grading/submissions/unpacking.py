@@ -1,0 +1,100 @@
+"""Reads one student's files, through any archives among them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from posixpath import dirname, join
+
+from sandpool.grading import archives
+from sandpool.grading.archives import Entry, TooLarge, Unreadable
+from sandpool.models.base import MIB, size_text
+
+MAX_BYTES = 64 * MIB
+"""Of all levels together: an inner archive counts, and so does what it holds."""
+MAX_FILES = 500
+MAX_ENTRIES = 20_000
+"""Clutter included, such as a virtual environment."""
+MAX_DEPTH = 4
+_MAX_NOTES = 10
+
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
+_OTHER_ARCHIVES = (".rar", ".7z", ".tar.xz", ".tar.bz2")
+
+
+class Ungradable(Exception):
+    """Its text is the reason, for the student and for staff."""
+
+
+@dataclass
+class Files:
+    """A submission's files, and what was done to them on the way."""
+
+    contents: dict[str, bytes] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if len(self.notes) < _MAX_NOTES and text not in self.notes:
+            self.notes.append(text)
+        elif len(self.notes) == _MAX_NOTES and text not in self.notes:
+            self.notes.append("Further notes are left out.")
+
+
+def unpack(entries: Iterable[Entry], into: Files) -> None:
+    """Raises `Ungradable` past a bound, since a part of the work would get an unfair grade."""
+    try:
+        _Unpacker(into).add_all(entries, "", 0)
+    except TooLarge:
+        raise Ungradable(f"The submission unpacks to over {size_text(MAX_BYTES)}.") from None
+
+
+class _Unpacker:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._bytes_left = MAX_BYTES
+        self._entries_left = MAX_ENTRIES
+
+    def add_all(self, entries: Iterable[Entry], archive: str, depth: int) -> None:
+        for entry in entries:
+            self._count(1)
+            if entry.is_folder or archives.is_clutter(entry.path):
+                continue
+            name = f"{entry.path} in {archive}" if archive else entry.path
+            try:
+                self._add(entry, join(dirname(archive), entry.path), depth)
+            except Unreadable as error:
+                self._files.note(f"Left out {name}, which {error}.")
+            else:
+                if entry.remark:
+                    self._files.note(f"{name} {entry.remark}.")
+
+    def _add(self, entry: Entry, path: str, depth: int) -> None:
+        data = entry.read(self._bytes_left)
+        self._bytes_left -= len(data)
+        if path.lower().endswith(_OTHER_ARCHIVES):
+            raise Unreadable("is an archive of a kind other than zip, tar and tar.gz")
+        if not path.lower().endswith(_ARCHIVES):
+            self._keep(path, data)
+        elif depth >= MAX_DEPTH:
+            raise Unreadable(f"is an archive inside {MAX_DEPTH} others")
+        else:
+            self.add_all(self._inside(path, data), path, depth + 1)
+
+    def _inside(self, path: str, data: bytes) -> Iterator[Entry]:
+        if not path.lower().endswith(".zip"):
+            return archives.tar_entries(data, self._bytes_left)
+        # zipfile would build its whole list before anything could count it.
+        if data.count(b"PK\x01\x02") > MAX_ENTRIES:
+            self._count(MAX_ENTRIES + 1)
+        return archives.zip_entries(archives.open_zip(data))
+
+    def _keep(self, path: str, data: bytes) -> None:
+        contents = self._files.contents
+        if contents.get(path, data) != data:
+            self._files.note(f"There are several files called {path}; the last one was used.")
+        contents[path] = data
+        if len(contents) > MAX_FILES:
+            raise Ungradable(f"The submission has over {MAX_FILES} files.")
+
+    def _count(self, entries: int) -> None:
+        self._entries_left -= entries
+        if self._entries_left < 0:
+            raise Ungradable(f"The submission's archives list over {MAX_ENTRIES} files.")
