@@ -9,7 +9,9 @@ The names below and those of `sandpool.testing` are the public library. Other mo
 """
 
 from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle
+from sandpool.client.aio_session import AsyncSession
 from sandpool.client.sync import Batch, Client, Handle
+from sandpool.client.sync_session import Session
 from sandpool.errors import (
     BlobStoreError,
     BuildError,
@@ -22,9 +24,12 @@ from sandpool.errors import (
     QueueFull,
     RedisUnavailable,
     SandpoolError,
+    SessionLost,
+    SessionRefused,
     StartupError,
     UnknownRuntime,
     WaitTimeout,
+    WorkspaceError,
 )
 from sandpool.models.case import Case, Checker, Compare
 from sandpool.models.file import File
@@ -33,12 +38,14 @@ from sandpool.models.limits import Limits
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
 from sandpool.models.result import CaseResult, Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
+from sandpool.models.session import Entry, SessionInfo
 from sandpool.version import __version__
 
 __all__ = [
     "AsyncBatch",
     "AsyncClient",
     "AsyncHandle",
+    "AsyncSession",
     "Batch",
     "BatchProgress",
     "BlobStoreError",
@@ -50,6 +57,7 @@ __all__ = [
     "Compare",
     "ConfigError",
     "DockerUnavailable",
+    "Entry",
     "Event",
     "File",
     "FleetStatus",
@@ -66,10 +74,15 @@ __all__ = [
     "Result",
     "RuntimeInfo",
     "SandpoolError",
+    "Session",
+    "SessionInfo",
+    "SessionLost",
+    "SessionRefused",
     "StartupError",
     "Status",
     "UnknownRuntime",
     "WaitTimeout",
     "WorkerInfo",
+    "WorkspaceError",
     "__version__",
 ]

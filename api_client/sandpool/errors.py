@@ -46,6 +46,22 @@ class WaitTimeout(SandpoolError, TimeoutError):
     """The caller stopped waiting. The work goes on, and the message says where it stands."""
 
 
+class SessionLost(SandpoolError):
+    """The session has ended, for this `reason`. A call that was under way may have run in part."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message, reason)
+        self.reason = reason
+
+
+class SessionRefused(SandpoolError):
+    """No worker can take another session now."""
+
+
+class WorkspaceError(SandpoolError):
+    """A file could not be moved into or out of a session's workspace."""
+
+
 class NewerFormat(SandpoolError):
     """A later release of sandpool wrote this record."""
 

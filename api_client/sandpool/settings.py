@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     slots: Annotated[int, Field(gt=0, le=1024)] | None = None
     worker_memory_mb: Annotated[int, Field(ge=64)] | None = None
     warm: Annotated[int, Field(ge=0, le=1024)] | None = None
+    max_sessions: Annotated[int, Field(ge=0, le=10_000)] = 100
     webhook_secret: SecretStr | None = None
     metrics_host: str = "127.0.0.1"
     metrics_port: Annotated[int, Field(gt=0, lt=65536)] | None = None

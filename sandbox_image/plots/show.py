@@ -11,6 +11,8 @@ from matplotlib._pylab_helpers import Gcf
 from matplotlib.backend_bases import FigureManagerBase
 
 FOLDER = "/workspace"
+# Goes on counting, so that a session never reuses the name of a figure that was deleted.
+_numbers = itertools.count(1)
 
 
 class SavingManager(FigureManagerBase):  # type: ignore[misc]
@@ -38,7 +40,7 @@ class SavingManager(FigureManagerBase):  # type: ignore[misc]
 
 
 def _write_new_file(png: bytes) -> None:
-    for number in itertools.count(1):
+    for number in _numbers:
         try:
             with open(os.path.join(FOLDER, f"figure-{number}.png"), "xb") as file:
                 file.write(png)

@@ -32,6 +32,7 @@ class Run:
         self._channel = channel
         self._meters = meters
         self._child_exits = child_exits
+        self._handlers = {child_exits: self._on_child_exit}
         self._stdin = bytearray()
         self._stdin_left: int = step["stdin_bytes"]
         self._status: int | None = None
@@ -45,10 +46,7 @@ class Run:
         stdin, stdout, stderr, failure = (os.pipe() for _ in range(4))
         theirs = [stdin[0], stdout[1], stderr[1]]
         ours = [stdin[1], stdout[0], stderr[0], failure[0]]
-        self._kills = self._meters.memory_kills()
-        self._refusals = self._meters.refused_forks()
-        self._cpu_at_start = self._meters.program_cpu_s()
-        self._started = self._ended = self._checked = time.monotonic()
+        self._begin_measuring()
         self._pid = os.fork()
         if self._pid == 0:
             become_program(self._step, theirs, private + ours, failure[1])
@@ -81,7 +79,7 @@ class Run:
                 self._channel.flush()
         for fd in self._outputs:
             os.close(fd)
-        failure = _read(self._failure_fd)
+        failure = read_ready(self._failure_fd)
         os.close(self._failure_fd)
         assert self._status is not None
         code = os.waitstatus_to_exitcode(self._status)
@@ -98,13 +96,19 @@ class Run:
             "start_failure": failure.decode(errors="replace") if failure else None,
         }
 
+    def _begin_measuring(self) -> None:
+        self._kills = self._meters.memory_kills()
+        self._refusals = self._meters.refused_forks()
+        self._cpu_at_start = self._meters.program_cpu_s()
+        self._started = self._ended = self._checked = time.monotonic()
+
     def _turn(self) -> None:
         self._obey()
         pause_s = self._paused_until - time.monotonic()
         # While the worker is behind, the program waits: nothing piles up here.
         listening = pause_s <= 0 and not self._channel.backed_up
         ready = self._channel.wait(
-            [self._child_exits, *(self._outputs if listening else ())],
+            [*self._handlers, *(self._outputs if listening else ())],
             [self._stdin_fd] if self._stdin and self._stdin_fd is not None else [],
             pause_s if pause_s > 0 else _CHECK_EVERY_S,
         )
@@ -113,11 +117,14 @@ class Run:
         for fd in [fd for fd in self._outputs if fd in ready]:
             if 0 < self._forward(fd) < CHUNK_BYTES // 2:
                 self._paused_until = time.monotonic() + _PAUSE_AFTER_SHORT_READ_S
-        if self._child_exits in ready:
-            _read(self._child_exits)
-            while self._reap(os.WNOHANG):
-                pass
+        for fd in [fd for fd in self._handlers if fd in ready]:
+            self._handlers[fd]()
         self._check_limits()
+
+    def _on_child_exit(self) -> None:
+        read_ready(self._child_exits)
+        while self._reap(os.WNOHANG):
+            pass
 
     def _obey(self) -> None:
         for kind, payload in iter(self._channel.take, None):
@@ -149,7 +156,7 @@ class Run:
             self._stdin.clear()
 
     def _forward(self, fd: int) -> int:
-        data = _read(fd)
+        data = read_ready(fd)
         if data:
             self._channel.send(self._outputs[fd], data)
         elif data is not None:
@@ -196,7 +203,7 @@ def _kill_all() -> None:
         pass
 
 
-def _read(fd: int) -> bytes | None:
+def read_ready(fd: int) -> bytes | None:
     """What is there to read: nothing at the end, and None if it is too soon to tell."""
     try:
         return os.read(fd, CHUNK_BYTES)

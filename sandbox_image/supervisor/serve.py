@@ -19,6 +19,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from supervisor.session import Session
+
 # Files outlive the program that filled the memory with them. Giving this back when a run ends
 # leaves the supervisor room to send them.
 _RESERVE_BYTES = 2 * 1024 * 1024
@@ -42,6 +44,7 @@ class Supervisor:
         self._child_exits = linux.open_child_exits()
         self._reserve = os.memfd_create("reserve")
         self._checkpoint: Checkpoint | None = None
+        self._session: Session | None = None
         for name in preload:
             __import__(name)
         linux.handle_no_signals()
@@ -51,11 +54,12 @@ class Supervisor:
         self._take_reserve()
         self._report(frames.READY)
         while True:
-            kind, payload = self._channel.receive()
+            kind, payload = self._session.next_frame() if self._session else self._channel.receive()
             if kind == frames.FILE:
                 workspace.receive_file(self._channel, json.loads(payload))
             elif kind == frames.RUN:
-                self._run(json.loads(payload))
+                step = json.loads(payload)
+                (self._call if step["call"] else self._run)(step)
             elif kind == frames.SAVE:
                 self._take_reserve()
                 self._checkpoint = Checkpoint()
@@ -82,6 +86,16 @@ class Supervisor:
         if step["collect"]:
             workspace.send_changes(channel, before, step["collect"])
         self._report(frames.DONE, _RESERVE_BYTES)
+
+    def _call(self, step: dict[str, Any]) -> None:
+        if self._session is None:
+            from supervisor.session import Session  # No job has to wait for this import.
+
+            self._session = Session(self._channel, self._meters, self._child_exits, self._reserve)
+        self._channel.send(frames.BEGUN)
+        self._channel.flush()
+        self._session.serve(step)
+        self._report(frames.DONE)
 
     def _report(self, kind: bytes, further_bytes: int = 0) -> None:
         self._channel.send_json(kind, held_bytes=self._meters.held_bytes() + further_bytes)

@@ -51,15 +51,16 @@ def processes_under(home):
 
 def test_the_public_names_are_these():
     assert " ".join(sorted(sandpool.__all__)) == (
-        "AsyncBatch AsyncClient AsyncHandle Batch BatchProgress BlobStoreError BuildError Case "
-        "CaseResult Checker Client Compare ConfigError DockerUnavailable Event File FleetStatus "
-        "Handle IdempotencyConflict InvalidJob Job JobInfo Limits NewerFormat NotFound QueueFull "
-        "RedisUnavailable Result RuntimeInfo SandpoolError StartupError Status UnknownRuntime "
-        "WaitTimeout WorkerInfo __version__"
+        "AsyncBatch AsyncClient AsyncHandle AsyncSession Batch BatchProgress BlobStoreError "
+        "BuildError Case CaseResult Checker Client Compare ConfigError DockerUnavailable Entry "
+        "Event File FleetStatus Handle IdempotencyConflict InvalidJob Job JobInfo Limits "
+        "NewerFormat NotFound QueueFull RedisUnavailable Result RuntimeInfo SandpoolError Session "
+        "SessionInfo SessionLost SessionRefused StartupError Status UnknownRuntime WaitTimeout "
+        "WorkerInfo WorkspaceError __version__"
     )
 
 
-@pytest.mark.parametrize("name", ["Client", "Handle", "Batch"])
+@pytest.mark.parametrize("name", ["Client", "Handle", "Batch", "Session"])
 def test_the_async_classes_have_the_same_methods(name):
     def methods(kind):
         return {each for each in vars(getattr(sandpool, kind)) if not each.startswith("_")}

@@ -37,6 +37,7 @@ class Capacity:
         self.busy = 0
         self.free_mb = memory_mb
         self.closed = False
+        self._sessions_mb = 0
         self.owed_to: str | None = None
         """The runtime of the last job that did not fit, until one of its jobs starts."""
         self._saving_until = 0.0
@@ -68,6 +69,27 @@ class Capacity:
             self.free_mb += memory_mb
             self._saving_until = 0
             self._changed.notify_all()
+
+    @property
+    def largest_job_mb(self) -> int:
+        """What ending jobs could free. Sessions may last for days, so no job waits for those."""
+        return self.memory_mb - self._sessions_mb
+
+    def hold(self, memory_mb: int) -> bool:
+        """Memory for a session. Sessions together leave room for a usual job in every slot."""
+        with self._changed:
+            for_jobs_mb = min(self.slots * _USUAL_JOB_MB, self.memory_mb // 2)
+            if memory_mb > min(self.free_mb, self.largest_job_mb - for_jobs_mb):
+                return False
+            self.free_mb -= memory_mb
+            self._sessions_mb += memory_mb
+            return True
+
+    def let_go(self, memory_mb: int) -> None:
+        with self._changed:
+            self.free_mb += memory_mb
+            self._sessions_mb -= memory_mb
+            self._saving_up = False
 
     def close(self) -> None:
         with self._changed:

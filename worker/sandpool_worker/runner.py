@@ -74,7 +74,7 @@ class Runner:
         memory_mb = self._memory_mb(spec, spec)
         memory_mb += max((self._memory_mb(spec, checker) for checker in spec.checkers), default=0)
         can_check = all(self.health.can_run(checker.runtime) for checker in spec.checkers)
-        if memory_mb > self.capacity.memory_mb or not can_check:
+        if memory_mb > self.capacity.largest_job_mb or not can_check:
             self._do(leases.decline(job_id))
         elif not (
             self.health.can_run(spec.runtime) and self.capacity.reserve(spec.runtime, memory_mb)
@@ -124,8 +124,8 @@ class Runner:
                 cause = f"Worker {self.name} was stopped."
                 status = self._do(leases.give_up(attempt.lease, cause, back_off=False))
                 return Report(spec.runtime, status or "lost", cause)
-            with attempt.sending:
-                stored = self._do(leases.finish(attempt.lease, run, attempt.take_output()))
+            with attempt.outbox.sending:
+                stored = self._do(leases.finish(attempt.lease, run, attempt.outbox.take()))
         finally:
             context.close()
         self.metrics.ran(spec.runtime, run.wall_s, context.pool_hits)

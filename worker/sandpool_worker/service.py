@@ -29,8 +29,11 @@ from sandpool_worker.health import Health
 from sandpool_worker.leases import Attempts
 from sandpool_worker.logs import set_up_logging
 from sandpool_worker.metrics import Metrics
+from sandpool_worker.outbox import Outboxes
 from sandpool_worker.reaper import Reaper
 from sandpool_worker.runner import Runner
+from sandpool_worker.sessions.host import SessionHost
+from sandpool_worker.sessions.hosted import Services
 from sandpool_worker.tasks import CeleryWorker
 from sandpool_worker.webhooks.sender import WebhookSender
 
@@ -87,17 +90,21 @@ class Worker:
         self._redis = redis = Connection(settings)
         self._capacity = capacity = Capacity(sizing.slots, sizing.memory_mb)
         self._metrics = metrics = Metrics(runtimes)
-        self._attempts = attempts = Attempts(redis)
+        outboxes = Outboxes(redis)
+        self._attempts = attempts = Attempts(redis, outboxes)
         store = settings.blob_dir
         self._health = health = Health(engine, runtimes, redis, store, builds=builds)
         runner = Runner(name, redis, store, runtimes, engine, capacity, health, attempts, metrics)
         self._celery = CeleryWorker(
             settings, name, capacity, runtimes, health.listens_for, runner.handle
         )
+        services = Services(name, redis, store, runtimes, engine, health, outboxes)
+        self._sessions = SessionHost(services, capacity, settings.max_sessions)
         self._webhooks = WebhookSender(settings, metrics)
         self._heartbeat = Duty("heartbeat", 1, self._beat)
         reaper = Reaper(redis, engine, store, metrics, self._celery.tell_flower)
         self._duties = [self._heartbeat, *attempts.duties, *health.duties, *reaper.duties]
+        self._duties += [outboxes.duty, *self._sessions.duties]
         health.on_change = self._on_change
 
     def serve(self, on_ready: Callable[[], None]) -> None:
@@ -160,14 +167,17 @@ class Worker:
     def _drain(self) -> None:
         self._capacity.close()
         self._engine.stop_warming()
+        self._sessions.end_all(interrupt=False)
         self._heartbeat.wake()
         if busy := self._capacity.busy:
             logger.info("Draining %d running jobs. A second signal hands them back instead.", busy)
         while self._signals < 2:
-            if self._capacity.wait_until_idle(0.1):
+            if self._capacity.wait_until_idle(0.1) and self._sessions.wait_until_none(0.1):
                 return
         self._attempts.stop_all()
+        self._sessions.end_all(interrupt=True)
         self._capacity.wait_until_idle(_HAND_BACK_WITHIN_S)
+        self._sessions.wait_until_none(_HAND_BACK_WITHIN_S)
 
     def _leave(self) -> None:
         for duty in self._duties:
@@ -177,6 +187,7 @@ class Worker:
             self._webhooks.stop(0 if hurried else 5)
             self._celery.stop(0 if hurried else 3)
             self._heartbeat.join(1)
+        self._sessions.leave()
         with suppress(SandpoolError):
             self._redis.run(fleet.leave(self._name), 0)
         logger.info("Worker %s has stopped.", self._name)

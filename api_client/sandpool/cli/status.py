@@ -1,6 +1,7 @@
 """`sandpool status`, `sandpool runtimes` and `sandpool webhook-secret`."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 import typer
 
@@ -10,6 +11,7 @@ from sandpool.cli.terminal import counted, duration, print_json, print_table, pr
 from sandpool.client.sync import Client
 from sandpool.models.reports import FleetStatus, WorkerInfo
 from sandpool.models.runtime import RuntimeInfo
+from sandpool.models.session import SessionInfo
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
 
@@ -20,7 +22,7 @@ def register(app: typer.Typer) -> None:
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show workers, queues, and why jobs wait."""
+    """Show workers, queues, sessions, and why jobs wait."""
     with Client() as client:
         fleet = client.status()
     if as_json:
@@ -39,6 +41,10 @@ def status(as_json: AsJson = False) -> None:
         print()
         depths = [(queue.runtime, queue.priority, queue.jobs) for queue in fleet.queues]
         print_table(("RUNTIME", "PRIORITY", "QUEUED"), depths)
+    if fleet.sessions:
+        print()
+        columns = ("SESSION", "RUNTIME", "WORKER", "MEMORY", "CALLS", "STATE")
+        print_table(columns, map(_session_row, fleet.sessions))
     for remark in _remarks(fleet):
         print("\n" + printable(remark, keep="\n"))
 
@@ -74,6 +80,14 @@ def _worker_row(worker: WorkerInfo) -> tuple[object, ...]:
         *(worker.name, worker.state, f"{worker.busy}/{worker.slots}", worker.warm),
         *(f"{worker.memory_free_mb}/{worker.memory_mb} MB", worker.version),
         ", ".join(worker.runtimes) or "-",
+    )
+
+
+def _session_row(session: SessionInfo) -> tuple[object, ...]:
+    idle_s = max(0, (datetime.now(UTC) - session.used_at).total_seconds())
+    return (
+        *(session.id, session.runtime, session.worker, f"{session.memory_mb} MB", session.calls),
+        "busy" if session.busy else f"idle {duration(idle_s)}",
     )
 
 

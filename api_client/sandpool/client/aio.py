@@ -6,11 +6,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from typing import Any, Self
 
 from sandpool.client import inspecting, submitting, waiting
+from sandpool.client.aio_session import AsyncSession
 from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
 from sandpool.client.following import Follower
 from sandpool.client.mapping import Mapper
+from sandpool.client.sessioning import Attachment, SessionOptions
 from sandpool.local.stack import LocalStack
 from sandpool.models.job import Job
+from sandpool.models.limits import Limits
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
@@ -81,6 +84,24 @@ class AsyncClient:
         """Queue all these jobs, or none."""
         steps = submitting.submit_batch(self._core, jobs, webhook_url, idempotency_key)
         return self.batch(await self._run(steps))
+
+    def session(
+        self,
+        runtime: str = "python",
+        *,
+        id: str | None = None,
+        limits: Limits | None = None,
+        idle_timeout_s: float = 3600,
+        lifetime_s: float | None = None,
+    ) -> AsyncSession:
+        """A session, for `async with` or `await`. With `id`, one that any process opened."""
+        options = SessionOptions(
+            runtime=runtime,
+            limits=limits or Limits(),
+            idle_timeout_s=idle_timeout_s,
+            lifetime_s=lifetime_s,
+        )
+        return AsyncSession(self._run, Attachment(self._core, id, options))
 
     def job(self, job_id: str) -> "AsyncHandle":
         """The handle of a job that any process submitted."""

@@ -23,7 +23,7 @@ _JUDGED = ".judged"
 
 def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
     """Raise `InvalidJob` unless the job can run."""
-    runtime = _runtime(job.runtime, runtimes)
+    runtime = known_runtime(job.runtime, runtimes)
     if job.echo_last and not runtime.echoes:
         raise InvalidJob(f"echo_last works only with Python, not {job.runtime!r}; leave it out.")
     _check_paths(runtime, job.files)
@@ -34,7 +34,7 @@ def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
             _check_case(job, case, runtime, limits)
             if isinstance(checker := case.compare, Checker) and id(checker) not in checked:
                 checked.add(id(checker))
-                its_runtime = _runtime(checker.runtime, runtimes)
+                its_runtime = known_runtime(checker.runtime, runtimes)
                 _check_paths(its_runtime, {**checker.files, _JUDGED: ""})
                 limits_of(checker, its_runtime, judged_bytes(job))
         except InvalidJob as error:
@@ -91,7 +91,7 @@ def unreadable(path: Path, error: OSError) -> InvalidJob:
     return InvalidJob(f"Cannot read {path} ({error.strerror}); check the path.")
 
 
-def _runtime(name: str, runtimes: Mapping[str, RuntimeInfo]) -> RuntimeInfo:
+def known_runtime(name: str, runtimes: Mapping[str, RuntimeInfo]) -> RuntimeInfo:
     if name in runtimes:
         return runtimes[name]
     close = difflib.get_close_matches(name.lower(), runtimes, n=1)

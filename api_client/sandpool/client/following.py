@@ -5,7 +5,8 @@ from functools import partial
 
 from sandpool.client import waiting
 from sandpool.client.core import Core, Deadline
-from sandpool.models.result import STREAMS, Event, Result, Stream, new_decoder
+from sandpool.client.joining import OutputJoiner
+from sandpool.models.result import Event, Result
 from sandpool.store import jobs, output
 from sandpool.store.records import StoredCase
 from sandpool.store.results import ResultReader
@@ -51,9 +52,8 @@ class Follower:
 
     def _begin_attempt(self, attempt: int) -> None:
         self._attempt = attempt
-        self._seen = dict.fromkeys(STREAMS, 0)
+        self._output = OutputJoiner(attempt)
         self._cases_seen = 0
-        self._decoders = {stream: new_decoder() for stream in STREAMS}
 
     def _events_of(self, entry: dict[bytes, bytes]) -> Steps[list[Event]]:
         kind, events = entry[b"type"], []
@@ -74,8 +74,7 @@ class Follower:
     def _news(self, kind: output.Kind, offset: int, data: bytes) -> Steps[list[Event]]:
         """After a gap, the rest comes with the result."""
         if kind != "case":
-            seen = self._seen[kind]
-            return list(self._output(kind, data[seen - offset :])) if offset <= seen else []
+            return self._output.add(kind, offset, data)
         if offset != self._cases_seen:
             return []
         self._cases_seen += 1
@@ -85,19 +84,7 @@ class Follower:
         return [Event(type="case", attempt=self._attempt, case=case)]
 
     def _last_events(self, result: Result) -> Iterator[Event]:
-        seen = dict(self._seen)
-        yield from self._output(
-            "stdout", result.stdout_bytes[seen["stdout"] :], final=not result.stdout_truncated
-        )
-        yield from self._output(
-            "stderr", result.stderr_bytes[seen["stderr"] :], final=not result.stderr_truncated
-        )
+        yield from self._output.rest(result)
         for case in result.cases[self._cases_seen :]:
             yield Event(type="case", attempt=self._attempt, case=case)
         yield Event(type="finished", attempt=result.attempts, result=result)
-
-    def _output(self, stream: Stream, data: bytes, final: bool = False) -> Iterator[Event]:
-        self._seen[stream] += len(data)
-        text = self._decoders[stream].decode(data, final)
-        if data or text:
-            yield Event(type="output", attempt=self._attempt, stream=stream, text=text, data=data)

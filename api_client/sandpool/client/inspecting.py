@@ -10,7 +10,7 @@ from sandpool.errors import InvalidJob
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import STATUSES, Status
 from sandpool.models.runtime import RuntimeInfo
-from sandpool.store import fleet, jobs, webhooks
+from sandpool.store import fleet, jobs, sessions, webhooks
 from sandpool.store.jobs import Record, moment
 from sandpool.store.records import FORMAT
 from sandpool.store.steps import Steps
@@ -96,6 +96,7 @@ def fleet_status() -> Steps[FleetStatus]:
         running=overview.running,
         failed=overview.failed,
         queues=overview.queues,
+        sessions=(yield from sessions.list_all()),
         oldest_waiting=oldest,
         oldest_waiting_s=waited_s,
         warnings=(yield from fleet.redis_warnings()),

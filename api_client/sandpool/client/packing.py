@@ -66,6 +66,16 @@ class Packer:
         )
         return spec, self._digests
 
+    def contents(
+        self, given: Mapping[str, FileContent]
+    ) -> Steps[tuple[dict[str, Content], set[str]]]:
+        """Content for one call on a session, and the blobs that it names."""
+        self._inline_left, self._digests = self._inline_bytes_per_job, set()
+        stored = {}
+        for path, source in given.items():
+            stored[path] = yield from self._in_record(source)
+        return stored, self._digests
+
     def _program(self, program: Job | Checker, further_bytes: int) -> Steps[ProgramSpec]:
         runtime = self._runtimes[program.runtime]
         source = yield from self._in_record(encode_source(program.code, runtime.source))

@@ -8,8 +8,11 @@ from sandpool.client import inspecting, submitting, waiting
 from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
 from sandpool.client.following import Follower
 from sandpool.client.mapping import Mapper
+from sandpool.client.sessioning import Attachment, SessionOptions
+from sandpool.client.sync_session import Session
 from sandpool.local.stack import LocalStack
 from sandpool.models.job import Job
+from sandpool.models.limits import Limits
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
@@ -93,6 +96,29 @@ class Client:
         """Queue all these jobs, or none. The webhook is sent once, when the last has ended."""
         steps = submitting.submit_batch(self._core, jobs, webhook_url, idempotency_key)
         return self.batch(self._run(steps))
+
+    def session(
+        self,
+        runtime: str = "python",
+        *,
+        id: str | None = None,
+        limits: Limits | None = None,
+        idle_timeout_s: float = 3600,
+        lifetime_s: float | None = None,
+    ) -> Session:
+        """Open a session, or with `id`, reattach to one that any process opened.
+
+        `limits` are its container's, and the defaults of its calls. It ends when it is closed,
+        after `idle_timeout_s` without a call, after `lifetime_s`, or with its worker.
+        Raises `SessionRefused` if no worker has room for it.
+        """
+        options = SessionOptions(
+            runtime=runtime,
+            limits=limits or Limits(),
+            idle_timeout_s=idle_timeout_s,
+            lifetime_s=lifetime_s,
+        )
+        return Session(self._run, Attachment(self._core, id, options))
 
     def job(self, job_id: str) -> "Handle":
         """The handle of a job that any process submitted."""

@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue
 from sandpool.models.base import Frozen
 from sandpool.models.job import Priority
 from sandpool.models.result import FinalStatus, Status
+from sandpool.models.session import SessionInfo
 
 
 class Delivery(Frozen):
@@ -104,6 +105,7 @@ class FleetStatus(Frozen):
     running: int
     failed: int
     queues: list[QueueDepth]
+    sessions: list[SessionInfo] = Field(default_factory=list)
     oldest_waiting: JobInfo | None
     oldest_waiting_s: float | None
     warnings: list[str]

@@ -48,6 +48,8 @@ class Ending(Frozen):
     """The largest process's resident size. It decides no status."""
     files_omitted: dict[str, str] = Field(default_factory=dict)
     """From each path that was left out of `files` to the reason. At most 100 are named."""
+    state_lost: bool = False
+    """In a session: the interpreter or shell has ended, and its variables with it."""
 
 
 class RunResult(Ending):

@@ -17,7 +17,7 @@ from sandpool.store.address import redis_url, without_secrets
 from sandpool.store.steps import Blocking, Call, Pause, ReadStream, Step, Steps, T
 
 # Each uses only those before it.
-_LUA_FILES = "prelude queue blobs webhooks lifecycle submit reaper fleet reading"
+_LUA_FILES = "prelude queue blobs webhooks lifecycle submit reaper fleet sessions reading"
 _OPTIONS: dict[str, Any] = {
     "socket_timeout": 5,  # Blocking reads come in slices well below this.
     "socket_connect_timeout": 2,

@@ -96,12 +96,10 @@ def attach_blobs(lease: Lease, digests: Collection[str]) -> Steps[None]:
 
 def finish(lease: Lease, run: StoredRun, unsent: Sequence[output.Chunk] = ()) -> Steps[bool]:
     """Store the result, whose blobs must be committed. Return False if the lease was lost."""
-    # The events add nothing to the result but the order in which two streams were written.
-    keep_output = bool(run.stdout.data and run.stderr.data)
     accepted = yield from call(
         "finish",
         *(lease.job_id, lease.token, run.status, run.message, to_json(run), " ".join(run.digests)),
-        *(int(keep_output), output.pack(unsent) if keep_output else b""),
+        *(int(run.interleaves), output.pack(unsent) if run.interleaves else b""),
     )
     return bool(accepted)
 

@@ -50,8 +50,7 @@ class ProgramSpec(Frozen):
 
     @property
     def run_limits(self) -> Limits:
-        known = {name: value for name, value in self.limits.items() if name in Limits.model_fields}
-        return Limits.model_validate(known)
+        return limits_from(self.limits)
 
     @property
     def contents(self) -> list[Content]:
@@ -112,6 +111,11 @@ class StoredRun(Ending):
     def digests(self) -> set[str]:
         return blob_digests([self.stdout, self.stderr, *self.files.values(), self.cases])
 
+    @property
+    def interleaves(self) -> bool:
+        """Whether output events are worth keeping: they add only the order of two small streams."""
+        return bool(self.stdout.data and self.stderr.data)
+
 
 class StoredCase(Grade, StoredRun):
     pass
@@ -119,6 +123,11 @@ class StoredCase(Grade, StoredRun):
 
 class StoredCases(Frozen):
     cases: list[StoredCase]
+
+
+def limits_from(stored: dict[str, int | float | None]) -> Limits:
+    known = {name: value for name, value in stored.items() if name in Limits.model_fields}
+    return Limits.model_validate(known)
 
 
 def blob_digests(contents: list[Content | None]) -> set[str]:

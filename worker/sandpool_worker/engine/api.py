@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from sandpool.models.limits import Limits
 from sandpool.models.result import Ending, Stream
@@ -26,6 +26,22 @@ class Source:
 
 
 @dataclass(frozen=True)
+class SessionCall:
+    """Makes a step a call in a session, which leaves processes and files as they are.
+
+    `python` and `shell` take the code as standard input, with a NUL after it. `write` takes the
+    files of `sizes` there, one after another. `read` collects `path`, and `list` prints it.
+    """
+
+    kind: Literal["python", "shell", "write", "read", "list"]
+    uploaded_bytes: int
+    """The memory that the session's uploads take, which is not charged to its code."""
+    path: str = ""
+    recursive: bool = True
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Step:
     """One command in a sandbox: a compile, or a run."""
 
@@ -41,6 +57,7 @@ class Step:
     buffered: bool = False
     collect: bool = False
     """Whether to pass new and changed files to the observer."""
+    call: SessionCall | None = None
     expected_bytes: int = 0
     """How much it should print. It is not stopped for that much, whatever is kept."""
     out_of_memory: tuple[str, ...] = ()
@@ -80,6 +97,9 @@ class Sandbox(Protocol):
 
     def run(self, step: Step, observer: Observer) -> Outcome:
         """Crashes and exceeded limits are outcomes. Raises `EngineError` if the sandbox failed."""
+
+    def is_waiting(self) -> bool:
+        """Whether it is still alive, and ready for a step."""
 
     def save(self, files: Mapping[str, Source], limits: Limits) -> None:
         """Write these files, then remember everything. Raises `EngineError`."""

@@ -92,6 +92,7 @@ class Exit(_Payload):
     refused_forks: _Count
     disk_full: bool
     start_failure: _Text | None
+    state_lost: bool = False
 
 
 class FileHeader(_Payload):

@@ -16,6 +16,7 @@ _LOOK_EVERY_S = 0.1
 # The supervisor stops the program on time. This deadline is for when it cannot be relied on.
 _OVERTIME_S = 0.5
 _ANSWER_KILL_WITHIN_S = 3
+_INTERRUPT_TAKES_S = 2
 _STDIN_WINDOW_BYTES = 256 * KIB
 _TAIL_BYTES = 8 * KIB
 
@@ -124,4 +125,5 @@ class Running:
             return
         # The supervisor shares the program's CPU allowance.
         self._give_up_at = self._link.now() + _ANSWER_KILL_WITHIN_S / min(1, self._step.limits.cpus)
+        self._give_up_at += _INTERRUPT_TAKES_S if self._step.call else 0
         self._link.container.send(frames.encode(frames.KILL))

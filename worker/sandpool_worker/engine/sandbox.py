@@ -79,7 +79,9 @@ class SupervisedSandbox:
         wreck = None
         try:
             running.follow()
-            self._note_memory(collecting.follow(), step.limits)
+            report = collecting.follow()
+            if step.call is None:  # What a session's code keeps goes on counting against it.
+                self._note_memory(report, step.limits)
             self._idle = True
         except BrokenChannel as error:
             wreck = Wreck(str(error), self._container.cause_of_death() == "memory")
@@ -121,7 +123,7 @@ class SupervisedSandbox:
         self._container.destroy(force=not self._idle)
 
     def _begin(self, step: Step) -> None:
-        self.fit(step.limits, _footprint(step.files))
+        self.fit(step.limits, step.call.uploaded_bytes if step.call else _footprint(step.files))
         self._trusted_bytes += _footprint(step.files)
         try:
             self._send(_file_frames(step.files), _run_frame(step))
@@ -169,6 +171,7 @@ def _run_frame(step: Step) -> bytes:
     return frames.encode_json(
         frames.RUN,
         argv=step.argv,
+        call=step.call and vars(step.call),
         env=dict(step.env),
         fork=step.fork,
         echo_last=step.echo_last,

@@ -50,6 +50,7 @@ def judge(step: Step, run: Running, files: Collecting, wreck: Wreck | None) -> E
         cpu_s=round(exit.cpu_s, 4) if exit else 0,
         peak_memory_mb=round(exit.peak_kb / 1024, 1) if exit else 0,
         files_omitted=files.omitted,
+        state_lost=bool(step.call and exit and exit.state_lost),
     )
 
 

@@ -106,7 +106,7 @@ class _Cases:
     def _add(self, result: StoredCase) -> None:
         attempt = self._context.attempt
         self._context.storage.attach(attempt.lease, result)
-        attempt.add_news(Chunk("case", len(self._results), to_json(result).encode()))
+        attempt.outbox.add(Chunk("case", len(self._results), to_json(result).encode()))
         self._results.append(result)
         self._output_bytes += result.stdout.size_bytes + result.stderr.size_bytes
         self._files += len(result.files)

@@ -11,7 +11,7 @@ from sandpool_worker.execution.program import Program
 
 class _Live(KeepsFiles):
     def on_output(self, stream: Stream, offset: int, data: bytes) -> None:
-        self._context.attempt.add_news(Chunk(stream, offset, data))
+        self._context.attempt.outbox.add(Chunk(stream, offset, data))
 
 
 def run_once(context: Context) -> StoredRun:

@@ -22,6 +22,9 @@
 --   blob-store            hash    the marker's id, and where its first host saw it
 --   workers, worker-info  zset by end of liveness; hash of descriptions
 --   runtimes, policy      hash    what workers publish for producers
+--   session:<id>          hash    a session's record; a call's answer is on events:<call id>
+--   calls:<worker>        stream  the calls that a worker has yet to begin
+--   sessions-of:<worker>, session-workers    sets of open sessions, and of their workers
 --   reaper, suspects      hash    the reapers' shared memory
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 

@@ -1,0 +1,30 @@
+"""What a client can learn about a session and its workspace."""
+
+from datetime import datetime
+from typing import Literal
+
+from sandpool.models.base import Frozen
+
+
+class SessionInfo(Frozen):
+    """A session that has not ended."""
+
+    id: str
+    runtime: str
+    worker: str
+    opened_at: datetime
+    used_at: datetime
+    """When its last call began or ended."""
+    busy: bool
+    calls: int
+    memory_mb: int
+    idle_timeout_s: float
+    lifetime_s: float | None = None
+
+
+class Entry(Frozen):
+    """One thing in a session's workspace."""
+
+    path: str
+    kind: Literal["file", "folder", "link", "other"]
+    size_bytes: int

@@ -1,0 +1,65 @@
+"""One call to a resident. It is a run that ends with a reply, and leaves every process alive."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from supervisor.run import Run, read_ready
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from supervisor.resident import Resident
+
+_OBEY_INTERRUPT_WITHIN_S = 2
+
+
+class Call(Run):
+    """The step's standard input is the command."""
+
+    def send_to(self, resident: Resident, outputs: dict[int, bytes]) -> None:
+        self._resident = resident
+        self._replied = False
+        self._kill_at = float("inf")
+        self._begin_measuring()
+        self._pid = resident.pid
+        # Copies, since a run closes its descriptors.
+        self._stdin_fd = os.dup(resident.commands_fd)
+        self._failure_fd = os.dup(resident.failure_fd)
+        self._outputs = {os.dup(fd): kind for fd, kind in outputs.items()}
+        self._handlers[resident.replies_fd] = self._on_reply
+
+    def follow(self) -> None:
+        while self._status is None:
+            self._turn()
+            if self._status is None and time.monotonic() > self._kill_at:
+                self._resident.signal(signal.SIGKILL)
+        self._peak_kb = max(self._peak_kb, self._resident.peak_kb())
+
+    def report(self) -> dict[str, object]:
+        # A background process may never stop writing, so take only what a pipe can hold.
+        for fd in list(self._outputs):
+            self._forward(fd)
+            os.close(fd)
+        self._outputs.clear()
+        return {
+            **super().report(),
+            "stopped_for": self._stopped_for,
+            "state_lost": not self._replied,
+        }
+
+    def _on_reply(self) -> None:
+        reply = read_ready(self._resident.replies_fd)
+        if reply == b"":  # It has closed the pipe, or is ending. Either way it is of no more use.
+            del self._handlers[self._resident.replies_fd]
+            self._kill_at = min(self._kill_at, time.monotonic() + _OBEY_INTERRUPT_WITHIN_S)
+        elif reply and reply.strip().isdigit() and self._status is None:
+            self._replied = True
+            self._status, self._ended = (int(reply[:4]) & 0xFF) << 8, time.monotonic()
+
+    def _stop(self, reason: str) -> None:
+        if self._status is None and self._stopped_for is None:
+            self._stopped_for = reason
+            self._kill_at = time.monotonic() + _OBEY_INTERRUPT_WITHIN_S
+            self._resident.signal(signal.SIGINT)

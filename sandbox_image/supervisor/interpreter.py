@@ -1,0 +1,126 @@
+"""A session's Python: runs each piece of code in one lasting `__main__`.
+
+Usage: python3 interpreter.py COMMANDS_FD REPLIES_FD. A command ends with a NUL, and its reply is
+an exit code on one line.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import io
+import linecache
+import os
+import signal
+import sys
+import traceback
+import types
+
+
+class Interpreter:
+    def __init__(self, commands_fd: int, replies_fd: int) -> None:
+        self._commands_fd = commands_fd
+        self._replies_fd = replies_fd
+        self._pid = os.getpid()
+        self._calls = 0
+        self._running = False
+        self._main = types.ModuleType("__main__")
+        vars(self._main)["__builtins__"] = builtins
+
+    def serve(self) -> None:
+        for fd in (self._commands_fd, self._replies_fd):
+            os.set_inheritable(fd, False)
+        self._own_module = sys.modules["__main__"]  # Its globals must outlive the swap.
+        sys.modules["__main__"] = self._main
+        sys.argv, sys.path[0] = [""], ""
+        while True:
+            # Set for each call, since the last may have replaced it.
+            signal.signal(signal.SIGINT, self._interrupt)
+            code = self._call(self._next_command())
+            _flush()
+            if os.getpid() != self._pid:  # The code forked, and its child has come back too.
+                os._exit(code)
+            os.write(self._replies_fd, b"%d\n" % code)
+
+    def _next_command(self) -> str:
+        command = bytearray()
+        while not command.endswith(b"\0"):
+            command += os.read(self._commands_fd, 1 << 16) or os._exit(0)
+        return command[:-1].decode()
+
+    def _interrupt(self, *_: object) -> None:
+        if self._running:  # One that comes just too late must not end the interpreter.
+            raise KeyboardInterrupt
+
+    def _call(self, source: str) -> int:
+        self._calls += 1
+        name = f"<call {self._calls}>"
+        # For tracebacks and `inspect.getsource`, in later calls too.
+        linecache.cache[name] = (len(source), None, io.StringIO(source).readlines(), name)
+        try:
+            try:
+                self._running = True
+                self._execute(source, name)
+                _show_figures()
+            finally:
+                self._running = False
+        except SystemExit as exit:
+            return _exit_code(exit)
+        except BaseException as error:
+            _report(error)
+            _close_figures()
+            return 1
+        return 0
+
+    def _execute(self, source: str, name: str) -> None:
+        for finder in list(sys.path_importer_cache.values()):  # A module may have just been saved.
+            getattr(finder, "invalidate_caches", lambda: None)()
+        tree = compile(source, name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        assert isinstance(tree, ast.Module)
+        last = [tree.body.pop()] if tree.body and isinstance(tree.body[-1], ast.Expr) else []
+        body = compile(tree, name, "exec", dont_inherit=True)
+        echo = compile(ast.Interactive(last), name, "single", dont_inherit=True)
+        exec(body, vars(self._main))
+        exec(echo, vars(self._main))
+
+
+def _exit_code(exit: SystemExit) -> int:
+    if exit.code is None or isinstance(exit.code, int):
+        return (exit.code or 0) & 0xFF
+    os.write(2, f"{exit.code}\n".encode(errors="backslashreplace"))
+    return 1
+
+
+def _report(error: BaseException) -> None:
+    """To the real stderr, which the code may have replaced or closed, without our own frames."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+    _flush()
+    os.write(2, "".join(report.format()).encode(errors="backslashreplace"))
+
+
+def _show_figures() -> None:
+    """As a notebook does at the end of a cell. The runtime's backend saves them as files."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot and pyplot.get_fignums():
+        pyplot.show()
+        pyplot.close("all")
+
+
+def _close_figures() -> None:
+    """A half-drawn figure would otherwise be the next call's canvas."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot and hasattr(pyplot, "close"):
+        pyplot.close("all")
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105
+            stream.flush()
+        except Exception:
+            pass
+
+
+if __name__ == "__main__":
+    Interpreter(int(sys.argv[1]), int(sys.argv[2])).serve()

@@ -1,0 +1,70 @@
+"""A session's long-lived child: its Python interpreter, or its shell."""
+
+from __future__ import annotations
+
+import os
+
+from supervisor.child import become_program
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_INTERPRETER = os.path.join(os.path.dirname(__file__), "interpreter.py")
+# A command is sourced, so that its variables are global and an interrupt can return from it.
+# `set -e` holds for the command that sets it, and not for the next.
+_SHELL = """
+while IFS= builtin read -r -d '' -u {commands} __command; do
+  builtin trap 'builtin return 130 2>/dev/null' INT
+  builtin . /dev/fd/63 63<<<"$__command" {commands}<&- {replies}>&-
+  {{ builtin printf '%d\\n' "$?" >&{replies}; builtin set +e; }} 2>/dev/null
+done
+"""
+
+
+class Resident:
+    def __init__(self, step: dict[str, Any], streams: list[int], private: list[int]) -> None:
+        commands, replies, failure = os.pipe(), os.pipe(), os.pipe()
+        theirs = [commands[0], replies[1]]
+        self.fds = [commands[1], replies[0], failure[0]]
+        self.commands_fd, self.replies_fd, self.failure_fd = self.fds
+        for fd in theirs:
+            os.set_inheritable(fd, True)
+        if step["call"]["kind"] == "python":
+            argv = ["python3", _INTERPRETER, *map(str, theirs)]
+        else:
+            argv = ["bash", "-c", _SHELL.format(commands=theirs[0], replies=theirs[1])]
+        self.pid = os.fork()
+        if self.pid == 0:
+            become_program({**step, "argv": argv}, streams, private + self.fds, failure[1])
+        for fd in (*theirs, failure[1]):
+            os.close(fd)
+        for fd in self.fds:
+            os.set_blocking(fd, False)
+
+    def is_alive(self) -> bool:
+        try:
+            return os.waitpid(self.pid, os.WNOHANG)[0] == 0
+        except ChildProcessError:
+            return False
+
+    def signal(self, number: int) -> None:
+        """To all that it has started too, as a terminal's Ctrl-C does."""
+        for send in (os.killpg, os.kill):  # Just after the fork it has no group yet.
+            try:
+                send(self.pid, number)
+            except ProcessLookupError:
+                continue
+            return
+
+    def peak_kb(self) -> int:
+        try:
+            with open(f"/proc/{self.pid}/status", "rb") as status:
+                words = status.read().split()
+            return int(words[words.index(b"VmHWM:") + 1])
+        except (OSError, ValueError):
+            return 0
+
+    def close(self) -> None:
+        for fd in self.fds:
+            os.close(fd)

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def session(client):
+    with client.session() as session:
+        yield session

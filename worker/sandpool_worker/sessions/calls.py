@@ -1,0 +1,109 @@
+"""Carries out one session's calls in its sandbox."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+from sandpool.errors import BlobStoreError
+from sandpool.models.base import MIB
+from sandpool.models.limits import Limits
+from sandpool.models.result import Stream
+from sandpool.models.runtime import Runtime
+from sandpool.store.output import Chunk
+from sandpool.store.records import Content, StoredRun
+from sandpool.store.sessions import Request
+from sandpool_worker.engine.api import Observer, Sandbox, SessionCall, Source, Step
+from sandpool_worker.engine.placeholders import startup_env
+from sandpool_worker.engine.sandbox import footprint_bytes
+from sandpool_worker.execution.storage import Storage
+from sandpool_worker.outbox import Outbox
+
+_TRANSFER_WITHIN_S = 300
+_LISTING_BYTES = 32 * MIB
+
+
+class _Follows(Observer):
+    """A blob store that fails costs the call its files, and not the session its state."""
+
+    def __init__(self, storage: Storage, outbox: Outbox | None, stop: Callable[[], bool]) -> None:
+        self.blob_error: BlobStoreError | None = None
+        self._storage = storage
+        self._outbox = outbox
+        self._stop = stop
+
+    def should_stop(self) -> bool:
+        return self._stop()
+
+    def on_output(self, stream: Stream, offset: int, data: bytes) -> None:
+        if self._outbox:
+            self._outbox.add(Chunk(stream, offset, data))
+
+    def on_file(self, path: str, chunks: Iterator[bytes]) -> None:
+        try:
+            self._storage.stage(path, chunks)
+        except BlobStoreError as error:
+            self.blob_error = error
+
+
+class Calls:
+    def __init__(self, sandbox: Sandbox, runtime: Runtime, limits: Limits) -> None:
+        self._sandbox = sandbox
+        self._runtime = runtime
+        self._limits = limits
+        self._uploaded: dict[str, int] = {}
+
+    def perform(
+        self, request: Request, storage: Storage, outbox: Outbox, stop: Callable[[], bool]
+    ) -> StoredRun:
+        """Raises `EngineError` if the sandbox has failed."""
+        runs_code = request.kind in ("python", "shell")
+        observer = _Follows(storage, outbox if runs_code else None, stop)
+        # An error in the middle of a step would leave the channel unusable.
+        for content in (request.code, *request.files.values()):
+            if content.sha256:
+                storage.open(content).close()
+        outcome = self._sandbox.run(self._step(request, storage), observer)
+        run = storage.record(outcome)
+        if observer.blob_error and not runs_code:
+            raise observer.blob_error
+        notes = [run.message]
+        if run.state_lost:
+            notes.append(_LOST[request.kind])
+        elif runs_code and run.status in ("timeout", "cpu_limit", "output_limit"):
+            notes.append("The call was interrupted, and the session's state is kept.")
+        if observer.blob_error:
+            notes.append(f"Its files stay in the workspace only. {observer.blob_error}")
+        return run.model_copy(update={"message": " ".join(notes).strip()})
+
+    def _step(self, request: Request, storage: Storage) -> Step:
+        sizes = {path: content.size_bytes for path, content in request.files.items()}
+        self._uploaded |= sizes
+        # Uploads are not the program's memory, as a job's inputs are not.
+        uploaded_bytes = min(footprint_bytes(self._uploaded.values()), self._limits.disk_mb * MIB)
+        assert request.kind != "open"
+        call = SessionCall(request.kind, uploaded_bytes, request.path, request.recursive, sizes)
+        step = Step(argv=[], limits=self._limits, call=call, collect=request.kind != "list")
+        if request.kind in ("python", "shell"):
+            return replace(
+                step,
+                limits=self._limits.model_copy(update=request.limits),
+                env=startup_env(self._runtime),
+                stdin=_joined(storage, [request.code, Content(data=b"\0")]),
+                fork=request.kind == "python",
+                out_of_memory=self._runtime.out_of_memory,
+            )
+        allowed = {"timeout_s": _TRANSFER_WITHIN_S, "cpu_s": None, "output_bytes": _LISTING_BYTES}
+        limits = self._limits.model_copy(update=allowed)
+        return replace(step, limits=limits, stdin=_joined(storage, list(request.files.values())))
+
+
+_LOST = {
+    "python": "The interpreter was restarted, so earlier variables were lost; files are kept.",
+    "shell": "The shell was restarted, so its variables and directory were lost; files are kept.",
+}
+
+
+def _joined(storage: Storage, contents: list[Content]) -> Source:
+    sources = [storage.source(content) for content in contents]
+    size_bytes = sum(source.size_bytes for source in sources)
+    return Source(size_bytes, lambda: chain.from_iterable(each.chunks() for each in sources))
