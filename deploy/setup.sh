@@ -13,6 +13,8 @@ PATH=$PATH:$SYSROOT/usr/sbin:$SYSROOT/sbin
 source deploy/setup/system.sh
 source deploy/setup/python.sh
 source deploy/setup/docker.sh
+source deploy/setup/test_tools.sh
+source deploy/setup/compose.sh
 
 usage() {
   cat <<'TEXT'
@@ -23,6 +25,7 @@ Usage: deploy/setup.sh COMMAND
   venv         .venv alone; set PYTHON to choose the interpreter for a new one
   constraints  rewrite constraints.txt from .venv
   apparmor     install and load the AppArmor profile, on a host that has AppArmor
+  compose      write deploy/.env for Compose, with new secrets, unless it exists
 TEXT
 }
 
@@ -49,13 +52,6 @@ ensure_services() {
   ensure_mmdebstrap
 }
 
-# ensure_test_tool COMMAND PACKAGE. Only the files are wanted: nothing is registered with Docker.
-ensure_test_tool() {
-  if have apt-get && ! have "$1"; then
-    install_packages "$1" "apt-get=$2" || say "Going on without $1, which some tests need."
-  fi
-}
-
 load_apparmor_profile() {
   local target=$SYSROOT/etc/apparmor.d/sandpool
   grep -qs '^Y' "$SYSROOT/sys/module/apparmor/parameters/enabled" ||
@@ -78,13 +74,12 @@ case "$*" in
   test)
     ensure_venv
     ensure_services
-    ensure_test_tool apparmor_parser apparmor
-    ensure_test_tool runsc runsc
-    ensure_test_tool shellcheck shellcheck
+    ensure_test_tools
     ;;
   venv) ensure_venv ;;
   constraints) write_constraints ;;
   apparmor) load_apparmor_profile ;;
+  compose) write_compose_env ;;
   help | -h | --help) usage ;;
   *)
     usage >&2

@@ -8,7 +8,14 @@ import subprocess
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
-HARMLESS_TOOLS = "bash cat cksum cp dirname env grep install mkdir rm setsid sh sleep tail touch"
+HARMLESS_TOOLS = (
+    "bash cat cksum cp dirname env grep install mkdir od rm setsid sh sleep stat tail touch tr"
+)
+OPTIONAL_TOOLS = (
+    "redis-server mmdebstrap apparmor_parser runsc shellcheck systemd-analyze docker-registry "
+    "weed helm"
+)
+_NOT_COMMITTED = shutil.ignore_patterns(".env", "__pycache__")
 
 PYTHON = """
 case "$*" in
@@ -45,12 +52,12 @@ class Machine:
         for path in (self.state, self._bin, self.root / "var/log"):
             path.mkdir(parents=True)
         for name in ("deploy", "profiles", ".ci"):
-            shutil.copytree(REPOSITORY / name, self.checkout / name)
+            shutil.copytree(REPOSITORY / name, self.checkout / name, ignore=_NOT_COMMITTED)
         for name in ("pyproject.toml", "constraints.txt", "Makefile"):
             shutil.copy(REPOSITORY / name, self.checkout)
         for name in HARMLESS_TOOLS.split():
             self.lend(name)
-        for name in ("redis-server", "mmdebstrap", "apparmor_parser", "runsc", "shellcheck"):
+        for name in OPTIONAL_TOOLS.split():
             self.command(name)
         self.command("id", 'if [ "$1" = -u ]; then echo 0; else echo root; fi')
         self.command("uname", "echo Linux")

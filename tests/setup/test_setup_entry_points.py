@@ -45,7 +45,7 @@ def test_an_unknown_subcommand_prints_the_usage_and_does_nothing(machine: Machin
 def test_shellcheck_finds_nothing() -> None:
     if not shutil.which("shellcheck"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("shellcheck is not installed")
-    scripts = [".ci/run", "deploy/setup.sh", *REPOSITORY.glob("deploy/setup/*.sh")]
+    scripts = [".ci/run", *REPOSITORY.glob("deploy/**/*.sh")]
 
     result = subprocess.run(
         ["shellcheck", *scripts], cwd=REPOSITORY, capture_output=True, text=True

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# The programs that only tests use. A test whose program is missing is skipped, except in CI.
+
+# conda-forge's programs. The tests look here, and then on PATH.
+TOOLS=.venv/tools
+
+ensure_test_tools() {
+  ensure_debian_tool apparmor_parser apparmor
+  ensure_debian_tool runsc runsc
+  ensure_debian_tool shellcheck shellcheck
+  ensure_debian_tool systemd-analyze systemd
+  ensure_registry
+  ensure_conda_tool weed seaweedfs
+  ensure_conda_tool helm kubernetes-helm
+  ensure_compose
+}
+
+# ensure_debian_tool COMMAND PACKAGE. Only the files are wanted: nothing is registered with Docker.
+ensure_debian_tool() {
+  if have apt-get && ! have "$1"; then
+    install_packages "$1" "apt-get=$2" || say "Going on without $1, which some tests need."
+  fi
+}
+
+ensure_registry() {
+  have docker-registry && return
+  ensure_debian_tool docker-registry docker-registry
+  if have docker-registry && have_systemd; then
+    say "That package also starts a system service, which the tests do not need." \
+      "\`sudo systemctl disable --now docker-registry\` turns it off."
+  fi
+}
+
+# ensure_conda_tool COMMAND PACKAGE
+ensure_conda_tool() {
+  local action=create
+  if have "$1" || [[ -x $TOOLS/bin/$1 ]]; then
+    return
+  elif ! have micromamba; then
+    say "Going on without $1, which some tests need. Install it, or micromamba to have it fetched."
+    return
+  fi
+  [[ ! -d $TOOLS/conda-meta ]] || action=install
+  say "$1 is missing. Installing conda-forge's package $2 in $TOOLS with micromamba."
+  micromamba "$action" --quiet --yes --prefix "$PWD/$TOOLS" \
+    --override-channels --channel conda-forge "$2" >&2 ||
+    say "Going on without $1, which some tests need."
+}
+
+ensure_compose() {
+  docker compose version >/dev/null 2>&1 || ensure_conda_tool docker-compose docker-compose
+}
