@@ -17,6 +17,7 @@ from sandpool.settings import load_settings
 from sandpool_worker.doctor.command import doctor
 
 _BUILT_BY_DEFAULT = ("python", "bash")
+_PUSH_SILENCE_S = 600  # A registry says nothing while it stores a large layer.
 
 
 class LogFormat(StrEnum):
@@ -71,17 +72,32 @@ def build(
     refresh: Annotated[
         bool, typer.Option("--refresh", help="Build again, with current packages.")
     ] = False,
+    push: Annotated[
+        str | None, typer.Option(metavar="REPOSITORY", help="Then push them to your registry.")
+    ] = None,
+    pull: Annotated[
+        str | None,
+        typer.Option(metavar="REPOSITORY", help="Pull what --push sent, and build nothing."),
+    ] = None,
 ) -> None:
     """Build the images of runtimes, unless they exist."""
     from sandpool_worker.engine.daemon import connect
     from sandpool_worker.images import build_images
+    from sandpool_worker.images.registry import Repository, pull_images, push_images
 
     runtimes = _chosen(names, everything)
+    source, target = (None if name is None else Repository(name) for name in (pull, push))
     raise_on_termination()
-    with connect() as api, Activity(keep=True) as activity:
-        images = build_images(api, runtimes, refresh=refresh, progress=activity.show)
+    with connect(_PUSH_SILENCE_S) if target else connect() as api, Activity(keep=True) as activity:
+        if source:
+            images = pull_images(api, runtimes, source, refresh=refresh, progress=activity.show)
+        else:
+            images = build_images(api, runtimes, refresh=refresh, progress=activity.show)
+        pushed = push_images(api, images, target, progress=activity.show) if target else {}
     for name, image in images.items():
         print(f"{name} is ready: {image.tag}")
+    for name, reference in pushed.items():
+        print(f"{name} is pushed: {reference}")
 
 
 def _chosen(names: list[str] | None, everything: bool) -> list[Runtime]:

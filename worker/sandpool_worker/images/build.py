@@ -1,8 +1,8 @@
 """Builds whichever layers of a runtime's image are missing, or all of them afresh."""
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import docker
 from docker.errors import APIError
@@ -45,8 +45,30 @@ def build_images(
     builder = _Builder(api, refresh, progress)
     with reaching_docker():
         if refresh:
-            _remove_replaced_images(api)
+            remove_replaced_images(api)
         return {runtime.name: builder.image(runtime) for runtime in runtimes}
+
+
+def ensure_layer(api: docker.APIClient, layer: Layer, *, progress: Progress) -> None:
+    """Build a layer that belongs to no runtime, unless it exists. Raises as `build_images` does."""
+    with reaching_docker(), _explained(f"The image {layer.tag}"):
+        _Builder(api, False, progress).ensure(layer)
+
+
+@contextmanager
+def _explained(subject: str) -> Iterator[None]:
+    try:
+        yield
+        return
+    except StepFailed as failure:
+        log: Sequence[str] = failure.log
+    except APIError as error:
+        log = [str(error.explanation or error)]
+    except OSError as error:
+        if error.filename is None:  # Not one of our files, so the daemon's connection.
+            raise
+        log = [str(error)]
+    raise BuildError(f"{subject} could not be built:\n{explain_failure(log)}") from None
 
 
 class _Builder:
@@ -59,24 +81,13 @@ class _Builder:
 
     def image(self, runtime: Runtime) -> Image:
         layer = top_layer(runtime)
-        try:
-            self._ensure(layer)
+        with _explained(f"The image of runtime {runtime.name!r}"):
+            self.ensure(layer)
             if image := find_image(self._api, runtime):
                 return image
-            log: Sequence[str] = [f"{layer.tag} was removed as soon as it was built"]
-        except StepFailed as failure:
-            log = failure.log
-        except APIError as error:
-            log = [str(error.explanation or error)]
-        except OSError as error:
-            if error.filename is None:  # Not one of our files, so the daemon's connection.
-                raise
-            log = [str(error)]
-        raise BuildError(
-            f"The image of runtime {runtime.name!r} could not be built:\n{explain_failure(log)}"
-        )
+            raise StepFailed([f"{layer.tag} was removed as soon as it was built"])
 
-    def _ensure(self, layer: Layer) -> None:
+    def ensure(self, layer: Layer) -> None:
         if self._is_ready(layer):
             return
         # Locks are always taken from the top layer down, so two builds cannot deadlock.
@@ -93,7 +104,7 @@ class _Builder:
     def _build(self, layer: Layer) -> None:
         labels = {}
         if isinstance(layer.parent, Layer):
-            self._ensure(layer.parent)
+            self.ensure(layer.parent)
             parent = layer.parent.tag
         else:
             origin = self._obtain(layer.parent)
@@ -115,7 +126,7 @@ class _Builder:
         return self._origins[origin]
 
 
-def _remove_replaced_images(api: docker.APIClient) -> None:
+def remove_replaced_images(api: docker.APIClient) -> None:
     """Remove what earlier refreshes left without a tag.
 
     Not what this one replaces: workers go on starting containers from that until they next look.

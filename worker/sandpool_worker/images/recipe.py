@@ -26,6 +26,11 @@ def top_layer(runtime: Runtime) -> Layer:
     return _chain(runtime.dockerfile, runtime.image, runtime.apt, runtime.pip)
 
 
+def base_layer() -> Layer:
+    """Python and the shell tools, on which every shipped image is built."""
+    return _shipped("base")
+
+
 @cache
 def _chain(
     dockerfile: str | None, image: str | None, apt: tuple[str, ...], pip: tuple[str, ...]
