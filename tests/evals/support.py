@@ -51,7 +51,7 @@ class Files:
         return self
 
     def evaluate(self, client, **options):
-        return evaluate(client, self.samples, self.problems, **{"k": 1, **options})
+        return evaluate(self.samples, self.problems, client=client, **{"k": 1, **options})
 
     def verdicts(self):
         return [line["result"] for line in read_lines(self.results)]

@@ -19,9 +19,8 @@ from tests.support.waiting import eventually
 HUMANEVAL = Path(__file__).parents[3] / "shared" / "data" / "HumanEval.jsonl.gz"
 DIES_AT_ITS_FIRST_VERDICT = """
 import os, sys
-from sandpool import Client
 from sandpool.grading import evaluate
-evaluate(Client(), *sys.argv[1:], on_progress=lambda now: now.done and os.kill(os.getpid(), 9))
+evaluate(*sys.argv[1:], on_progress=lambda now: now.done and os.kill(os.getpid(), 9))
 """
 
 

@@ -5,13 +5,11 @@ from typing import Annotated
 
 import typer
 
+from sandpool.cli import exit_codes
 from sandpool.cli.connecting import open_client
 from sandpool.cli.options import Slots
 from sandpool.cli.signals import Terminated, raise_on_termination
 from sandpool.cli.terminal import note
-
-FAULTS = 3
-"""The exit code when a fault of ours or of the checker has left a grade blank."""
 
 
 def register(app: typer.Typer) -> None:
@@ -55,28 +53,19 @@ def grade(
     """Grade a class's submissions, and write grades, feedback and a report.
 
     The same command resumes an interrupted run, and after a change runs only what changed. The exit
-    code is 3 if a fault of sandpool's or of the checker left a grade blank.
+    code is 125 if a fault of sandpool's or of the checker left a grade blank.
     """
     from sandpool.cli.grade_views import ProgressBar, print_summary
-    from sandpool.grading import grade as grade_class
+    from sandpool.grading.classroom import Grading
 
     raise_on_termination()
+    grading = Grading(assignment, submissions, out, timeout, gradebook, gradebook_column, fresh)
     try:
         with ProgressBar() as bar:
-            grades = grade_class(
-                assignment,
-                submissions,
-                out,
-                timeout_s=timeout,
-                gradebook=gradebook,
-                gradebook_column=gradebook_column,
-                fresh=fresh,
-                client=lambda: open_client(slots=slots),
-                on_progress=bar.show,
-            )
+            grades = grading.run(open_client(slots=slots), bar.show)
     except (KeyboardInterrupt, Terminated):
         note("Interrupted. Run the command again, without --fresh, to go on from here.")
         raise
     print_summary(grades, out, filled_gradebook=gradebook is not None)
     if any(student.status == "fault" for student in grades.students):
-        raise typer.Exit(FAULTS)
+        raise typer.Exit(exit_codes.FAILED)

@@ -2,7 +2,14 @@
 
 from sandpool.grading.classroom import grade
 from sandpool.grading.errors import GradingError
-from sandpool.grading.evals import EvalIncomplete, EvalProgress, EvalResult, InvalidEval, evaluate
+from sandpool.grading.evals import (
+    EvalIncomplete,
+    EvalProgress,
+    EvalResult,
+    InvalidEval,
+    TaskScore,
+    evaluate,
+)
 from sandpool.grading.results import (
     Absentee,
     AssignmentTest,
@@ -24,6 +31,7 @@ __all__ = [
     "GradingProgress",
     "InvalidEval",
     "StudentGrade",
+    "TaskScore",
     "evaluate",
     "grade",
 ]

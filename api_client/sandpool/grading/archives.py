@@ -25,7 +25,8 @@ _DAMAGE = (
 )
 _CLUTTER = re.compile(
     r"(^|/)(\.[^/.][^/]*|__MACOSX|__pycache__|node_modules|venv|site-packages|cmake-build-[^/]*"
-    r"|[^/]*\.(dist-info|egg-info|dSYM)|thumbs\.db|desktop\.ini)(/|$)|(\.(pyc|class|o|exe)|~)$",
+    r"|CMakeFiles|[^/]*\.(dist-info|egg-info|dSYM)|thumbs\.db|desktop\.ini|activate_this\.py)(/|$)"
+    r"|~$",
     re.IGNORECASE,
 )
 _LINK = "is a link or a device, not a file"
@@ -71,6 +72,11 @@ class Entry:
 def is_clutter(path: str) -> bool:
     """Whether a tool or an operating system left it there."""
     return _CLUTTER.search(path) is not None
+
+
+def is_compiled(path: str) -> bool:
+    """Of no use here, but unlike clutter it may be all that a student sent."""
+    return path.lower().endswith((".pyc", ".class", ".o", ".exe"))
 
 
 def folder_entries(

@@ -2,16 +2,18 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sandpool import Client, RedisUnavailable
+from sandpool import Client
 from sandpool.grading.assignments.config import FILE_NAME
 from sandpool.grading.assignments.loading import load_assignment
 from sandpool.grading.assignments.model import AnyTest, Assignment, IoTest
-from sandpool.grading.errors import GradingError, some
+from sandpool.grading.connecting import given_or_found
+from sandpool.grading.errors import GradingError
 from sandpool.grading.reports import feedback, folder
 from sandpool.grading.reports.gradebooks import Gradebook, Person, read_gradebook
 from sandpool.grading.reports.matching import match
@@ -20,9 +22,8 @@ from sandpool.grading.results import (
     AssignmentTest,
     ClassGrades,
     GradingProgress,
-    StudentGrade,
 )
-from sandpool.grading.running import staff
+from sandpool.grading.running import staff, warning_signs
 from sandpool.grading.running.listing import with_listed_tests
 from sandpool.grading.running.scheduling import T, Task, run_tasks
 from sandpool.grading.running.state import State, open_state
@@ -48,60 +49,66 @@ def grade(
     gradebook: StrPath | None = None,
     gradebook_column: str | None = None,
     fresh: bool = False,
-    client: Client | Callable[[], AbstractContextManager[Client]] | None = None,
+    client: Client | None = None,
     on_progress: OnProgress | None = None,
 ) -> ClassGrades:
     """Grade every submission, write the reports into the folder `out`, and return the grades.
 
-    Results that an earlier call left in `out` are used again, unless `fresh` is set. `client` may
-    be a function that opens one, which is called only once the inputs have been read. Without it,
-    this uses SANDPOOL_REDIS_URL, else `sandpool up`, else a stack of its own.
+    Results that an earlier call left in `out` are used again, unless `fresh` is set. Without a
+    `client`, this uses SANDPOOL_REDIS_URL, else `sandpool up`, else a stack of its own.
 
     Raises `GradingError` if an input cannot be used. A student's files never cause that.
     """
-    paths = [Path(path).resolve() for path in (assignment, submissions, out)]
-    if len(set(paths)) < len(paths):
-        raise GradingError("The assignment, the submissions and --out need three different paths.")
-    skip = {*paths, *([Path(gradebook).resolve()] if gradebook else [])}
-    loaded = load_assignment(Path(assignment), timeout_s=timeout_s, skip=skip)
-    book = _gradebook(gradebook, loaded.title, gradebook_column)
-    with ExitStack() as cleanup:
-        roster = cleanup.enter_context(open_submissions(Path(submissions), skip))
-        cleanup.enter_context(folder.claimed(Path(out)))
-        state = cleanup.enter_context(open_state(Path(out), fresh=fresh))
-        opened = nullcontext(client) if isinstance(client, Client) else (client or _any_client)()
-        with opened as connected:
-            grades = _Run(connected, state, on_progress).grades(loaded, roster)
-        grades, filled = _entered(grades, roster, book) if book else (grades, None)
-        folder.write_reports(Path(out), grades, filled)
-    return grades
+    grading = Grading(
+        Path(assignment),
+        Path(submissions),
+        Path(out),
+        timeout_s=timeout_s,
+        gradebook=None if gradebook is None else Path(gradebook),
+        gradebook_column=gradebook_column,
+        fresh=fresh,
+    )
+    return grading.run(given_or_found(client), on_progress or (lambda _: None))
 
 
-@contextmanager
-def _any_client() -> Iterator[Client]:
-    with Client() as client:
-        if os.environ.get("SANDPOOL_REDIS_URL") or _answers(client):
-            yield client
-            return
-    with Client.local() as client:
-        yield client
+@dataclass(frozen=True)
+class Grading:
+    """`grade`, for a command that opens its client in its own way."""
+
+    assignment: Path
+    submissions: Path
+    out: Path
+    timeout_s: float | None
+    gradebook: Path | None
+    gradebook_column: str | None
+    fresh: bool
+
+    def run(self, opening: AbstractContextManager[Client], on_progress: OnProgress) -> ClassGrades:
+        """`opening` is entered only once the inputs have been read, so mistakes show at once."""
+        paths = [path.resolve() for path in (self.assignment, self.submissions, self.out)]
+        if len(set(paths)) < len(paths):
+            raise GradingError("The assignment, the submissions and --out need different paths.")
+        skip = {*paths, *([self.gradebook.resolve()] if self.gradebook else [])}
+        loaded = load_assignment(self.assignment, timeout_s=self.timeout_s, skip=skip)
+        book = _gradebook(self.gradebook, loaded.title, self.gradebook_column)
+        with ExitStack() as cleanup:
+            roster = cleanup.enter_context(open_submissions(self.submissions, skip))
+            cleanup.enter_context(folder.claimed(self.out))
+            state = cleanup.enter_context(open_state(self.out, fresh=self.fresh))
+            with opening as client:
+                grades = _Run(client, state, on_progress).grades(loaded, roster)
+            grades, filled = _entered(grades, roster, book) if book else (grades, None)
+            folder.write_reports(self.out, grades, filled)
+        return grades
 
 
-def _answers(client: Client) -> bool:
-    try:
-        client.status()
-    except RedisUnavailable:
-        return False
-    return True
-
-
-def _gradebook(path: StrPath | None, title: str, column: str | None) -> Gradebook | None:
+def _gradebook(path: Path | None, title: str, column: str | None) -> Gradebook | None:
     if path is None:
         if column is not None:
             raise GradingError("--gradebook-column needs a gradebook; give --gradebook FILE too.")
         return None
     try:
-        with Path(path).open("rb") as file:
+        with path.open("rb") as file:
             data = file.read(MAX_GRADEBOOK_BYTES + 1)
     except OSError as error:
         raise GradingError(f"Cannot read {path} ({error.strerror}); check the path.") from None
@@ -111,10 +118,10 @@ def _gradebook(path: StrPath | None, title: str, column: str | None) -> Gradeboo
 
 
 class _Run:
-    def __init__(self, client: Client, state: State, on_progress: OnProgress | None) -> None:
+    def __init__(self, client: Client, state: State, on_progress: OnProgress) -> None:
         self._client = client
         self._state = state
-        self._on_progress = on_progress or (lambda _: None)
+        self._on_progress = on_progress
         self._runtimes = client.runtimes()
 
     def grades(self, assignment: Assignment, roster: list[Submission]) -> ClassGrades:
@@ -123,6 +130,7 @@ class _Run:
         checker = staff.checker_of(assignment, runtimes)
         if assignment.suite:
             (assignment,) = self._all("listing", [with_listed_tests(assignment, state)])
+            warning_signs.check_somebody_wrote_the_modules(assignment, roster)
         if assignment.timing:
             timed = self._all("timing", staff.timing_tasks(assignment, checker, runtimes, state))
             assignment = staff.with_derived_limit(assignment, timed)
@@ -136,7 +144,7 @@ class _Run:
             timeout_s=assignment.timeout_s,
             tests=[_described(test) for test in assignment.tests],
             students=[s.model_copy(update={"feedback_file": next(names)}) for s in students],
-            warnings=assignment.warnings + _suspicions(students),
+            warnings=assignment.warnings + warning_signs.suspicions(students),
             tests_run=tester.tally.run,
             tests_reused=tester.tally.reused,
         )
@@ -172,13 +180,6 @@ def _described(test: AnyTest) -> AssignmentTest:
     start = test.stdin.read(4096).decode(errors="replace") if isinstance(test, IoTest) else ""
     shown = head(start, 12, 600)
     return AssignmentTest(name=test.name, points=test.points, hidden=test.hidden, input=shown)
-
-
-def _suspicions(students: list[StudentGrade]) -> list[str]:
-    graded = [student.tests for student in students if student.status == "graded"]
-    columns = zip(*graded, strict=True) if len(graded) >= 5 else ()
-    unmet = [tests[0].name for tests in columns if all(t.verdict != "passed" for t in tests)]
-    return [f"Nobody passed {some(unmet)}; check that the tests are right."] if unmet else []
 
 
 def _entered(

@@ -145,7 +145,8 @@ def _files(entries: Iterable[archives.Entry]) -> list[archives.Entry]:
         raise GradingError(
             f"The assignment has over {MAX_FILES} files; give it a folder of its own."
         )
-    return [e for e in listed if not e.is_folder and not archives.is_clutter(e.path)]
+    files = [e for e in listed if not e.is_folder and not archives.is_clutter(e.path)]
+    return [entry for entry in files if not archives.is_compiled(entry.path)]
 
 
 def _inflated(entries: list[archives.Entry]) -> dict[str, Data]:

@@ -23,6 +23,12 @@ DATA_LIBRARIES = frozenset(
 )
 """What `python-data` has and `python` lacks."""
 
+TEST_LIBRARIES = frozenset(
+    "autograder ddt freezegun gradescope_utils hypothesis mock nose nose2 parameterized "  # noqa: SIM905
+    "pytest_mock pytest_timeout requests timeout_decorator".split()
+)
+"""Often imported by tests, in no built-in runtime, and never a student's work."""
+
 _TEST_FILE = re.compile(r"(test.*|.*[_-]tests?|.*Tests?)\.py", re.IGNORECASE)
 _IMPORTERS = ("import_module", "__import__", "importorskip", "run_module")
 
@@ -101,9 +107,14 @@ def student_modules(suite: Suite, config: Config) -> tuple[list[str], list[str]]
     return absent, list(present.values())
 
 
+def looks_like_a_helper(path: str) -> bool:
+    name = basename(path.removesuffix("/__init__.py"))
+    return re.search("test|helper|util|support", name) is not None
+
+
 def the_reference(present: list[str]) -> str:
     """Of the modules beside the tests, the student's, given that the tests import no other."""
-    likely = [path for path in present if not re.search("test|helper|util|support", basename(path))]
+    likely = [path for path in present if not looks_like_a_helper(path)]
     if len(likely or present) == 1:
         return (likely or present)[0]
     found = f"import {some(present)}" if present else "import nothing of the student's"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from sandpool import Client
+from sandpool.grading.connecting import given_or_found
 from sandpool.grading.evals.dispatch import Dispatch
 from sandpool.grading.evals.errors import EvalIncomplete, InvalidEval
 from sandpool.grading.evals.jobs import Conditions
@@ -32,7 +33,6 @@ logger = logging.getLogger("sandpool")
 
 
 def evaluate(
-    client: Client,
     samples: FilePath,
     problems: FilePath,
     *,
@@ -43,6 +43,7 @@ def evaluate(
     isolate_each: bool = False,
     require_all: bool = False,
     out: FilePath | None = None,
+    client: Client | None = None,
     on_progress: Callable[[EvalProgress], None] | None = None,
 ) -> EvalResult:
     """Run each sample against its problem's tests, write the results file, and return pass@k.
@@ -50,20 +51,25 @@ def evaluate(
     Raises `InvalidEval` for a bad file or option before anything runs, and `EvalIncomplete` if a
     fault of ours left samples without a verdict. After that or any interruption, the same call
     goes on where this one stopped. Caveats are logged as warnings to the `sandpool` logger.
+
+    Without a `client`, this uses SANDPOOL_REDIS_URL, else `sandpool up`, else a stack of its own.
     """
-    with Evaluation(
-        samples,
-        problems,
-        k=k,
-        timeout_s=timeout_s,
-        memory_mb=memory_mb,
-        runtime=runtime,
-        isolate_each=isolate_each,
-        require_all=require_all,
-        out=out,
-        on_note=lambda text: logger.warning("sandpool: %s", text),
-    ) as evaluation:
-        return evaluation.run(client, on_progress or (lambda _: None))
+    with (
+        Evaluation(
+            samples,
+            problems,
+            k=k,
+            timeout_s=timeout_s,
+            memory_mb=memory_mb,
+            runtime=runtime,
+            isolate_each=isolate_each,
+            require_all=require_all,
+            out=out,
+            on_note=lambda text: logger.warning("sandpool: %s", text),
+        ) as evaluation,
+        given_or_found(client) as connected,
+    ):
+        return evaluation.run(connected, on_progress or (lambda _: None))
 
 
 class Evaluation:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from textwrap import indent
 
+from sandpool.grading.errors import some
 from sandpool.grading.results import AssignmentTest, ClassGrades, GradedTest, StudentGrade, Verdict
 from sandpool.grading.text import number, one_line, visible, words
 
@@ -65,12 +66,12 @@ def _failures(rows: list[tuple[AssignmentTest, GradedTest]]) -> Iterator[str]:
     if rows and rows[0][1].verdict == "compile_error":  # The compiler never sees a test.
         yield _section("The compiler's messages", rows[0][1].detail or rows[0][1].message)
         return
-    told: dict[str, str] = {}
+    alike: dict[str, list[str]] = {}
     for test, result in rows:
         if not test.hidden and result.verdict not in ("passed", "fault"):
-            body, name = _explanation(test, result), one_line(test.name)
-            first = told.setdefault(body, name)
-            yield _section(name, body if first == name else f"The same as in {first}.")
+            alike.setdefault(_explanation(test, result), []).append(one_line(test.name))
+    for body, (first, *others) in alike.items():
+        yield _section(first, f"{body}\n\nThe same in {some(others, 10)}." if others else body)
 
 
 def _explanation(test: AssignmentTest, result: GradedTest) -> str:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import importlib.machinery
 import importlib.util
+import inspect
 import json
 import os
 import sys
@@ -112,8 +113,14 @@ def unittest_cases(path: str) -> dict[str, unittest.TestCase]:
     return {case.id()[len(prefix) :].replace(".", "::", 1): case for case in own}
 
 
+def line_of(case: unittest.TestCase) -> int:
+    """unittest sorts by name, but people read their tests in the order that they wrote them."""
+    method = inspect.unwrap(getattr(case, case._testMethodName))
+    return int(getattr(getattr(method, "__code__", None), "co_firstlineno", 0))
+
+
 def list_unittest(path: str) -> Iterator[dict[str, Any]]:
-    for name, case in unittest_cases(path).items():
+    for name, case in sorted(unittest_cases(path).items(), key=lambda pair: line_of(pair[1])):
         holders = (case, getattr(case, case._testMethodName))
         marks = ("__unittest_skip__", "__unittest_expecting_failure__")
         skipped = any(getattr(holder, mark, False) for holder in holders for mark in marks)

@@ -42,6 +42,7 @@ def with_listed_tests(assignment: Assignment, state: State) -> Task[Assignment]:
     tests = weighted(_tests(found, suite), assignment.config)
     skipped = [each["id"] for each in found if each["skipped"]]
     warnings = [f"Left out, being marked to skip or to fail: {some(skipped)}."] * bool(skipped)
+    warnings += _doubts(assignment, suite, references)
     tests = _with_files(tests, suite, references)
     return replace(assignment, tests=[*tests], modules=modules, warnings=warnings)
 
@@ -56,6 +57,12 @@ def _student_files(
         return modules, {path: name for path, name in pairs if path in suite.tree}
     if modules and assignment.config.runtime:  # Only that runtime knows which libraries it has.
         modules = (yield from _ask(suite, {"candidates": modules}, {}, state))["absent"]
+    tops = dict.fromkeys(path.removesuffix(".py").partition("/")[0] for path in modules)
+    if libraries := [name for name in tops if name in suites.TEST_LIBRARIES]:
+        raise GradingError(
+            f"The tests import {some(libraries)}, which the runtime {suite.runtime} lacks; do "
+            f"without it, or set `runtime` in {FILE_NAME} to a runtime of your own that has it."
+        )
     if modules:
         return modules, {}
     reference = suites.the_reference(present)
@@ -63,6 +70,20 @@ def _student_files(
         package = reference.removesuffix("__init__.py")
         return [f"{package[:-1]}.py"], {p: p for p in suite.tree if p.startswith(package)}
     return [basename(reference)], {reference: basename(reference)}
+
+
+def _doubts(assignment: Assignment, suite: Suite, references: dict[str, str]) -> list[str]:
+    """A reference solution that is taken for a helper earns every student its marks."""
+    if any(path.endswith(".py") for path in assignment.config.required_files):
+        return []
+    _, present = suites.student_modules(suite, assignment.config)
+    helpers = [path for path in present if path not in references]
+    doubtful = [path for path in helpers if not suites.looks_like_a_helper(path)]
+    warning = (
+        f"Everybody was graded with the assignment's own {some(doubtful)}. In {FILE_NAME}, name "
+        "what students write in `required_files`, or what they are given in `support_files`."
+    )
+    return [warning] * bool(doubtful)
 
 
 def _ask(suite: Suite, request: dict[str, Any], tree: Tree, state: State) -> Task[dict[str, Any]]:

@@ -76,4 +76,7 @@ class Grader:
         missing = _NO_MODULE.search("\n".join(outcome.detail for outcome in shown))
         if missing and runtime == "python":
             return [f"It imports {missing[1]}, which only the runtime python-data has."]
+        alike = {(outcome.verdict, outcome.message) for outcome in shown}
+        if self._assignment.suite and len(shown) > 1 and alike == {("error", shown[0].message)}:
+            return [f"Every visible test ended with: {shown[0].message.removesuffix('.')}."]
         return []

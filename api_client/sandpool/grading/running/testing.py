@@ -25,6 +25,7 @@ CONTAINER_LIMITS = {"memory_mb", "processes", "disk_mb", "output_bytes"}
 _PYTEST_START_S = 1
 """pytest's own start is not charged to the student."""
 _RERUN_PATIENCE = 4
+"""The factor on the wall limit for a test that was still computing when that ran out."""
 
 
 @cache
@@ -73,16 +74,15 @@ class Tester:
         pending = [at for at in range(len(keys)) if at not in found]
         self.tally.reused += len(found)
         self.tally.run += len(pending)
-        for patience in (1, _RERUN_PATIENCE):
-            starved: list[int] = []
-            for start in range(0, len(pending), MAX_CASES):
-                chosen = pending[start : start + MAX_CASES]
-                outcomes = yield from self._run(program, chosen, patience)
-                starved += [at for at in chosen if at not in outcomes]
-                found |= outcomes
-                final = {keys[at]: o for at, o in outcomes.items() if o.verdict != "fault"}
-                self._state.put({k: o.model_dump(exclude_defaults=True) for k, o in final.items()})
-            pending = starved
+        stalls: dict[int, CaseResult] = {}
+        while pending:
+            # Sorted, so that a visible test's second try never follows a hidden test in one job.
+            chosen, pending = sorted(pending[:MAX_CASES]), pending[MAX_CASES:]
+            outcomes = yield from self._run(program, chosen, stalls)
+            pending += [at for at in chosen if at not in outcomes]
+            found |= outcomes
+            final = {keys[at]: o for at, o in outcomes.items() if o.verdict != "fault"}
+            self._state.put({k: o.model_dump(exclude_defaults=True) for k, o in final.items()})
         return [found[at] for at in range(len(keys))]
 
     def _recall(self, key: str) -> Outcome | None:
@@ -92,18 +92,25 @@ class Tester:
         except ValidationError:
             return None
 
-    def _run(self, program: Program, chosen: list[int], patience: int) -> Task[dict[int, Outcome]]:
-        """Leaves out, on the first try, the tests that a busy machine may have held up."""
+    def _run(
+        self, program: Program, chosen: list[int], stalls: dict[int, CaseResult]
+    ) -> Task[dict[int, Outcome]]:
+        """A test that first runs out of wall time goes into `stalls`, and has no outcome yet."""
         tests = [self._assignment.tests[at] for at in chosen]
         proofs = [secrets.token_hex(16) for _ in tests]
-        result = yield self._job(program, tests, proofs, patience)
+        busy = any(verdicts.was_computing(stalls[at]) for at in chosen if at in stalls)
+        result = yield self._job(program, tests, proofs, _RERUN_PATIENCE if busy else 1)
         if result.status != "ok":
             return dict.fromkeys(chosen, verdicts.of_job(result))
-        return {
-            at: self._outcome(test, case, proof)
-            for at, test, case, proof in zip(chosen, tests, result.cases, proofs, strict=True)
-            if case.status != "timeout" or patience > 1
-        }
+        outcomes = {}
+        for at, test, case, proof in zip(chosen, tests, result.cases, proofs, strict=True):
+            if case.status != "timeout":
+                outcomes[at] = self._outcome(test, case, proof)
+            elif at in stalls:
+                outcomes[at] = verdicts.of_second_stall(stalls[at], case)
+            else:
+                stalls[at] = case
+        return outcomes
 
     def _outcome(self, test: AnyTest, case: CaseResult, proof: str) -> Outcome:
         if isinstance(test, IoTest):
@@ -155,7 +162,12 @@ def _what_matters(test: AnyTest) -> list[object]:
     """Not its points or its name. Whether it is hidden does, as it sets what ran before it."""
     if isinstance(test, IoTest):
         data = [test.stdin.digest, test.expected.digest, test.args, test.checker_args]
-        return [test.hidden, digests(test.files), *data, test.compare.model_dump()]
+        return [
+            test.hidden,
+            digests(test.files),
+            *data,
+            test.compare.model_dump(exclude_defaults=True),
+        ]
     return [test.hidden, digests(test.files), test.file, test.id, test.position]
 
 

@@ -17,6 +17,8 @@ _STOPPED: dict[str, Verdict] = {
     "memory_limit": "memory_limit",
     "output_limit": "output_limit",
 }
+_ASLEEP_BELOW_SHARE = 0.02
+"""Of the wall time, spent on a processor."""
 
 
 def of_job(result: Result) -> Outcome:
@@ -63,6 +65,18 @@ def of_unit_test(case: CaseResult, secret: str) -> Outcome:
         detail="\n\n".join(filter(None, parts)),
         cpu_s=case.cpu_s,
     )
+
+
+def was_computing(case: CaseResult) -> bool:
+    return case.cpu_s >= _ASLEEP_BELOW_SHARE * case.wall_s
+
+
+def of_second_stall(first: CaseResult, second: CaseResult) -> Outcome:
+    """A sleeper uses the same CPU time however long it is given. A starved program uses more."""
+    if was_computing(second) and second.cpu_s > 2 * first.cpu_s:
+        message = "The worker was too busy to give the program its CPU time; use fewer slots."
+        return Outcome(verdict="fault", message=message)
+    return _stopped(second)
 
 
 def answer_of(case: CaseResult) -> dict[str, Any]:

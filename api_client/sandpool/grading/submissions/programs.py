@@ -8,6 +8,7 @@ from posixpath import basename, dirname, splitext
 from sandpool import RuntimeInfo
 from sandpool.grading.errors import some
 from sandpool.grading.submissions import tidying
+from sandpool.grading.submissions.projects import C_FAMILY, COMPILED, has_main, prepare_build
 from sandpool.grading.submissions.unpacking import Files, Ungradable
 from sandpool.models.paths import folders_of
 from sandpool.text import decode_text
@@ -15,10 +16,6 @@ from sandpool.text import decode_text
 Runtimes = Mapping[str, RuntimeInfo]
 
 _BUILT_IN = ("python", "c", "cpp", "java", "javascript", "bash")
-_C_FAMILY = (".c", ".cpp", ".cc", ".cxx")
-_COMPILED = (*_C_FAMILY, ".java")
-_COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_MAIN = re.compile(rb"(?:\b(?:int|void|signed|auto|int32_t)\s+|^)main\s*\(", re.MULTILINE)
 _TAKES_OVER_TESTS = re.compile(
     r"(.*/)?(conftest\.py|pytest\.(ini|toml)|(site|user)customize\.py|.*\.(pth|so))|__init__\.py"
 )
@@ -55,7 +52,7 @@ def runnable(files: Files, expected: Expectations, runtimes: Runtimes) -> Progra
     _prepare(files, expected, list(languages), [*expected.required, *own_entry])
     own = [p for p in files.contents if splitext(p)[1] in languages and p not in expected.provided]
     _provide(files, expected.provided)
-    drivers = [p for p in expected.provided if p.endswith(_COMPILED) and _has_main(files, p)]
+    drivers = [p for p in expected.provided if p.endswith(COMPILED) and has_main(files, p)]
     if entry_point not in files.contents:
         entry_point = _entry_point(files, _narrowed(own + drivers, drivers.__contains__), expected)
     assert entry_point is not None
@@ -94,6 +91,8 @@ def _prepare(
         files.contents |= copies
         found = f", only {_listed(files)}" if files.contents else ""
         raise Ungradable(f"There is no source file ({' '.join(extensions)}) to grade{found}.")
+    if not any(data.strip() for data in files.contents.values()):
+        files.note("The submission's files are empty.")
     tidying.give_lone_source_its_name(files, [p for p in wanted if p.endswith(tuple(extensions))])
     files.contents |= copies
     if missing := [path for path in expected.required if not _has(files, path)]:
@@ -145,7 +144,7 @@ def _entry_point(files: Files, sources: list[str], expected: Expectations) -> st
     """Each clue narrows the choice, unless it would leave nothing."""
     clues: list[Callable[[str], bool]] = [
         lambda path: not path.endswith((".sh", ".bash")),
-        lambda path: not path.endswith(_COMPILED) or _has_main(files, path),
+        lambda path: not path.endswith(COMPILED) or has_main(files, path),
         lambda path: splitext(basename(path))[0].lower().strip("_") == "main",
         lambda path: path in expected.required,
         tidying.without_own_tests(sources).__contains__,
@@ -168,10 +167,6 @@ def _entry_point(files: Files, sources: list[str], expected: Expectations) -> st
     return left[0]
 
 
-def _has_main(files: Files, path: str) -> bool:
-    return _MAIN.search(_COMMENT.sub(b" ", files.contents[path])) is not None
-
-
 def _unimported(files: Files, sources: list[str]) -> list[str]:
     imported: set[str] = set()
     for path in tidying.without_own_tests(sources):
@@ -183,8 +178,11 @@ def _unimported(files: Files, sources: list[str]) -> list[str]:
 
 def _arranged(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
     """The runtime saves the code under a name of its own, which no other file may have."""
-    if entry.endswith(_C_FAMILY):
-        return _arranged_for_c(files, entry, runtime)
+    if entry.endswith(COMPILED):
+        prepare_build(files, entry, runtime.extensions)
+    if entry.endswith(C_FAMILY):  # Each file keeps its name, for the compiler's messages.
+        code = decode_text(files.contents.pop(runtime.source, b""))
+        return Program(runtime.name, code, files.contents)
     if not entry.endswith(".java"):
         tidying.move_up(files, dirname(entry))
         entry = basename(entry)
@@ -198,25 +196,3 @@ def _arranged(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
         aside = "main/__init__.py" if runtime.source == "main.py" else f"own/{runtime.source}"
         contents[aside] = contents.pop(runtime.source)
     return Program(runtime.name, code, contents)
-
-
-def _arranged_for_c(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
-    """Every source file gets compiled, so each keeps its name for the compiler's messages."""
-    contents = files.contents
-    for path in [p for p in contents if p != entry and p.endswith(runtime.extensions)]:
-        if _has_main(files, path):
-            del contents[path]
-            files.note(f"Left out {path}, which has a second main function.")
-    _compile_included_sources_once(contents, runtime)
-    return Program(runtime.name, decode_text(contents.pop(runtime.source, b"")), contents)
-
-
-def _compile_included_sources_once(contents: dict[str, bytes], runtime: RuntimeInfo) -> None:
-    """After `#include "list.c"`, compiling list.c too would define everything twice."""
-    code = [path for path in contents if path.endswith((*runtime.extensions, *tidying.HEADERS))]
-    include = re.compile(rb'(#[ \t]*include[ \t]*"([^"\n]{1,200}\.(?:c|cpp|cc|cxx)))"')
-    names = {found[2] for path in code for found in include.finditer(contents[path])}
-    included = {basename(name.decode(errors="replace")) for name in names}
-    for path in code:
-        data = include.sub(rb'\1.inc"', contents.pop(path))
-        contents[f"{path}.inc" if basename(path) in included else path] = data

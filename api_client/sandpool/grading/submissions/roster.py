@@ -12,13 +12,15 @@ from sandpool.grading import archives
 from sandpool.grading.archives import Entry
 from sandpool.grading.errors import GradingError
 from sandpool.grading.text import natural
+from sandpool.models.base import MIB
 
 MAX_ENTRIES = 500_000
 MAX_STUDENTS = 20_000
+_MAX_INNER_DOWNLOAD_BYTES = 256 * MIB
 
 Origin = Literal["canvas", "moodle", "plain"]
 
-_CANVAS_FILE = r"(?:\d+_(?P<file>.+)|(?P<page>(?:text|link)\.html))"
+_CANVAS_FILE = r"(?:(?P<attachment>\d+)_(?P<file>.+)|(?P<page>(?:text|link)\.html))"
 _CANVAS = (
     re.compile(rf"(?P<late>LATE_)?(?P<name>anon)_(?P<id>[A-Za-z0-9]+)_{_CANVAS_FILE}"),
     re.compile(rf"(?P<name>[\w-]*?)(?P<late>_LATE|_late)?_(?P<id>\d+)_{_CANVAS_FILE}"),
@@ -26,6 +28,7 @@ _CANVAS = (
 _MOODLE = re.compile(
     r"(?P<name>.+?)_(?P<id>\d+)_assignsubmission_(?:file|onlinetext|[a-z]+)_?(?P<file>.*)"
 )
+_PART_OF_A_PROJECT = re.compile(r"src/|main\.\w+|makefile", re.IGNORECASE)
 _EXTENSION = re.compile(r"(\.tar|\.(py|c|cpp|java|js)(?=\.txt$))?\.\w{1,8}$", re.IGNORECASE)
 
 
@@ -45,16 +48,15 @@ class _Label(NamedTuple):
     origin: Origin
     path: str
     late: bool = False
+    attachment: str = ""
 
 
 @contextmanager
 def open_submissions(path: Path, skip: Collection[Path] = ()) -> Iterator[list[Submission]]:
     """Their files are read on demand, and only inside this context."""
     with ExitStack() as cleanup:
-        entries = list(islice(_entries(path, skip, cleanup), MAX_ENTRIES + 1))
-        if len(entries) > MAX_ENTRIES:
-            raise GradingError(f"{path} holds over {MAX_ENTRIES} files; grade it in parts.")
-        submissions = by_student(entries, path.stem)
+        submissions = _students_in(_entries(path, skip, cleanup), path)
+        submissions = _opened_further(submissions, path, cleanup)
         if not submissions:
             raise GradingError(f"{path} holds no submissions; check the path.")
         if len(submissions) > MAX_STUDENTS:
@@ -62,16 +64,49 @@ def open_submissions(path: Path, skip: Collection[Path] = ()) -> Iterator[list[S
         yield submissions
 
 
-def by_student(entries: list[Entry], download_name: str = "") -> list[Submission]:
+def _students_in(entries: Iterator[Entry], path: Path) -> list[Submission]:
+    listed = list(islice(entries, MAX_ENTRIES + 1))
+    if len(listed) > MAX_ENTRIES:
+        raise GradingError(f"{path} holds over {MAX_ENTRIES} files; grade it in parts.")
+    return _by_student(_unwrapped([e for e in listed if _counts(e)], is_zip=not path.is_dir()))
+
+
+def _opened_further(found: list[Submission], path: Path, cleanup: ExitStack) -> list[Submission]:
+    """A folder or a zip that holds nothing but the download is not one student's work."""
+    entry = found[0].entries[0] if len(found) == 1 and len(found[0].entries) == 1 else None
+    if entry is None or found[0].origin != "plain" or not entry.path.lower().endswith(".zip"):
+        return found
+    try:
+        archive = archives.open_zip(entry.on_disk or entry.read(_MAX_INNER_DOWNLOAD_BYTES))
+    except (archives.Unreadable, archives.TooLarge):
+        return found
+    inner = _students_in(archives.zip_entries(cleanup.enter_context(archive)), path / entry.path)
+    is_download = "submissions" in entry.path.lower() or any(s.origin != "plain" for s in inner)
+    return inner if is_download else found
+
+
+def _by_student(entries: list[Entry]) -> list[Submission]:
+    labels = [_label(entry.path) for entry in entries]
+    look_alikes = _not_from_canvas(labels)
     found: dict[tuple[str, str], Submission] = {}
-    for entry in _unwrapped([e for e in entries if _counts(e)], download_name):
-        label = _label(entry.path)
+    for entry, guess in zip(entries, labels, strict=True):
+        label = _plain_label(entry.path) if (guess.id, guess.attachment) in look_alikes else guess
         new = Submission(label.student, label.id, label.origin)
         submission = found.setdefault((label.student, label.id), new)
         submission.late |= label.late
         if not entry.is_folder:
             submission.entries.append(entry.at(label.path))
     return sorted(found.values(), key=lambda each: (natural(each.student), natural(each.id)))
+
+
+def _not_from_canvas(labels: list[_Label]) -> set[tuple[str, str]]:
+    """Canvas numbers each file, so `lab_1_2025_a.py` and `lab_1_2025_b.py` are two students."""
+    stems: dict[tuple[str, str], set[str]] = {}
+    for label in labels:
+        if label.attachment:  # A zip may lie beside the folder that it was unpacked into.
+            stem = re.split(r"[./]", label.path)[0]
+            stems.setdefault((label.id, label.attachment), set()).add(stem)
+    return {key for key, found in stems.items() if len(found) > 1}
 
 
 def _entries(path: Path, skip: Collection[Path], cleanup: ExitStack) -> Iterator[Entry]:
@@ -95,12 +130,11 @@ def _entries(path: Path, skip: Collection[Path], cleanup: ExitStack) -> Iterator
 def _counts(entry: Entry) -> bool:
     """A student who sent nothing but clutter is still a student."""
     top = entry.path.partition("/")[0]
-    return (_label(top).origin != "plain" and not top.startswith(".")) or not archives.is_clutter(
-        top
-    )
+    from_a_download = _label(top).origin != "plain" and not top.startswith(".")
+    return from_a_download or not archives.is_clutter(top)
 
 
-def _unwrapped(entries: list[Entry], download_name: str) -> list[Entry]:
+def _unwrapped(entries: list[Entry], *, is_zip: bool) -> list[Entry]:
     """One folder at the top is a wrapper, unless it looks like the only student's."""
     tops = {entry.path.partition("/")[0] for entry in entries}
     if len(tops) != 1 or _label(top := min(tops)).origin != "plain":
@@ -108,13 +142,14 @@ def _unwrapped(entries: list[Entry], download_name: str) -> list[Entry]:
     inner = [entry.at(entry.path.partition("/")[2]) for entry in entries]
     inner = [entry for entry in inner if entry.path and _counts(entry)]
     children = {"".join(entry.path.partition("/")[:2]) for entry in inner}
+    several = len(children) > 1 and not any(map(_PART_OF_A_PROJECT.fullmatch, children))
     is_wrapper = (
         any(_label(child).origin != "plain" for child in children)
-        or (len(children) > 1 and all(child.lower().endswith(("/", ".zip")) for child in children))
-        or (len(children) > 1 and top == download_name)
+        or (several and is_zip)  # Zipping a folder puts that folder at the top.
+        or (several and all(child.lower().endswith(("/", ".zip")) for child in children))
         or "submissions" in top.lower()
     )
-    return _unwrapped(inner, download_name) if inner and is_wrapper else entries
+    return _unwrapped(inner, is_zip=False) if inner and is_wrapper else entries
 
 
 def _label(path: str) -> _Label:
@@ -127,7 +162,13 @@ def _label(path: str) -> _Label:
         if found := pattern.fullmatch(top):
             inside = (found["file"] or found["page"]) + slash + rest
             name = found["name"] or found["id"]
-            return _Label(name, found["id"], "canvas", inside, bool(found["late"]))
+            late, attachment = bool(found["late"]), found["attachment"] or ""
+            return _Label(name, found["id"], "canvas", inside, late, attachment)
+    return _plain_label(path)
+
+
+def _plain_label(path: str) -> _Label:
+    top, slash, rest = path.partition("/")
     if slash:
         return _Label(top or path, "", "plain", rest)
     return _Label(_EXTENSION.sub("", top) or top, "", "plain", top)

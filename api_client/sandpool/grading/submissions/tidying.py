@@ -12,6 +12,9 @@ from sandpool.text import decode_text, encode_source
 
 HEADERS = (".h", ".hpp", ".hh")
 _COPY_SUFFIX = re.compile(r"(?:-(\d{1,2})| ?\((\d{1,2})\))+$")
+_CPP_ONLY = re.compile(r"\bstd::|\busing namespace\b|#include *<\w+>")
+_INTERPRETER = re.compile(r"#!.*\b(python|node|bash)")
+_INTERPRETED = {"python": ".py", "node": ".js", "bash": ".sh"}
 _OWN_TESTS = re.compile(r"(test.*|.*[_-]tests?|.*Tests?|conftest|setup|__init__)\.\w+")
 
 
@@ -19,6 +22,8 @@ def tidy(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> No
     """`extensions` are those of source files, and `wanted` the paths that the tests need."""
     code = (*extensions, *HEADERS)
     _fix_extensions(files, (*code, ".ipynb"))
+    if not any(path.endswith((*extensions, ".ipynb")) for path in files.contents):
+        _add_extensions(files, extensions, wanted)
     if ".py" in extensions:
         _convert_notebooks(files, extensions, wanted)
     _fix_encodings(files, code)
@@ -73,9 +78,28 @@ def _fix_extensions(files: Files, known: tuple[str, ...]) -> None:
         inner_stem, inner = splitext(stem)
         if inner.lower() in known and extension.lower() in (".txt", inner.lower()):
             stem, extension = inner_stem, inner
+        if ".cpp" in known and _is_cpp(extension, files.contents[path]):
+            extension = ".cpp"
         fixed = stem + extension.lower()
         if extension.lower() in known and fixed not in files.contents:
             rename(files, path, fixed)
+
+
+def _is_cpp(extension: str, data: bytes) -> bool:
+    """`.C` is C++ to a compiler, and C to somebody who writes names in capitals."""
+    if extension == ".C":
+        return _CPP_ONLY.search(decode_text(data)) is not None
+    return extension.lower() == ".c++"
+
+
+def _add_extensions(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
+    """For `lab` or `lab.txt`, if the tests want `lab.py` or its first line names the language."""
+    by_name = dict(map(_loose, wanted))
+    for path in [path for path in files.contents if splitext(path)[1].lower() in ("", ".txt")]:
+        line = _INTERPRETER.match(decode_text(files.contents[path][:200]))
+        extension = _INTERPRETED[line[1]] if line else by_name.get(_loose(path)[0], "")
+        if extension in extensions:
+            rename(files, path, splitext(path)[0] + extension)
 
 
 def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
@@ -159,8 +183,8 @@ def _find(files: Files, path: str, wanted: Sequence[str]) -> None:
 
 
 def _add_other_spellings(files: Files, code: tuple[str, ...]) -> None:
-    """`#include "List.h"` finds list.h on Windows and macOS, and `open` is as lenient."""
-    others = {p.lower(): p for p in files.contents if p.endswith(HEADERS) or not p.endswith(code)}
+    """On Windows and macOS, `open("Data.txt")` finds data.txt."""
+    others = {p.lower(): p for p in files.contents if not p.endswith(code)}
     for path in [path for path in files.contents if path.endswith(code)] if others else []:
         for quoted in set(re.findall(rb"""["']([\w ./-]{1,100})(?=["'])""", files.contents[path])):
             spelled = join(dirname(path), quoted.decode())

@@ -6,6 +6,7 @@ from posixpath import dirname, join
 
 from sandpool.grading import archives
 from sandpool.grading.archives import Entry, TooLarge, Unreadable
+from sandpool.grading.errors import some
 from sandpool.models.base import MIB, size_text
 
 MAX_BYTES = 64 * MIB
@@ -40,14 +41,18 @@ class Files:
 
 def unpack(entries: Iterable[Entry], into: Files) -> None:
     """Raises `Ungradable` past a bound, since a part of the work would get an unfair grade."""
+    unpacker = _Unpacker(into)
     try:
-        _Unpacker(into).add_all(entries, "", 0)
+        unpacker.add_all(entries, "", 0)
     except TooLarge:
         raise Ungradable(f"The submission unpacks to over {size_text(MAX_BYTES)}.") from None
+    if unpacker.compiled and not into.contents:
+        raise Ungradable(f"There is no source file, only the compiled {some(unpacker.compiled)}.")
 
 
 class _Unpacker:
     def __init__(self, files: Files) -> None:
+        self.compiled: list[str] = []
         self._files = files
         self._bytes_left = MAX_BYTES
         self._entries_left = MAX_ENTRIES
@@ -56,6 +61,9 @@ class _Unpacker:
         for entry in entries:
             self._count(1)
             if entry.is_folder or archives.is_clutter(entry.path):
+                continue
+            if archives.is_compiled(entry.path):
+                self.compiled.append(entry.path)
                 continue
             name = f"{entry.path} in {archive}" if archive else entry.path
             try:
