@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from sandpool.cli import eval, exit_codes, grade, jobs, run, status, up
+from sandpool.cli import eval, exit_codes, grade, jobs, mcp, run, status, up
 from sandpool.cli.terminal import drop_output, note
 from sandpool.errors import SandpoolError
 from sandpool.version import __version__
@@ -24,7 +24,7 @@ def make_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_sandpool)
-    for module in (run, jobs, status, up, grade, eval):
+    for module in (run, jobs, status, up, grade, eval, mcp):
         module.register(app)
     for entry in entry_points(group="sandpool.commands"):
         entry.load()(app)

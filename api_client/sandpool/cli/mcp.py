@@ -1,0 +1,71 @@
+"""`sandpool mcp`."""
+
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sandpool.cli.connecting import has_queue
+from sandpool.client.aio import AsyncClient
+from sandpool.errors import ConfigError
+from sandpool.models.limits import Limits
+from sandpool.settings import load_settings
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(mcp)
+
+
+def mcp(
+    root: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The one folder that the model may read and write."),
+    ] = None,
+    runtime: Annotated[
+        str, typer.Option("--runtime", "-r", metavar="NAME", help="The session's runtime.")
+    ] = "python-data",
+    memory_mb: Annotated[int | None, typer.Option(metavar="N", help="Limit memory.")] = None,
+    disk_mb: Annotated[int | None, typer.Option(metavar="N", help="Limit disk space.")] = None,
+) -> None:
+    """Serve a sandbox to an MCP host, on standard input and output.
+
+    The model gets one session, in which it runs Python and Bash. Without --root, it reaches no
+    file of this machine.
+    """
+    _require_sdk()
+    folder = root and root.expanduser()  # No shell stands between a host and this command.
+    if folder and not folder.is_dir():
+        raise ConfigError(f"--root {root} is not a folder; give the full path of one that exists.")
+    given: dict[str, Any] = {"memory_mb": memory_mb, "disk_mb": disk_mb}
+    limits = Limits(**{name: value for name, value in given.items() if value is not None})
+
+    import asyncio
+    import logging
+
+    from sandpool.agents.server.closer import Closer
+    from sandpool.agents.server.desk import Desk
+    from sandpool.agents.server.protocol import serve
+    from sandpool.agents.server.root import Root
+
+    logging.basicConfig(format="sandpool: %(message)s")
+    shared = has_queue(load_settings())
+    client = AsyncClient() if shared else AsyncClient.local(slots=1)
+    desk = Desk(client, runtime, limits, Root(folder) if folder else None)
+    closer = Closer() if shared else None
+    if closer:
+        desk.bench.on_open = closer.watch
+    asyncio.run(serve(desk))
+    if closer:
+        closer.dismiss()
+
+
+def _require_sdk() -> None:
+    try:
+        fits = int(version("mcp").partition(".")[0]) >= 2
+    except PackageNotFoundError:
+        fits = False
+    if not fits:
+        raise ConfigError(
+            "This command needs version 2 of the MCP SDK; run `pip install 'sandpool[mcp]'`."
+        )
