@@ -7,6 +7,7 @@ import typer
 
 from sandpool.cli import exit_codes
 from sandpool.cli.connecting import open_client
+from sandpool.cli.options import Slots
 from sandpool.cli.signals import Terminated, raise_on_termination
 from sandpool.cli.terminal import counted, note, print_json, print_table, printable
 
@@ -51,6 +52,7 @@ def eval_samples(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help='Print only {"pass@1": ...}.')] = False,
+    slots: Slots = None,
 ) -> None:
     """Run a model's samples against their problems' tests, and print pass@k.
 
@@ -72,7 +74,7 @@ def eval_samples(
         out=out,
         on_note=note,
     ) as evaluation:
-        result = _run(evaluation)
+        result = _run(evaluation, slots)
     if as_json:
         print_json(result.pass_at_k)
     else:
@@ -87,12 +89,12 @@ def _numbers(text: str) -> list[int]:
         raise typer.BadParameter(problem, param_hint="--k") from None
 
 
-def _run(evaluation: "Evaluation") -> "EvalResult":
+def _run(evaluation: "Evaluation", slots: int | None) -> "EvalResult":
     from sandpool.cli.eval_progress import Bar
     from sandpool.grading.evals import EvalIncomplete
 
     try:
-        with open_client() as client, Bar() as bar:
+        with open_client(slots=slots) as client, Bar() as bar:
             return evaluation.run(client, bar)
     except EvalIncomplete as error:
         note(str(error))

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from sandpool import Compare
 from sandpool.errors import explain
 from sandpool.grading.errors import GradingError
+from sandpool.grading.pasted import with_plain_spaces
 from sandpool.models.paths import clean_path
 from sandpool.text import decode_text
 
@@ -27,6 +28,10 @@ def _no_truth_value(given: Any) -> Any:
 def _listed(given: Any) -> Any:
     given = given if isinstance(given, list) else [given]
     return [str(each) if type(each) is int else each for each in given]
+
+
+def _comparison(given: Any) -> Any:
+    return {"mode": given.strip().lower()} if isinstance(given, str) else given
 
 
 def _flattened(given: Any) -> Any:
@@ -53,7 +58,7 @@ class Config(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
     )
 
-    title: str | None = None
+    title: Annotated[str, AfterValidator(lambda text: " ".join(text.split()))] | None = None
     kind: Literal["io", "unittest", "pytest"] | None = None
     runtime: str | None = None
     timeout_s: Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S), _Number] | None = None
@@ -61,9 +66,7 @@ class Config(BaseModel):
     processes: _Count | None = None
     disk_mb: _Count | None = None
     output_bytes: _Count | None = None
-    compare: Annotated[
-        Compare | None, BeforeValidator(lambda how: {"mode": how} if isinstance(how, str) else how)
-    ] = None
+    compare: Annotated[Compare | None, BeforeValidator(_comparison)] = None
     checker: _Path | None = None
     entry_point: _Path | None = None
     required_files: Annotated[list[_Path], BeforeValidator(_listed)] = []
@@ -74,7 +77,7 @@ class Config(BaseModel):
 
 def parse_config(data: bytes) -> Config:
     try:
-        table = tomllib.loads(decode_text(data))
+        table = tomllib.loads(with_plain_spaces(decode_text(data), FILE_NAME))
         _check_keys(table)
         return Config.model_validate(table)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

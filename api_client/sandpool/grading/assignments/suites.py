@@ -14,6 +14,7 @@ from sandpool.grading.assignments.config import FILE_NAME, Config, matches
 from sandpool.grading.assignments.model import Data, Framework, Suite, Tree
 from sandpool.grading.assignments.weighting import looks_hidden
 from sandpool.grading.errors import GradingError, some
+from sandpool.grading.pasted import with_plain_spaces
 from sandpool.models.paths import folders_of
 from sandpool.text import decode_text
 
@@ -46,10 +47,14 @@ class Outline:
     needs_pytest: bool
 
 
+def source_of(path: str, data: Data) -> str:
+    return with_plain_spaces(decode_text(data.read()).removesuffix("\x1a"), path)
+
+
 def parse(path: str, data: Data) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(decode_text(data.read()))
+            return ast.parse(source_of(path, data), path)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise GradingError(f"{path} is not valid Python: {error}; correct it there.") from None
 

@@ -1,6 +1,7 @@
 """Reads a Canvas gradebook or a Moodle worksheet, and fills in one column of it."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -11,7 +12,11 @@ from sandpool.grading.submissions.roster import Origin
 from sandpool.grading.text import number, squashed
 
 _HEADER_WITHIN_ROWS = 30
-_ASSIGNMENT = re.compile(r"(.*?)[ _]*\((\d+)\)")
+_ASSIGNMENT = re.compile(r"(.*?)[ _]*[(\uff08](\d+)[)\uff09]")
+# Three decimals may be a thousands separator, as in 1,000.
+_CLEAR_NUMBER = re.compile(
+    r"\d{1,9}([.,](\d{1,2}|\d{4,9}|\d\d0(?<!000)))?|\d([.,]\d{1,15})?[eE][-+]?0?\d"
+)
 _PARTICIPANT = re.compile(r"[^\W\d][^\d,;\t|\"]*(\d+)")
 _OTHER_IDS = ("sisuserid", "sisloginid", "integrationid", "emailaddress", "idnumber", "username")
 
@@ -41,13 +46,13 @@ class Gradebook:
 
     @property
     def out_of(self) -> float | None:
-        text = self.out_of_text.replace(" ", "")
+        text = unicodedata.normalize("NFKC", self.out_of_text).replace(" ", "")
         if not text or (self.origin == "canvas" and not re.search(r"\d", text)):
             return None
-        if not re.fullmatch(r"\d{1,9}([.,](\d{1,2}|\d{4,9}))?|\d{1,9}[.,]\d\d0(?<!000)", text):
+        if not _CLEAR_NUMBER.fullmatch(text):
             raise GradingError(
-                f"The gradebook says that {self.column_name!r} is out of {text[:40]!r}, which is "
-                "not one clear number; write it there without a thousands separator or a unit."
+                f"The gradebook says that {self.column_name!r} is out of {self.out_of_text[:40]!r}"
+                ", which is no clear number; write it without a thousands separator or a unit."
             )
         return float(text.replace(",", ".")) or None
 
@@ -55,9 +60,14 @@ class Gradebook:
         """Other people's cells stay as they are."""
         out_of, comma = self.out_of, self._has_decimal_commas()
         scale = out_of / max_score if out_of and max_score else 1
-        if scale != 1:
+        if out_of is None:
             self.warnings.append(
-                f"{self.column_name!r} is out of {number(out_of or 0)} in the gradebook, so scores "
+                f"The gradebook does not say what {self.column_name!r} is out of, so it has scores "
+                f"out of {number(max_score)}."
+            )
+        elif scale != 1:
+            self.warnings.append(
+                f"{self.column_name!r} is out of {number(out_of)} in the gradebook, so scores "
                 f"out of {number(max_score)} were scaled to that."
             )
         replaced = []
@@ -131,7 +141,7 @@ def _canvas(sheet: Sheet, at: int, title: str, column: str | None) -> Gradebook 
             out_of = row[chosen]
         elif (id or others) and row.cells != header:
             people.append(Person(row, name, _plain_id(id), others))
-        elif name and not out_of and not people and re.search(r"\d", row[chosen]):
+        elif not out_of and not people and re.search(r"\d", row[chosen]):
             out_of = row[chosen]  # The same row, in another language.
     return Gradebook("canvas", sheet, people, chosen, header[chosen], out_of)
 
@@ -185,9 +195,8 @@ def _moodle(sheet: Sheet, at: int, _title: str, column: str | None) -> Gradebook
     chosen = _named(header, column) if column else where["grade"] if english else (most or 0) - 1
     name = where.get("fullname") if english else first + 1
     people = [_participant_of(row, id, name, keys) for row, id in ids]
-    return Gradebook(
-        "moodle", sheet, people, chosen, header[chosen], ids[0][0][most] if ids else ""
-    )
+    out_of = next(filter(None, (row[most] for row, _ in ids)), "")
+    return Gradebook("moodle", sheet, people, chosen, header[chosen], out_of)
 
 
 def _participant(cell: str, english: bool) -> re.Match[str] | None:
@@ -218,7 +227,7 @@ def _other_ids(keys: list[str], row: Row) -> list[str]:
 
 def _plain_id(cell: str) -> str:
     """Spreadsheets write the id 1001 as 1001.0, 1,001, '1001 or ="1001"."""
-    cell = cell.lstrip("'=").strip('"')
+    cell = unicodedata.normalize("NFKC", cell).lstrip("'=").strip('"')
     if re.fullmatch(r"\d{1,3}([,.' ]\d{3})+", cell):
         return re.sub(r"\D", "", cell)
     return re.sub(r"^(\d+)[.,]00?$", r"\1", cell)

@@ -1,6 +1,7 @@
 """Shows where output first goes wrong, briefly however long the output is."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterator
 from itertools import takewhile, zip_longest
 
@@ -29,6 +30,7 @@ def diff(expected: str, output: str, how: Compare) -> str:
     skip = column - 40 if column > _LINE_CHARS - 20 and first < min(len(wanted), len(got)) else 0
     rows = [("  ", line) for line in got[start:first]]
     rows += _rows(wanted[first:][:_WINDOW_LINES], got[first:][:_WINDOW_LINES], how)
+    rows = _told_apart(rows)
     shown = [mark + _shown(line, skip) for mark, line in rows[:_SHOWN_LINES]]
     before = [f"@ from line {start + 1}"] if start else []
     return "\n".join(before + shown + ["@ and more"] * (len(rows) > _SHOWN_LINES))
@@ -59,6 +61,16 @@ def _rows(wanted: list[str], got: list[str], how: Compare) -> Iterator[tuple[str
         for mark, lines in (("- ", wanted[a:b]), ("+ ", got[c:d])):
             yield from ((mark, line) for line in lines[:8])
             yield from [("@ ", "and more")] * (len(lines) > 8)
+
+
+def _told_apart(rows: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Spell out the characters of lines that differ and would look the same."""
+    looks = [(mark, unicodedata.normalize("NFKC", line)) for mark, line in rows]
+    alike = {line for mark, line in looks if mark == "- " and ("+ ", line) in looks}
+    return [
+        (mark, line.encode("ascii", "backslashreplace").decode() if look in alike else line)
+        for (mark, line), (_, look) in zip(rows, looks, strict=True)
+    ]
 
 
 def _shown(line: str, skip: int) -> str:

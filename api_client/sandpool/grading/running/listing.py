@@ -19,7 +19,7 @@ from sandpool.grading.running.state import State, key_of
 from sandpool.grading.running.testing import beside_harness, digests, harness
 from sandpool.grading.text import tail
 from sandpool.models.base import MIB
-from sandpool.text import decode_text, encode_source
+from sandpool.text import encode_source
 
 _LIMITS = Limits(cpu_s=60, timeout_s=181, output_bytes=8 * MIB)
 
@@ -148,6 +148,8 @@ def _needed(path: str, suite: Suite, references: dict[str, str]) -> Tree:
 
 def _tidied(tree: Tree) -> Tree:
     return {
-        path: Data(encode_source(decode_text(data.read()), path)) if path.endswith(".py") else data
+        path: Data(encode_source(suites.source_of(path, data), path))
+        if path.endswith(".py")
+        else data
         for path, data in tree.items()
     }

@@ -1,10 +1,12 @@
 """Gives a student's files the names, the place and the encoding that they were meant to have."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from posixpath import basename, dirname, join, splitext
 
 from sandpool.grading.archives import Unreadable
+from sandpool.grading.pasted import with_plain_spaces
 from sandpool.grading.submissions.notebooks import script_of
 from sandpool.grading.submissions.unpacking import Files, Ungradable
 from sandpool.grading.text import squashed
@@ -123,8 +125,13 @@ def _fix_encodings(files: Files, code: tuple[str, ...]) -> None:
         if "\0" in text or text.startswith(("{\\rtf", "%PDF-")):
             del files.contents[path]
             files.note(f"Left out {path}, which is not plain text.")
-        else:
-            files.contents[path] = encode_source(text, path)
+            continue
+        plain = with_plain_spaces(text, path)
+        if plain != text:
+            files.note(f"No-break and zero-width spaces in {path} were made plain.")
+        if not unicodedata.is_normalized("NFC", text):
+            files.note(f"Accents in {path} are separate characters, so its text may not match.")
+        files.contents[path] = encode_source(plain, path)
 
 
 def _drop_copy_suffixes(files: Files, code: tuple[str, ...], wanted: Sequence[str]) -> None:
