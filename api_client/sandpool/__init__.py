@@ -32,7 +32,7 @@ from sandpool.errors import (
     WorkspaceError,
 )
 from sandpool.models.case import Case, Checker, Compare
-from sandpool.models.file import File
+from sandpool.models.file import File, StoredFile
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
@@ -80,6 +80,7 @@ __all__ = [
     "SessionRefused",
     "StartupError",
     "Status",
+    "StoredFile",
     "UnknownRuntime",
     "WaitTimeout",
     "WorkerInfo",

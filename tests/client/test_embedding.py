@@ -55,8 +55,8 @@ def test_the_public_names_are_these():
         "BuildError Case CaseResult Checker Client Compare ConfigError DockerUnavailable Entry "
         "Event File FleetStatus Handle IdempotencyConflict InvalidJob Job JobInfo Limits "
         "NewerFormat NotFound QueueFull RedisUnavailable Result RuntimeInfo SandpoolError Session "
-        "SessionInfo SessionLost SessionRefused StartupError Status UnknownRuntime WaitTimeout "
-        "WorkerInfo WorkspaceError __version__"
+        "SessionInfo SessionLost SessionRefused StartupError Status StoredFile UnknownRuntime "
+        "WaitTimeout WorkerInfo WorkspaceError __version__"
     )
 
 

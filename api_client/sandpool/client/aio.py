@@ -1,24 +1,32 @@
 """The client for asyncio. Each method does what its namesake in `sync` does."""
 
 import asyncio
+import copy
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Sequence
+from contextlib import closing
 from typing import Any, Self
 
-from sandpool.client import inspecting, submitting, waiting
+from pydantic import JsonValue
+
+from sandpool.client import inspecting, storing, submitting, waiting
 from sandpool.client.aio_session import AsyncSession
 from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
+from sandpool.client.feeding import Feed
 from sandpool.client.following import Follower
 from sandpool.client.mapping import Mapper
 from sandpool.client.sessioning import Attachment, SessionOptions
 from sandpool.local.stack import LocalStack
+from sandpool.models.file import File, StoredFile
+from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
+from sandpool.models.session import SessionInfo
 from sandpool.settings import load_settings
-from sandpool.store import fleet, jobs
+from sandpool.store import fleet, jobs, sessions
 from sandpool.store.connection import AsyncConnection
 from sandpool.store.steps import Steps, T
 
@@ -46,6 +54,12 @@ class AsyncClient:
         client = cls.__new__(cls)
         client._core = Core(stack.settings, stack)
         client._connection = AsyncConnection(stack.settings)
+        return client
+
+    def scoped(self, owner: str, *, max_queued: int | None = None) -> Self:
+        """A view that sees only this owner's jobs, batches, files and sessions."""
+        client = copy.copy(self)
+        client._core = self._core.scoped(owner, max_queued)
         return client
 
     async def run(
@@ -93,6 +107,7 @@ class AsyncClient:
         limits: Limits | None = None,
         idle_timeout_s: float = 3600,
         lifetime_s: float | None = None,
+        metadata: dict[str, JsonValue] | None = None,
     ) -> AsyncSession:
         """A session, for `async with` or `await`. With `id`, one that any process opened."""
         options = SessionOptions(
@@ -100,6 +115,7 @@ class AsyncClient:
             limits=limits or Limits(),
             idle_timeout_s=idle_timeout_s,
             lifetime_s=lifetime_s,
+            metadata=metadata or {},
         )
         return AsyncSession(self._run, Attachment(self._core, id, options))
 
@@ -122,6 +138,35 @@ class AsyncClient:
         ids = [job_ids] if isinstance(job_ids, str) else list(job_ids)
         return await self._run(jobs.cancel(ids))
 
+    async def sessions(self) -> list[SessionInfo]:
+        """The open sessions, oldest first."""
+        return await self._run(sessions.list_all())
+
+    async def upload(
+        self,
+        content: FileContent | Iterable[bytes] | AsyncIterable[bytes],
+        name: str | None = None,
+        *,
+        ttl_s: float | None = None,
+    ) -> StoredFile:
+        """Store a file under a new id. Chunks are written as they come, by a thread of its own."""
+        if not isinstance(content, AsyncIterable):
+            return await self._run(storing.upload(self._core, content, name, ttl_s))
+        with closing(Feed(content)) as feed:
+            return await self._run(storing.upload(self._core, feed, name, ttl_s))
+
+    async def file(self, file_id: str) -> File:
+        """A stored file, or one that a job produced."""
+        return await self._run(storing.find(self._core, str(file_id)))
+
+    async def files(self, *, limit: int | None = 100) -> list[StoredFile]:
+        """The latest files that this client's owner uploaded, newest first."""
+        return await self._run(storing.list_files(self._core, limit))
+
+    async def delete_file(self, file_id: str) -> None:
+        """Delete a stored file. Jobs that have been given it keep their copy."""
+        await self._run(storing.delete(str(file_id)))
+
     async def status(self) -> FleetStatus:
         """The workers, the queues, and the job that has waited longest."""
         return await self._run(inspecting.fleet_status())
@@ -136,6 +181,8 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Drop the connections, and stop the embedded stack if there is one."""
+        if self._core.owner:
+            return
         await self._connection.close()
         if self._core.stack:
             await asyncio.to_thread(self._core.stack.stop)
@@ -156,7 +203,7 @@ class AsyncClient:
     async def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
         await self._start_stack()
         patience_s = deadline.patience_s if deadline else CALL_PATIENCE_S
-        return await self._connection.run(steps, patience_s)
+        return await self._connection.run(steps, patience_s, self._core.owner)
 
 
 class AsyncHandle:
@@ -172,9 +219,11 @@ class AsyncHandle:
         steps = waiting.result(self._client._core, self.id, deadline)
         return await self._client._run(steps, deadline)
 
-    async def events(self, timeout: float | None = None) -> AsyncIterator[Event]:
-        """Every event from the start, then live ones. The last is `finished`."""
-        follower = Follower(self._client._core, self.id, timeout)
+    async def events(
+        self, timeout: float | None = None, *, after: str | None = None
+    ) -> AsyncIterator[Event]:
+        """Every event from the start, or `after` the one of that id. The last is `finished`."""
+        follower = Follower(self._client._core, self.id, timeout, after)
         while not follower.finished:
             for event in await self._client._run(follower.next_events(), follower.deadline):
                 yield event

@@ -14,6 +14,7 @@ from sandpool.client.core import Deadline
 from sandpool.client.sessioning import Attachment
 from sandpool.client.sync_session import OnOutput
 from sandpool.errors import SandpoolError
+from sandpool.models.file import File
 from sandpool.models.inputs import FileContent
 from sandpool.models.limits import Limits
 from sandpool.models.result import Result
@@ -57,6 +58,10 @@ class AsyncSession:
     async def read(self, path: str) -> bytes:
         """The content of a file in the workspace."""
         return await self._do(transferring.read(self._attachment, path))
+
+    async def file(self, path: str) -> File:
+        """A copy of a file in the workspace, to stream, or to give to a job."""
+        return await self._do(transferring.fetch(self._attachment, path))
 
     async def list(self, path: str = "", *, recursive: bool = False) -> builtins.list[Entry]:
         """What a folder of the workspace holds."""

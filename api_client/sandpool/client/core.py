@@ -1,9 +1,12 @@
 """What a client knows, apart from its connection."""
 
+import copy
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from sandpool.errors import ConfigError
 from sandpool.local.stack import LocalStack
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import Settings
@@ -26,18 +29,35 @@ class Core:
         """Lets `sandpool.testing` play the worker."""
         self.announced = {""}
         """What has been logged about the embedded stack."""
+        self.owner = ""
+        self.owner_max_queued: int | None = None
+        self._root = self
+        """Holds the cache, which its scoped copies share."""
         self._published: tuple[float, fleet.Published] | None = None
+
+    def scoped(self, owner: str, max_queued: int | None) -> "Core":
+        if self.owner:
+            raise ConfigError("This client is scoped already; scope the one that it came from.")
+        if not (isinstance(owner, str) and re.fullmatch(r"[\w.@+-]{1,128}", owner, re.ASCII)):
+            raise ConfigError(
+                "An owner is 1 to 128 ASCII letters, digits and `_.@+-`; give an id, or a digest."
+            )
+        if max_queued is not None and max_queued < 1:
+            raise ConfigError("max_queued must be at least 1; leave it out for no bound.")
+        scoped = copy.copy(self)
+        scoped.owner, scoped.owner_max_queued = owner, max_queued
+        return scoped
 
     def published(self, *, fresh: bool = False) -> Steps[fleet.Published]:
         """The workers' policy and runtimes, as of a few seconds ago at most."""
-        cached = self._published
+        cached = self._root._published
         if cached and not fresh and time.monotonic() - cached[0] < _FRESH_FOR_S:
             return cached[1]
         found = yield from fleet.published(self.settings)
         if not found.runtimes:  # Jobs may be queued before the first worker has started.
             shipped = load_runtimes(self.settings.runtimes)
             found = replace(found, runtimes={name: each.info for name, each in shipped.items()})
-        self._published = time.monotonic(), found
+        self._root._published = time.monotonic(), found
         return found
 
 

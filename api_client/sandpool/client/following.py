@@ -6,6 +6,7 @@ from functools import partial
 from sandpool.client import waiting
 from sandpool.client.core import Core, Deadline
 from sandpool.client.joining import OutputJoiner
+from sandpool.client.resuming import Cursor
 from sandpool.models.result import Event, Result
 from sandpool.store import jobs, output
 from sandpool.store.records import StoredCase
@@ -18,16 +19,22 @@ _ENTRIES_PER_READ = 100
 class Follower:
     """Whenever it starts, the output events of the last attempt add up to the result's output."""
 
-    def __init__(self, core: Core, job_id: str, timeout_s: float | None) -> None:
+    def __init__(
+        self, core: Core, job_id: str, timeout_s: float | None, after: str | None = None
+    ) -> None:
         self.deadline = Deadline(timeout_s)
         self.finished = False
         self._core = core
         self._job_id = job_id
+        self._cursor = Cursor(after)
         self._after: bytes | None = None
         self._begin_attempt(0)
 
     def next_events(self) -> Steps[list[Event]]:
         """Wait a little for more events."""
+        return self._cursor.unseen((yield from self._next_events()))
+
+    def _next_events(self) -> Steps[list[Event]]:
         if self._after is None:
             yield from jobs.read_job(self._job_id, "status")
             self._after = b"0-0"
@@ -52,7 +59,7 @@ class Follower:
 
     def _begin_attempt(self, attempt: int) -> None:
         self._attempt = attempt
-        self._output = OutputJoiner(attempt)
+        self._output = OutputJoiner(attempt, self._cursor.cuts(attempt))
         self._cases_seen = 0
 
     def _events_of(self, entry: dict[bytes, bytes]) -> Steps[list[Event]]:

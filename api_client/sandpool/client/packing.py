@@ -138,7 +138,7 @@ class Packer:
                 self._stored[source] = yield from self._put(source)
             content = self._stored[source]
         elif isinstance(source, Path):
-            return Content(data=(yield from blocking(partial(b"".join, _chunks_of(source)))))
+            return Content(data=(yield from blocking(partial(b"".join, chunks_of(source)))))
         else:
             return Content(data=source)
         self._digests.add(content.digest)
@@ -151,18 +151,18 @@ class Packer:
         yield from blobs.reserve([known.digest])
         if (yield from blocking(partial(folder.has, known.digest))):
             return known
-        return (yield from blobs.put(folder, _chunks_of(source)))
+        return (yield from blobs.put(folder, chunks_of(source)))
 
 
 def _describe(source: bytes | Path) -> Content:
     digest, size_bytes = hashlib.sha256(), 0
-    for chunk in _chunks_of(source):
+    for chunk in chunks_of(source):
         digest.update(chunk)
         size_bytes += len(chunk)
     return Content(sha256=digest.hexdigest(), blob_bytes=size_bytes)
 
 
-def _chunks_of(source: bytes | Path) -> Iterator[bytes]:
+def chunks_of(source: bytes | Path) -> Iterator[bytes]:
     if isinstance(source, bytes):
         yield source
         return

@@ -13,7 +13,7 @@ from sandpool.client.packing import INLINE_BYTES_PER_JOB, Packer
 from sandpool.errors import InvalidJob, SessionLost, SessionRefused, UnknownRuntime
 from sandpool.models.base import Input
 from sandpool.models.case import CASE_LIMITS
-from sandpool.models.inputs import Code
+from sandpool.models.inputs import Code, Metadata
 from sandpool.models.limits import Limits, check_ceilings, given_limits, overlay
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
@@ -30,6 +30,7 @@ class SessionOptions(Input):
     limits: Limits
     idle_timeout_s: _Duration
     lifetime_s: _Duration | None
+    metadata: Metadata
 
 
 class SessionCall(Input):
@@ -110,7 +111,7 @@ class Attachment:
         refusals = []
         for worker in workers:
             self.id = str(uuid.uuid4())  # So that an interrupted wait can still close it.
-            yield from sessions.create(self.id, worker.name, spec, ttl_s)
+            yield from sessions.create(self.id, worker.name, spec, ttl_s, self._options.metadata)
             try:
                 opened = yield from Call(
                     self.core, self.id, Request(kind="open", spec=spec)

@@ -58,15 +58,21 @@ def retry(core: Core, job_id: str) -> Steps[str]:
     """Queue an ended job again, and return the new id. Asking twice gives the same one."""
     record = yield from jobs.read_job(job_id, "status")
     policy = (yield from core.published()).policy
-    verdict, detail = yield from jobs.retry(job_id, _new_id(), policy.max_queued)
+    bounds = policy.max_queued, core.owner_max_queued
+    verdict, detail = yield from jobs.retry(job_id, _new_id(), *bounds)
     if verdict == "unfinished":
         raise InvalidJob(f"Job {job_id} is still {record['status']}; wait for it, or cancel it.")
-    return _accepted(verdict, detail, policy)
+    return _accepted(verdict, detail, core, policy)
 
 
 def _submit(
     core: Core, given: Sequence[Job], key: str | None, *, is_batch: bool, hook: str | None = None
 ) -> Steps[str]:
+    if len(given) > (core.owner_max_queued or len(given)):
+        raise InvalidJob(
+            f"{len(given)} jobs are more than the {core.owner_max_queued} that you may have "
+            "queued; send smaller batches."
+        )
     published = yield from core.published()
     try:
         yield from _check_all(given, hook, published)
@@ -89,8 +95,9 @@ def _submit(
         ttl_s=policy.result_ttl_s,
         max_queued=policy.max_queued,
         batch_webhook=hook or "",
+        owner_max_queued=core.owner_max_queued,
     )
-    accepted = _accepted(*(yield from jobs.submit(submission)), policy)
+    accepted = _accepted(*(yield from jobs.submit(submission)), core, policy)
     if core.on_submit and accepted == submission.id:
         yield from core.on_submit(new)
     return accepted
@@ -113,13 +120,19 @@ def _check_all(given: Sequence[Job], hook: str | None, published: fleet.Publishe
                 yield from blocking(partial(resolve_target, url, published.policy.webhook_allow))
 
 
-def _accepted(verdict: str, detail: str, policy: fleet.Policy) -> str:
+def _accepted(verdict: str, detail: str, core: Core, policy: fleet.Policy) -> str:
     if verdict == "accepted":
         return detail
     if verdict == "full":
         raise QueueFull(
             f"The queue is at its bound of {policy.max_queued} jobs; try again in {detail} s, add "
             "workers, or raise SANDPOOL_MAX_QUEUED.",
+            retry_after_s=float(detail),
+        )
+    if verdict == "owner_full":
+        raise QueueFull(
+            f"You may have {core.owner_max_queued} jobs queued, and this would be more; try again "
+            f"in {detail} s, or cancel some.",
             retry_after_s=float(detail),
         )
     if verdict == "conflict":

@@ -1,23 +1,29 @@
 """The client for ordinary, threaded code."""
 
+import copy
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, Self
 
-from sandpool.client import inspecting, submitting, waiting
+from pydantic import JsonValue
+
+from sandpool.client import inspecting, storing, submitting, waiting
 from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
 from sandpool.client.following import Follower
 from sandpool.client.mapping import Mapper
 from sandpool.client.sessioning import Attachment, SessionOptions
 from sandpool.client.sync_session import Session
 from sandpool.local.stack import LocalStack
+from sandpool.models.file import File, StoredFile
+from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
+from sandpool.models.session import SessionInfo
 from sandpool.settings import load_settings
-from sandpool.store import fleet, jobs
+from sandpool.store import fleet, jobs, sessions
 from sandpool.store.connection import Connection
 from sandpool.store.steps import Steps, T
 
@@ -54,6 +60,17 @@ class Client:
         client = cls.__new__(cls)
         client._core = Core(stack.settings, stack)
         client._connection = Connection(stack.settings)
+        return client
+
+    def scoped(self, owner: str, *, max_queued: int | None = None) -> Self:
+        """A view in which whatever `owner` did not make does not exist.
+
+        That covers jobs, batches, idempotency keys, files and sessions. With `max_queued`, it
+        raises `QueueFull` past that many waiting jobs. It is cheap to make, and shares this
+        client's connections, so closing it does nothing.
+        """
+        client = copy.copy(self)
+        client._core = self._core.scoped(owner, max_queued)
         return client
 
     def run(self, job: Job | str, /, *, timeout: float | None = None, **fields: Any) -> Result:
@@ -105,6 +122,7 @@ class Client:
         limits: Limits | None = None,
         idle_timeout_s: float = 3600,
         lifetime_s: float | None = None,
+        metadata: dict[str, JsonValue] | None = None,
     ) -> Session:
         """Open a session, or with `id`, reattach to one that any process opened.
 
@@ -117,6 +135,7 @@ class Client:
             limits=limits or Limits(),
             idle_timeout_s=idle_timeout_s,
             lifetime_s=lifetime_s,
+            metadata=metadata or {},
         )
         return Session(self._run, Attachment(self._core, id, options))
 
@@ -138,6 +157,35 @@ class Client:
         """Cancel many jobs, and return how many had not ended. Unknown ids are passed over."""
         return self._run(jobs.cancel([job_ids] if isinstance(job_ids, str) else list(job_ids)))
 
+    def sessions(self) -> list[SessionInfo]:
+        """The open sessions, oldest first."""
+        return self._run(sessions.list_all())
+
+    def upload(
+        self,
+        content: FileContent | Iterable[bytes],
+        name: str | None = None,
+        *,
+        ttl_s: float | None = None,
+    ) -> StoredFile:
+        """Store text, bytes, chunks, a local `Path` or a `File` under a new id.
+
+        It lasts for `ttl_s`, by default as long as a result, and can be any job's input.
+        """
+        return self._run(storing.upload(self._core, content, name, ttl_s))
+
+    def file(self, file_id: str) -> File:
+        """A stored file, or one that a job produced."""
+        return self._run(storing.find(self._core, str(file_id)))
+
+    def files(self, *, limit: int | None = 100) -> list[StoredFile]:
+        """The latest files that this client's owner uploaded, newest first."""
+        return self._run(storing.list_files(self._core, limit))
+
+    def delete_file(self, file_id: str) -> None:
+        """Delete a stored file. Jobs that have been given it keep their copy."""
+        self._run(storing.delete(str(file_id)))
+
     def status(self) -> FleetStatus:
         """The workers, the queues, and the job that has waited longest."""
         return self._run(inspecting.fleet_status())
@@ -152,6 +200,8 @@ class Client:
 
     def close(self) -> None:
         """Drop the connections, and stop the embedded stack if there is one."""
+        if self._core.owner:
+            return
         self._connection.close()
         if self._core.stack:
             self._core.stack.stop()
@@ -165,7 +215,8 @@ class Client:
     def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
         if self._core.stack:
             self._core.stack.check()
-        return self._connection.run(steps, deadline.patience_s if deadline else CALL_PATIENCE_S)
+        patience_s = deadline.patience_s if deadline else CALL_PATIENCE_S
+        return self._connection.run(steps, patience_s, self._core.owner)
 
 
 class Handle:
@@ -180,9 +231,9 @@ class Handle:
         deadline = Deadline(timeout)
         return self._client._run(waiting.result(self._client._core, self.id, deadline), deadline)
 
-    def events(self, timeout: float | None = None) -> Iterator[Event]:
-        """Every event from the start, then live ones. The last is `finished`."""
-        follower = Follower(self._client._core, self.id, timeout)
+    def events(self, timeout: float | None = None, *, after: str | None = None) -> Iterator[Event]:
+        """Every event from the start, or `after` the one of that id. The last is `finished`."""
+        follower = Follower(self._client._core, self.id, timeout, after)
         while not follower.finished:
             yield from self._client._run(follower.next_events(), follower.deadline)
             self._client._run(follower.check_deadline())

@@ -11,6 +11,7 @@ from sandpool.client import transferring
 from sandpool.client.core import Deadline
 from sandpool.client.sessioning import Attachment
 from sandpool.errors import SandpoolError
+from sandpool.models.file import File
 from sandpool.models.inputs import FileContent
 from sandpool.models.limits import Limits
 from sandpool.models.result import Event, Result
@@ -64,6 +65,10 @@ class Session:
     def read(self, path: str) -> bytes:
         """The content of a file in the workspace."""
         return self._do(transferring.read(self._attachment, path))
+
+    def file(self, path: str) -> File:
+        """A copy of a file in the workspace, to stream, or to give to a job."""
+        return self._do(transferring.fetch(self._attachment, path))
 
     def list(self, path: str = "", *, recursive: bool = False) -> builtins.list[Entry]:
         """What a folder of the workspace holds."""

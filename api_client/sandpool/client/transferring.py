@@ -34,12 +34,16 @@ def write(session: Attachment, files: Mapping[str, FileContent]) -> Steps[None]:
 
 
 def read(session: Attachment, path: str) -> Steps[bytes]:
+    return (yield from blocking((yield from fetch(session, path)).read))
+
+
+def fetch(session: Attachment, path: str) -> Steps[File]:
     path = _inside(path)
     result = yield from _ask(session, Request(kind="read", path=path, recursive=False))
     if path not in result.files:
         why = result.files_omitted.get(path, "it is a folder")
         raise WorkspaceError(f"{path!r} cannot be read, since {why}; see `list` and `download`.")
-    return (yield from blocking(result.files[path].read))
+    return result.files[path]
 
 
 def list_entries(session: Attachment, path: str, recursive: bool) -> Steps[list[Entry]]:

@@ -71,9 +71,16 @@ def read_stored(
     """Call `read`, touching the blob store only if `run` may lead there."""
     if not run.digests and not (run.cases and b'"sha256"' in run.cases.data):
         return read(ResultReader(job_id))
-    folder = yield from blobs.find(core.settings.blob_dir)
-    reader = ResultReader(job_id, partial(_open, folder, core.stack.files if core.stack else None))
+    reader = ResultReader(job_id, blob_opener(core, (yield from blob_store(core))))
     return (yield from blocking(lambda: read(reader)))
+
+
+def blob_store(core: Core) -> Steps[BlobDir]:
+    return blobs.find(core.settings.blob_dir)
+
+
+def blob_opener(core: Core, folder: BlobDir) -> Callable[[str], BinaryIO]:
+    return partial(_open, folder, core.stack.files if core.stack else None)
 
 
 def _open(folder: BlobDir, _owner: object, digest: str) -> BinaryIO:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -59,3 +60,10 @@ class File(Frozen):
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+
+class StoredFile(File):
+    """A file from `Client.upload`. Its id is random, and its `path` is the name it was given."""
+
+    created_at: datetime
+    expires_at: datetime

@@ -1,9 +1,10 @@
 """The kinds of input that jobs, cases and checkers share, with their ceilings."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, JsonValue, PlainValidator
 
 from sandpool.models.base import KIB, MIB, size_text
 from sandpool.models.file import File
@@ -12,6 +13,7 @@ from sandpool.models.paths import check_tree, clean_path
 MAX_CODE_BYTES = 16 * MIB
 MAX_STDIN_BYTES = 256 * MIB
 MAX_FILES = 1000
+MAX_METADATA_BYTES = 16 * KIB
 MAX_WORDS_BYTES = 120 * KIB
 """For `args` and for `env`, each. Linux refuses one string of 128 KiB."""
 
@@ -61,7 +63,7 @@ def _args(args: list[str]) -> list[str]:
     return args
 
 
-def _clean_files(files: Any) -> Any:
+def clean_files(files: Any) -> Any:
     if not isinstance(files, dict) or not all(isinstance(path, str) for path in files):
         return files  # pydantic says what is wrong with it.
     if len(files) > MAX_FILES:
@@ -69,6 +71,24 @@ def _clean_files(files: Any) -> Any:
     paths = [clean_path(path) for path in files]
     check_tree(paths)
     return dict(zip(paths, files.values(), strict=True))
+
+
+def _small(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
+    if encoded_size(text) > MAX_METADATA_BYTES:
+        raise ValueError(
+            f"is over the ceiling of {size_text(MAX_METADATA_BYTES)} as JSON; "
+            "keep the data yourself and put its id here"
+        )
+    if _depth(metadata) > 32:
+        raise ValueError("is nested more than 32 deep; flatten it")
+    return metadata
+
+
+def _depth(value: JsonValue) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 Code = Annotated[str, at_most(MAX_CODE_BYTES, "pass data in `files`")]
@@ -81,4 +101,5 @@ Args = Annotated[list[str], AfterValidator(_args)]
 FileContent = Annotated[
     str | bytes | Path | File, PlainValidator(_file_content, json_schema_input_type=str)
 ]
-Files = Annotated[dict[str, FileContent], BeforeValidator(_clean_files)]
+Files = Annotated[dict[str, FileContent], BeforeValidator(clean_files)]
+Metadata = Annotated[dict[str, JsonValue], AfterValidator(_small)]

@@ -1,21 +1,19 @@
 """A job, as a producer writes it."""
 
-import json
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from sandpool.models.base import KIB, Input, size_text
+from sandpool.models.base import Input
 from sandpool.models.case import Case
-from sandpool.models.inputs import Args, Code, Files, Stdin, check_words, encoded_size
+from sandpool.models.inputs import Args, Code, Files, Metadata, Stdin, check_words
 from sandpool.models.limits import GivenLimits, Limits
 
 Priority = Literal["high", "normal", "low"]
 IdempotencyKey = Annotated[str, Field(min_length=1, max_length=256)]
 
 MAX_CASES = 2000
-MAX_METADATA_BYTES = 16 * KIB
 
 
 class Job(Input):
@@ -41,7 +39,7 @@ class Job(Input):
     """Cancel the job if it has not started by then."""
     idempotency_key: IdempotencyKey | None = None
     webhook_url: Annotated[str, Field(max_length=2048)] | None = None
-    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     """Your own data, returned with the result. The program never sees it."""
 
     @model_validator(mode="after")
@@ -71,22 +69,3 @@ class Job(Input):
                 raise ValueError(f"{name[:40]!r} cannot name a variable; give a name without '='")
         check_words([f"{name}={value}" for name, value in env.items()])
         return env
-
-    @field_validator("metadata")
-    @classmethod
-    def _small(cls, metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
-        if encoded_size(text) > MAX_METADATA_BYTES:
-            raise ValueError(
-                f"is over the ceiling of {size_text(MAX_METADATA_BYTES)} as JSON; "
-                "keep the data yourself and put its id here"
-            )
-        if _depth(metadata) > 32:
-            raise ValueError("is nested more than 32 deep; flatten it")
-        return metadata
-
-
-def _depth(value: JsonValue) -> int:
-    if isinstance(value, dict):
-        value = list(value.values())
-    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0

@@ -112,6 +112,8 @@ class Event(Frozen):
     """One step in a job's life."""
 
     type: Literal["queued", "started", "output", "case", "finished"]
+    id: str = ""
+    """What `Handle.events` takes as `after`. A session's events have none."""
     attempt: int = 0
     """A `started` event above 1 means that the output begins again."""
     stream: Stream | None = None

@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field, JsonValue
+
 from sandpool.models.base import Frozen
 
 
@@ -20,6 +22,7 @@ class SessionInfo(Frozen):
     memory_mb: int
     idle_timeout_s: float
     lifetime_s: float | None = None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 class Entry(Frozen):

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from typing import Any
 
@@ -17,7 +18,7 @@ from sandpool.store.address import redis_url, without_secrets
 from sandpool.store.steps import Blocking, Call, Pause, ReadStream, Step, Steps, T
 
 # Each uses only those before it.
-_LUA_FILES = "prelude queue blobs webhooks lifecycle submit reaper fleet sessions reading"
+_LUA_FILES = "prelude queue blobs files webhooks lifecycle submit reaper fleet sessions reading"
 _OPTIONS: dict[str, Any] = {
     "socket_timeout": 5,  # Blocking reads come in slices well below this.
     "socket_connect_timeout": 2,
@@ -53,14 +54,14 @@ class _Base:
     def _send(self, client: Any, script: Any, step: Step) -> Any:
         """The reply from a sync client, or an awaitable of it from an async one."""
         if isinstance(step, Call):
-            return script(args=(step.operation, self._prefix, *step.args))
+            return script(args=(step.operation, self._prefix, step.owner, *step.args))
         if isinstance(step, ReadStream):
             wait_ms = max(1, round(step.wait_s * 1000))
             return client.xread({self._prefix + step.key: step.after}, step.count, wait_ms)
         assert not isinstance(step, Blocking | Pause)
         return client.info(step.section)
 
-    def _guarded(self, steps: Steps[T], patience_s: float) -> Steps[T]:
+    def _guarded(self, steps: Steps[T], patience_s: float, owner: str) -> Steps[T]:
         """`steps`, riding out outages of up to `patience_s`, with redis-py's errors translated."""
         resume: Callable[[Any], Step] = steps.send
         outcome: Any = None
@@ -69,6 +70,8 @@ class _Base:
                 step = resume(outcome)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
+            if owner and isinstance(step, Call):
+                step = Call(step.operation, step.args, owner)
             try:
                 resume, outcome = steps.send, (yield from self._persist(step, patience_s))
             except Exception as error:
@@ -133,8 +136,8 @@ class Connection(_Base):
         self._client = client or self._open(redis.Redis.from_url)
         self._script = self._client.register_script(lua_source())
 
-    def run(self, steps: Steps[T], patience_s: float = 1) -> T:
-        guarded = self._guarded(steps, patience_s)
+    def run(self, steps: Steps[T], patience_s: float = 1, owner: str = "") -> T:
+        guarded = self._guarded(steps, patience_s, owner)
         try:
             step = next(guarded)
             while True:
@@ -168,8 +171,8 @@ class AsyncConnection(_Base):
         self._opener = opener or (lambda: self._open(redis.asyncio.Redis.from_url))
         self._pools: dict[asyncio.AbstractEventLoop, tuple[redis.asyncio.Redis, Any]] = {}
 
-    async def run(self, steps: Steps[T], patience_s: float = 1) -> T:
-        guarded = self._guarded(steps, patience_s)
+    async def run(self, steps: Steps[T], patience_s: float = 1, owner: str = "") -> T:
+        guarded = self._guarded(steps, patience_s, owner)
         try:
             step = next(guarded)
             while True:
@@ -188,7 +191,7 @@ class AsyncConnection(_Base):
 
     async def _perform(self, step: Step) -> Any:
         if isinstance(step, Blocking):
-            return await asyncio.to_thread(step.function)
+            return await (_in_own_thread if step.open_ended else asyncio.to_thread)(step.function)
         if isinstance(step, Pause):
             return await asyncio.sleep(step.seconds)
         return await self._send(*self._pool(), step)
@@ -201,3 +204,11 @@ class AsyncConnection(_Base):
             client = self._opener()
             self._pools[loop] = client, client.register_script(lua_source())
         return self._pools[loop]
+
+
+async def _in_own_thread(function: Callable[[], T], /) -> T:
+    executor = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(executor, function)
+    finally:
+        executor.shutdown(wait=False)

@@ -38,15 +38,19 @@ class Submission:
     ttl_s: float
     max_queued: int
     batch_webhook: str = ""
+    owner_max_queued: int | None = None
 
 
 def submit(submission: Submission) -> Steps[tuple[str, str]]:
-    """`accepted` or `conflict` with an id, `full` with seconds, or `expired` with a digest."""
+    """A verdict and its detail.
+
+    `accepted` and `conflict` have an id, `full` and `owner_full` seconds, and `expired` a digest.
+    """
     verdict, detail = yield from call(
         "submit",
         *("batch" if submission.is_batch else "job", submission.id),
         *(submission.once, submission.fingerprint, max(1, round(submission.ttl_s * 1000))),
-        *(submission.max_queued, submission.batch_webhook),
+        *(submission.max_queued, submission.owner_max_queued or 0, submission.batch_webhook),
         *(part for new in submission.jobs for part in _arguments(new)),
     )
     return verdict.decode(), detail.decode()
@@ -63,9 +67,11 @@ def _arguments(new: NewJob) -> tuple[Argument, ...]:
     )
 
 
-def retry(old_id: str, new_id: str, max_queued: int) -> Steps[tuple[str, str]]:
+def retry(
+    old_id: str, new_id: str, max_queued: int, owner_max_queued: int | None
+) -> Steps[tuple[str, str]]:
     """Returns what `submit` does, or `unknown`, or `unfinished`."""
-    verdict, detail = yield from call("retry", old_id, new_id, max_queued)
+    verdict, detail = yield from call("retry", old_id, new_id, max_queued, owner_max_queued or 0)
     return verdict.decode(), detail.decode()
 
 

@@ -30,31 +30,42 @@ class ResultReader:
 
     def result(self, record: Record, run: StoredRun) -> Result:
         waited_until = record.get("started_at") or record["finished_at"]
-        listed = self._read(run.cases) if run.cases else b""
-        cases = StoredCases.model_validate_json(listed).cases if listed else []
         return Result(
             **self._run_fields(self.job_id, run),
             job_id=self.job_id,
             queue_s=max(0, int(waited_until) - int(record["submitted_at"])) / 1000,
             attempts=int(record["attempts"]),
-            cases=[self.case(index, case) for index, case in enumerate(cases)],
+            cases=[self.case(index, case) for index, case in enumerate(self._cases(run))],
             metadata=json.loads(record.get("metadata", "{}")),
         )
 
     def case(self, index: int, case: StoredCase) -> CaseResult:
         return CaseResult(**self._run_fields(f"{self.job_id}.c{index}", case))
 
+    def file(self, run: StoredRun, case: int | None, number: int) -> File:
+        """One produced file, without reading any output. Raises IndexError."""
+        if case is None:
+            return self._files(self.job_id, run)[number]
+        return self._files(f"{self.job_id}.c{case}", self._cases(run)[case])[number]
+
+    def _cases(self, run: StoredRun) -> list[StoredCase]:
+        listed = self._read(run.cases) if run.cases else b""
+        return StoredCases.model_validate_json(listed).cases if listed else []
+
     def _run_fields(self, run_id: str, run: StoredRun) -> dict[str, Any]:
         stdout, stderr = self._read(run.stdout), self._read(run.stderr)
-        files = enumerate(run.files.items())
         return {name: value for name, value in run if name != "cases"} | {
             "stdout": output_text(stdout, run.stdout_truncated),
             "stderr": output_text(stderr, run.stderr_truncated),
             "stdout_bytes": stdout,
             "stderr_bytes": stderr,
             "truncated": run.stdout_truncated or run.stderr_truncated,
-            "files": {path: self._file(f"{run_id}.{n}", path, blob) for n, (path, blob) in files},
+            "files": {file.path: file for file in self._files(run_id, run)},
         }
+
+    def _files(self, run_id: str, run: StoredRun) -> list[File]:
+        numbered = enumerate(run.files.items())
+        return [self._file(f"{run_id}.{number}", path, blob) for number, (path, blob) in numbered]
 
     def _file(self, file_id: str, path: str, blob: Content) -> File:
         file = File(id=file_id, path=path, size_bytes=blob.size_bytes, sha256=blob.digest)

@@ -1,6 +1,7 @@
 """Sessions and their calls. The rules are in lua/sessions.lua; this adds types."""
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,9 +47,15 @@ class Posted:
     sent_at_ms: int
 
 
-def create(session_id: str, worker: str, spec: SessionSpec, ttl_s: float) -> Steps[None]:
+def create(
+    session_id: str, worker: str, spec: SessionSpec, ttl_s: float, metadata: Mapping[str, object]
+) -> Steps[None]:
     ttl_ms = max(1, round(ttl_s * 1000))
-    yield from call("create_session", session_id, worker, spec.runtime, to_json(spec), ttl_ms)
+    yield from call(
+        "create_session",
+        *(session_id, worker, spec.runtime, to_json(spec), ttl_ms),
+        json.dumps(metadata, ensure_ascii=False) if metadata else "",
+    )
 
 
 def send(session_id: str, call_id: str, request: Request, digests: Collection[str]) -> Steps[bool]:
@@ -88,6 +95,7 @@ def describe(session_id: str, record: Record) -> SessionInfo:
         memory_mb=int(spec.limits["memory_mb"] or 0),
         idle_timeout_s=spec.idle_timeout_s,
         lifetime_s=spec.lifetime_s,
+        metadata=json.loads(record.get("metadata", "{}")),
     )
 
 

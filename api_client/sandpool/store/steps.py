@@ -17,6 +17,8 @@ class Call:
 
     operation: str
     args: tuple[Argument, ...]
+    owner: str = ""
+    """Whose records it may see, or nothing for everybody's. The connection fills it in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,8 @@ class Blocking:
     """Call a function that may wait for a disk or a name server."""
 
     function: Callable[[], Any]
+    open_ended: bool = False
+    """It lasts as long as somebody else likes, so it must not take a thread that others share."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,22 @@ local function events_key(id)
   return P .. 'events:' .. id
 end
 
+-- No reaper knows the owners, so their lists of ended jobs are trimmed here, and expire.
+local function list_for_owner(owner, id, old, new, score)
+  local key = status_key(new, owner)
+  call('ZREM', status_key(old, owner), id)
+  call('ZADD', key, int(score), id)
+  if new ~= 'queued' and new ~= 'running' then
+    call('ZREMRANGEBYSCORE', key, '-inf', int(now))
+    call('PEXPIRE', key, int(math.max(call('PTTL', key), score - now)))
+  end
+end
+
 local function set_status(id, old, new, score)
+  local owner = call('HGET', job_key(id), 'owner')
+  if owner then
+    list_for_owner(owner, id, old, new, score)
+  end
   call('ZREM', P .. 'status:' .. old, id)
   call('ZADD', P .. 'status:' .. new, int(score), id)
   call('HSET', job_key(id), 'status', new)

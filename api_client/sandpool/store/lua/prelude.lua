@@ -1,5 +1,6 @@
 -- The files of this folder run as one script, so every change of state is one atomic step.
--- ARGV is the operation's name, the key prefix, then the operation's own arguments.
+-- ARGV is the operation's name, the key prefix, the caller's owner, then the operation's own
+-- arguments. A caller with an owner sees only that owner's records; one without sees them all.
 -- Every operation may be repeated, since a reply can be lost. Times are Redis's, in milliseconds.
 --
 -- Keys, each after "<namespace>:". docs/architecture.md describes the records.
@@ -7,37 +8,42 @@
 --   events:<id>           stream  what has happened since the job was queued
 --   status:<status>       zset    job ids; by submission if queued, by lease end if running,
 --                                 else by expiry
+--   status:<status>:<owner>       zset: the same for one owner's jobs, but running ones by start
 --   queue:<v>:<tier>:<runtime>    list of Celery messages; a tier is a priority, or "retry"
 --   waiting:<queue>       zset    the jobs that should have a message in that list, by stamp
 --   queues                set     the queues in which jobs wait
 --   stamp                 string  counts messages
 --   delayed, deadlines    zset    queued jobs, by the end of their back-off or time to start
---   once:<key>            string  the job or batch that owns an idempotency key
+--   once:<key>            string  the job or batch that has an idempotency key; for an owner,
+--                                 once:<owner>:<key>
 --   batch:<id>, batch-jobs:<id>, batch-done:<id>    hash, list, stream
 --   webhook:<id>, webhooks        hash; zset by the time of the next try
 --   blobs                 zset    digests, by the time until which each is kept
---   blob-pins             hash    digest to the number of unfinished jobs that need it
+--   blob-pins             hash    digest to the number of unfinished jobs and of files that need it
 --   job-blobs:<id>        set     the blobs of a running job's finished cases
 --   blobs-doomed          zset    digests that a collector is deleting, by its deadline
 --   blob-store            hash    the marker's id, and where its first host saw it
+--   file:<id>             hash    a stored file's record
+--   files, files:<owner>  zset    file ids: all by expiry; one owner's, or nobody's, by upload
 --   workers, worker-info  zset by end of liveness; hash of descriptions
 --   runtimes, policy      hash    what workers publish for producers
 --   session:<id>          hash    a session's record; a call's answer is on events:<call id>
 --   calls:<worker>        stream  the calls that a worker has yet to begin
 --   sessions-of:<worker>, session-workers    sets of open sessions, and of their workers
+--   sessions:<owner>      set     one owner's open sessions
 --   reaper, suspects      hash    the reapers' shared memory
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 
 local FORMAT = 1
 local LEASE_MS = 6000
 
-local P = ARGV[2]
+local P, OWNER = ARGV[2], ARGV[3]
 local call = redis.call
 local clock = call('TIME')
 local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
 local ops = {}
 
-local cursor = 2
+local cursor = 3
 local function arg()
   cursor = cursor + 1
   return ARGV[cursor]
@@ -67,9 +73,28 @@ local function job_key(id)
   return P .. 'job:' .. id
 end
 
+local function is_visible(key)
+  return OWNER == '' or call('HGET', key, 'owner') == OWNER
+end
+
+-- The key to read a record from. Another owner's reads as one that does not exist.
+local function visible(key)
+  return is_visible(key) and key or P .. 'nothing'
+end
+
+local function status_key(status, owner)
+  return P .. 'status:' .. status .. (owner == '' and '' or ':' .. owner)
+end
+
+local function set_if_given(key, name, value)
+  if value ~= '' then
+    call('HSET', key, name, value)
+  end
+end
+
 -- The given fields of a job, or nil if it is unknown or a later release's to handle.
 local function job_of(id, ...)
-  local job = fields_of(job_key(id), 'v', 'status', ...)
+  local job = fields_of(visible(job_key(id)), 'v', 'status', ...)
   if job.v and tonumber(job.v) <= FORMAT then
     return job
   end

@@ -7,14 +7,14 @@ function ops.read_jobs()
     names[#names + 1] = name
   end
   while more_args() do
-    rows[#rows + 1] = call('HMGET', job_key(arg()), unpack(names))
+    rows[#rows + 1] = call('HMGET', visible(job_key(arg())), unpack(names))
   end
   return rows
 end
 
 -- Returns the job's values as `read_jobs` does, and where to wait in its stream until it ends.
 function ops.poll()
-  local id = ARGV[4]
+  local id = ARGV[5]
   local last = call('HEXISTS', job_key(id), 'finished_at') == 0
     and call('XREVRANGE', events_key(id), '+', '-', 'COUNT', 1)[1]
   return {ops.read_jobs()[1], last and last[1] or '0-0'}
@@ -35,7 +35,7 @@ end
 function ops.latest()
   local last, ids = int(tonumber(arg()) - 1), {}
   while more_args() do
-    for _, id in ipairs(call('ZREVRANGE', P .. 'status:' .. arg(), 0, last)) do
+    for _, id in ipairs(call('ZREVRANGE', status_key(arg(), OWNER), 0, last)) do
       ids[#ids + 1] = id
     end
   end
@@ -43,9 +43,10 @@ function ops.latest()
 end
 
 function ops.read_batch()
-  return call('HGETALL', P .. 'batch:' .. arg())
+  return call('HGETALL', visible(P .. 'batch:' .. arg()))
 end
 
 function ops.batch_jobs()
-  return call('LRANGE', P .. 'batch-jobs:' .. arg(), 0, -1)
+  local id = arg()
+  return is_visible(P .. 'batch:' .. id) and call('LRANGE', P .. 'batch-jobs:' .. id, 0, -1) or {}
 end

@@ -71,6 +71,9 @@ function ops.reap()
   end
   each_due('delayed', function(id, job) send(id, job.next_tier) end)
   each_due('deadlines', miss_deadline)
+  for _, id in ipairs(due_records('files', 'file', MOST)) do
+    drop_file(id)
+  end
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
     if tonumber(string.match(queue, '^queue:(%d+)')) <= FORMAT then
       resend_lost(queue, lost)

@@ -8,11 +8,14 @@ local function session_key(id)
 end
 
 local function end_session(id, reason)
-  local session = fields_of(session_key(id), 'worker', 'reason', 'ttl_ms')
+  local session = fields_of(visible(session_key(id)), 'worker', 'reason', 'ttl_ms', 'owner')
   if not session.worker or session.reason then
     return
   end
   call('SREM', P .. 'sessions-of:' .. session.worker, id)
+  if session.owner then
+    call('SREM', P .. 'sessions:' .. session.owner, id)
+  end
   call('HSET', session_key(id), 'reason', reason)
   call('PEXPIRE', session_key(id), session.ttl_ms)
   for call_id in words(call('HGET', session_key(id), 'waiting')) do
@@ -30,11 +33,16 @@ local function end_sessions_of(worker, reason)
 end
 
 function ops.create_session()
-  local id, worker, runtime, spec, ttl_ms = arg(), arg(), arg(), arg(), arg()
+  local id, worker, runtime, spec, ttl_ms, metadata = arg(), arg(), arg(), arg(), arg(), arg()
   if call('EXISTS', session_key(id)) == 0 then
     call('HSET', session_key(id), 'v', int(FORMAT), 'worker', worker, 'runtime', runtime,
       'spec', spec, 'ttl_ms', ttl_ms, 'opened_at', int(now), 'used_at', int(now), 'calls', 0,
       'waiting', '')
+    set_if_given(session_key(id), 'metadata', metadata)
+    if OWNER ~= '' then
+      call('HSET', session_key(id), 'owner', OWNER)
+      call('SADD', P .. 'sessions:' .. OWNER, id)
+    end
     call('SADD', P .. 'sessions-of:' .. worker, id)
     call('SADD', P .. 'session-workers', worker)
   end
@@ -43,7 +51,7 @@ end
 -- Returns 0 if the session is unknown or has ended.
 function ops.send_call()
   local id, call_id, request, digests = arg(), arg(), arg(), arg()
-  local session = fields_of(session_key(id), 'worker', 'reason', 'waiting', 'ttl_ms')
+  local session = fields_of(visible(session_key(id)), 'worker', 'reason', 'waiting', 'ttl_ms')
   if call('EXISTS', events_key(call_id)) == 1 then
     return 1
   end
@@ -105,7 +113,7 @@ end
 function ops.end_session()
   even_when_full()
   local id, reason, tell_worker = arg(), arg(), arg() == '1'
-  local session = fields_of(session_key(id), 'worker', 'reason')
+  local session = fields_of(visible(session_key(id)), 'worker', 'reason')
   if tell_worker and session.worker and not session.reason then
     call('XADD', P .. 'calls:' .. session.worker, '*', 'session', id)
   end
@@ -114,7 +122,7 @@ end
 
 -- Returns the session's record, and whether its worker's liveness has lapsed.
 function ops.read_session()
-  local key = session_key(arg())
+  local key = visible(session_key(arg()))
   local alive_until = call('ZSCORE', P .. 'workers', call('HGET', key, 'worker') or '')
   return {call('HGETALL', key), tonumber(alive_until or 0) < now and 1 or 0}
 end
@@ -141,7 +149,9 @@ end
 function ops.list_sessions()
   local found = {}
   for _, worker in ipairs(call('ZRANGEBYSCORE', P .. 'workers', int(now), '+inf')) do
-    for _, id in ipairs(call('SMEMBERS', P .. 'sessions-of:' .. worker)) do
+    local hosted = P .. 'sessions-of:' .. worker
+    local wanted = OWNER == '' and hosted or P .. 'sessions:' .. OWNER
+    for _, id in ipairs(call('SINTER', hosted, wanted)) do
       found[#found + 1] = {id, call('HGETALL', session_key(id))}
     end
   end

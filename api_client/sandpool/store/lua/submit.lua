@@ -3,14 +3,8 @@
 local function read_new_job()
   return {
     id = arg(), runtime = arg(), priority = arg(), spec = arg(), metadata = arg(), blobs = arg(),
-    webhook = arg(), start_within_ms = arg(),
+    webhook = arg(), start_within_ms = arg(), owner = OWNER,
   }
-end
-
-local function set_if_given(key, name, value)
-  if value ~= '' then
-    call('HSET', key, name, value)
-  end
 end
 
 local function create_job(job, ttl_ms)
@@ -19,11 +13,14 @@ local function create_job(job, ttl_ms)
   call('HSET', key, 'v', int(FORMAT), 'status', 'queued', 'runtime', job.runtime,
     'priority', job.priority, 'spec', job.spec, 'attempts', 0, 'submitted_at', int(now),
     'ttl_ms', ttl_ms)
-  for _, name in ipairs({'metadata', 'blobs', 'webhook'}) do
+  for _, name in ipairs({'metadata', 'blobs', 'webhook', 'owner'}) do
     set_if_given(key, name, job[name])
   end
   pin_blobs(job.blobs)
   call('ZADD', P .. 'status:queued', int(now), job.id)
+  if job.owner ~= '' then
+    call('ZADD', status_key('queued', job.owner), int(now), job.id)
+  end
   if job.start_within_ms ~= '' then
     call('ZADD', P .. 'deadlines', int(now + tonumber(job.start_within_ms)), job.id)
   end
@@ -37,11 +34,32 @@ local function finishes_per_s()
   return count / (60 + now % 60000 / 1000)
 end
 
-local function refusal(jobs, max_queued)
-  local excess = call('ZCARD', P .. 'status:queued') + #jobs - max_queued
+local function seconds_to_finish(count)
+  return int(math.min(math.ceil(count / math.max(finishes_per_s(), 0.1)), 300))
+end
+
+local function owners_excess(count, bound)
+  local key = status_key('queued', OWNER)
+  if bound == 0 or call('ZCARD', key) + count <= bound then
+    return 0
+  end
+  for _, id in ipairs(call('ZRANGE', key, 0, 19)) do
+    if call('EXISTS', job_key(id)) == 0 then
+      call('ZREM', key, id)  -- Evicted. It must not count against its owner for ever.
+    end
+  end
+  return call('ZCARD', key) + count - bound
+end
+
+-- `owner_bound` is 0 if there is none.
+local function refusal(jobs, max_queued, owner_bound)
+  local excess = owners_excess(#jobs, owner_bound)
   if excess > 0 then
-    local wait_s = excess / math.max(finishes_per_s(), 0.1)
-    return {'full', int(math.min(math.ceil(wait_s), 300))}
+    return {'owner_full', seconds_to_finish(excess)}
+  end
+  excess = call('ZCARD', P .. 'status:queued') + #jobs - max_queued
+  if excess > 0 then
+    return {'full', seconds_to_finish(excess)}
   end
   for _, job in ipairs(jobs) do
     local digest = missing_blob(job.blobs)
@@ -54,22 +72,26 @@ end
 -- `kind` is 'job', for one job of the same id, or 'batch'. Returns a verdict and a detail.
 function ops.submit()
   local kind, id, once, fingerprint = arg(), arg(), arg(), arg()
-  local ttl_ms, max_queued, batch_webhook = arg(), tonumber(arg()), arg()
+  local ttl_ms, max_queued, owner_bound = arg(), tonumber(arg()), tonumber(arg())
+  local batch_webhook = arg()
   local key = P .. kind .. ':' .. id
   if call('EXISTS', key) == 1 then
     return {'accepted', id}
   end
-  local owner = once ~= '' and call('GET', P .. 'once:' .. once)
-  local owned = owner and call('HGET', P .. kind .. ':' .. owner, 'fingerprint')
-  if owned then
-    return {owned == fingerprint and 'accepted' or 'conflict', owner}
+  if once ~= '' and OWNER ~= '' then
+    once = OWNER .. ':' .. once
+  end
+  local first = once ~= '' and call('GET', P .. 'once:' .. once)
+  local first_print = first and call('HGET', P .. kind .. ':' .. first, 'fingerprint')
+  if first_print then
+    return {first_print == fingerprint and 'accepted' or 'conflict', first}
   end
 
   local jobs = {}
   while more_args() do
     jobs[#jobs + 1] = read_new_job()
   end
-  local refused = refusal(jobs, max_queued)
+  local refused = refusal(jobs, max_queued, owner_bound)
   if refused then
     return refused
   end
@@ -84,6 +106,7 @@ function ops.submit()
   if kind == 'batch' then
     call('HSET', key, 'v', int(FORMAT), 'total', int(#jobs), 'finished', 0, 'ttl_ms', ttl_ms)
     set_if_given(key, 'webhook', batch_webhook)
+    set_if_given(key, 'owner', OWNER)
   end
   if once ~= '' then
     call('HSET', key, 'once', once, 'fingerprint', fingerprint)
@@ -94,9 +117,9 @@ end
 
 -- Submits an ended job again under a new id, once.
 function ops.retry()
-  local old_id, id, max_queued = arg(), arg(), tonumber(arg())
+  local old_id, id, max_queued, owner_bound = arg(), arg(), tonumber(arg()), tonumber(arg())
   local job = job_of(old_id, 'finished_at', 'retried_as', 'runtime', 'priority', 'spec',
-    'metadata', 'blobs', 'webhook', 'ttl_ms')
+    'metadata', 'blobs', 'webhook', 'ttl_ms', 'owner')
   if not job or not job.finished_at then
     return {job and 'unfinished' or 'unknown', old_id}
   end
@@ -104,10 +127,10 @@ function ops.retry()
     return {'accepted', job.retried_as}
   end
   job.id, job.start_within_ms = id, ''
-  for _, name in ipairs({'metadata', 'blobs', 'webhook'}) do
+  for _, name in ipairs({'metadata', 'blobs', 'webhook', 'owner'}) do
     job[name] = job[name] or ''
   end
-  local refused = refusal({job}, max_queued)
+  local refused = refusal({job}, max_queued, owner_bound)
   if refused then
     return refused
   end

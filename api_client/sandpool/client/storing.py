@@ -1,0 +1,123 @@
+"""Stores files, and finds them again by id."""
+
+import re
+import uuid
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from sandpool.client import waiting
+from sandpool.client.core import Core
+from sandpool.client.packing import chunks_of
+from sandpool.errors import InvalidJob, NotFound
+from sandpool.models.base import Input
+from sandpool.models.file import File, StoredFile
+from sandpool.models.inputs import FileContent, encoded_size
+from sandpool.store import blobs, files, jobs
+from sandpool.store.blob_dir import BlobDir
+from sandpool.store.records import Content
+from sandpool.store.results import ResultReader, stored_run
+from sandpool.store.steps import Blocking, Steps
+
+_PRODUCED_ID = re.compile(r"([0-9a-f-]{36})(?:\.c([0-9]{1,6}))?\.([0-9]{1,6})")
+
+
+class Upload(Input):
+    name: Annotated[str, Field(min_length=1, max_length=1024)]
+    ttl_s: Annotated[float, Field(gt=0, le=10 * 365 * 86400)] | None
+
+
+def upload(
+    core: Core, content: FileContent | Iterable[bytes], name: str | None, ttl_s: float | None
+) -> Steps[StoredFile]:
+    given = Upload(name=_name_of(content) if name is None else name, ttl_s=ttl_s)
+    ttl_s = given.ttl_s or (yield from core.published()).policy.result_ttl_s
+    folder = yield from waiting.blob_store(core)
+    if isinstance(content, File):
+        blob = Content(sha256=content.sha256, blob_bytes=content.size_bytes)
+    else:
+        staged = yield Blocking(partial(folder.stage, _chunks(content)), open_ended=True)
+        yield from blobs.commit(folder, [staged])
+        blob = blobs.content_of(staged)
+    stored = yield from files.add(str(uuid.uuid4()), given.name, blob, ttl_s)
+    if stored is None:
+        raise NotFound(
+            f"{given.name[:80]!r} has expired, or is from another installation; pass its bytes."
+        )
+    return _readable(core, folder, stored)
+
+
+def find(core: Core, file_id: str) -> Steps[File]:
+    """A stored file, or one that a job produced."""
+    if produced := _PRODUCED_ID.fullmatch(file_id):
+        job_id, case, number = produced.groups()
+        try:
+            return (yield from _produced(core, job_id, int(case) if case else None, int(number)))
+        except IndexError:
+            raise _unknown(file_id) from None
+    stored = yield from _stored(file_id)
+    return _readable(core, (yield from waiting.blob_store(core)), stored)
+
+
+def list_files(core: Core, limit: int | None) -> Steps[list[StoredFile]]:
+    if limit is not None and limit < 1:
+        raise InvalidJob("limit must be at least 1, or None for every file.")
+    found = yield from files.latest(limit)
+    if not found:
+        return []
+    folder = yield from waiting.blob_store(core)
+    return [_readable(core, folder, stored) for stored in found]
+
+
+def delete(file_id: str) -> Steps[None]:
+    if _PRODUCED_ID.fullmatch(file_id):
+        raise NotFound(f"{file_id} is no stored file; a job's own files expire with its result.")
+    yield from _stored(file_id)
+    yield from files.delete(file_id)
+
+
+def _stored(file_id: str) -> Steps[StoredFile]:
+    stored = (yield from files.read(file_id)) if file_id.isascii() else None
+    if stored is None:
+        raise _unknown(file_id)
+    return stored
+
+
+def _produced(core: Core, job_id: str, case: int | None, number: int) -> Steps[File]:
+    record = yield from jobs.read_job(job_id, "result")
+    if "result" not in record:
+        raise IndexError
+    run = stored_run(record)
+    read = partial(ResultReader.file, run=run, case=case, number=number)
+    return (yield from waiting.read_stored(core, job_id, run, read))
+
+
+def _readable(core: Core, folder: BlobDir, stored: StoredFile) -> StoredFile:
+    return stored._opened_by(partial(waiting.blob_opener(core, folder), stored.sha256))
+
+
+def _name_of(content: object) -> str:
+    if isinstance(content, File):
+        return content.path
+    return content.name if isinstance(content, Path) else "unnamed"
+
+
+def _chunks(content: str | bytes | Path | Iterable[bytes]) -> Iterable[bytes]:
+    if isinstance(content, str):
+        try:
+            encoded_size(content)
+        except ValueError as error:
+            raise InvalidJob(f"The content {error}.") from None
+        return [content.encode()]
+    if isinstance(content, bytes | bytearray | memoryview):
+        return [bytes(content)]
+    return chunks_of(content) if isinstance(content, Path) else content
+
+
+def _unknown(file_id: str) -> NotFound:
+    return NotFound(
+        f"There is no file {file_id[:80]!r}; check the id, or upload it again if it has expired."
+    )
