@@ -48,6 +48,16 @@ class Settings(BaseSettings):
 
     flower_password: SecretStr | None = None
 
+    # The HTTP API. Where one is None, Onyx's variable for it may apply.
+    http_host: str | None = None
+    http_port: Annotated[int, Field(ge=0, lt=65536)] | None = None
+    api_keys: SecretStr | None = None
+    max_queued_per_key: Annotated[int, Field(gt=0)] = 10_000
+    max_body_mb: Annotated[int, Field(gt=0)] = 32
+    max_file_mb: Annotated[int, Field(gt=0)] | None = None
+    file_ttl_s: Annotated[float, Field(gt=0, le=10 * 365 * 86400)] | None = None
+    onyx_runtime: str = "python-data"
+
     @property
     def blob_dir(self) -> Path:
         """The blob store's directory."""

@@ -4,15 +4,18 @@ import shlex
 import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from sandpool.cli.options import Slots
+from sandpool.cli.serve import Host, NoAuth, serve
 from sandpool.cli.signals import Terminated, ignore_interruptions, raise_on_termination
 from sandpool.cli.terminal import note
 from sandpool.dashboard import access
 from sandpool.errors import StartupError
+from sandpool.http.config import Config, listen, load_config, url_of
 from sandpool.local.stack import LocalStack
 from sandpool.settings import Settings, load_settings
 from sandpool.store.address import without_secrets
@@ -28,6 +31,7 @@ In Python, `sandpool.Client()` finds it in the same way.
 
   Queue   {queue}
   Flower  {flower}
+  API     {api}
 
 Ctrl-C stops it once the running jobs have ended. A second Ctrl-C stops it at once.
 """
@@ -35,11 +39,24 @@ Ctrl-C stops it once the running jobs have ended. A second Ctrl-C stops it at on
 
 def register(app: typer.Typer) -> None:
     app.command()(up)
+    app.command()(serve)
     app.command()(flower)
 
 
 def up(
     slots: Slots = None,
+    api_port: Annotated[
+        int | None,
+        typer.Option(
+            "--port",
+            min=0,
+            max=65535,
+            metavar="PORT",
+            help="Serve the HTTP API too, on this port. 0 takes a free one.",
+        ),
+    ] = None,
+    host: Host = None,
+    no_auth: NoAuth = False,
     no_flower: Annotated[bool, typer.Option("--no-flower", help="Leave Flower out.")] = False,
     flower_port: Annotated[
         int | None,
@@ -48,21 +65,28 @@ def up(
         ),
     ] = None,
 ) -> None:
-    """Run Redis, a worker and Flower until Ctrl-C."""
-    settings = load_settings(slots=slots)
+    """Run Redis, a worker, Flower and optionally the HTTP API until Ctrl-C."""
+    wants_api = api_port is not None or host is not None or no_auth
+    api = (
+        _bindable(load_config(host, api_port, no_auth=no_auth, slots=slots)) if wants_api else None
+    )
+    settings = api.settings if api else load_settings(slots=slots)
     stack = LocalStack.lasting(settings)
     port = None if no_flower else _choose_port(flower_port)
     entrance = "off" if port is None else access.describe(settings, access.LOOPBACK, port)
 
-    def start_flower() -> None:
+    def start_servers() -> None:
+        if api:
+            flags = [f"--host={api.host}", f"--port={api.port}", *["--no-auth"] * no_auth]
+            stack.add("API", "sandpool", "serve", "--embedded", *flags).await_report()
         if port is not None:
             stack.add("Flower", "sandpool.dashboard", str(port), needed=False).await_report()
 
     raise_on_termination()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` turns it off.
     try:
-        stack.start(before_worker=start_flower)  # Flower sees only what happens after its start.
-        print(_usage(settings, stack, entrance), flush=True)
+        stack.start(before_worker=start_servers)  # Flower sees only what happens after its start.
+        print(_usage(settings, stack, entrance, api), flush=True)
         _serve(stack)
     finally:
         ignore_interruptions()
@@ -88,6 +112,12 @@ def flower(
     serve(settings, host, port, on_ready=announce)
 
 
+def _bindable(api: Config) -> Config:
+    """With its port known to be free, and chosen if that was 0."""
+    with listen(api) as listener:
+        return replace(api, port=listener.getsockname()[1])
+
+
 def _choose_port(given: int | None) -> int:
     """Found out first, so that a taken port never interrupts a worker that has begun."""
     if given is not None:
@@ -99,7 +129,7 @@ def _choose_port(given: int | None) -> int:
     return port
 
 
-def _usage(settings: Settings, stack: LocalStack, flower: str) -> str:
+def _usage(settings: Settings, stack: LocalStack, flower: str, api: Config | None) -> str:
     """Another terminal may lack the variables that this one has."""
     given = settings.as_environment()
     names = ("SANDPOOL_HOME", "SANDPOOL_NAMESPACE", "SANDPOOL_BLOB_URL")
@@ -108,7 +138,8 @@ def _usage(settings: Settings, stack: LocalStack, flower: str) -> str:
         queue = f"{without_secrets(settings.redis_url)} (SANDPOOL_REDIS_URL)"
     else:
         queue = f"kept in {stack.files.path}" if stack.durable else "kept in memory only"
-    return _USAGE.format(prefix=prefix, queue=queue, flower=flower)
+    docs = f"{url_of(api.host, api.port)}/docs" if api else "off; --port 8000 serves it"
+    return _USAGE.format(prefix=prefix, queue=queue, flower=flower, api=docs)
 
 
 def _serve(stack: LocalStack) -> None:

@@ -1,0 +1,53 @@
+"""`sandpool serve`."""
+
+from typing import Annotated
+
+import typer
+
+from sandpool.errors import SandpoolError
+from sandpool.http.config import load_config, url_of
+from sandpool.local.process import report_failure, report_ready
+
+_GRACE_S = 20
+_EMBEDDED_GRACE_S = 1
+"""`sandpool up` has let the running jobs end before it stops its server."""
+
+Host = Annotated[
+    str | None,
+    typer.Option(
+        "--host",
+        metavar="ADDRESS",
+        help="The API's address. Any but 127.0.0.1, the default, needs keys or --no-auth.",
+    ),
+]
+NoAuth = Annotated[
+    bool, typer.Option("--no-auth", help="Let whoever reaches the API use it without a key.")
+]
+
+
+def serve(
+    host: Host = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            "--port", min=0, max=65535, metavar="PORT", help="8000 by default. 0 takes a free one."
+        ),
+    ] = None,
+    no_auth: NoAuth = False,
+    embedded: Annotated[bool, typer.Option("--embedded", hidden=True)] = False,
+) -> None:
+    """Serve the HTTP API, which is documented at /docs."""
+    config = load_config(host, port, no_auth=no_auth)
+
+    from sandpool.http import server
+
+    def announce(bound_port: int) -> None:
+        print(f"The API is at {url_of(config.host, bound_port)}/docs", flush=True)
+
+    if not embedded:
+        return server.serve(config, _GRACE_S, announce)
+    try:
+        server.serve(config, _EMBEDDED_GRACE_S, lambda _: report_ready())
+    except SandpoolError as error:
+        report_failure(error)
+        raise typer.Exit(1) from None

@@ -1,0 +1,56 @@
+"""Puts the dialects behind the gate."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from sandpool import AsyncClient, __version__
+from sandpool.http import native, onyx, openapi
+from sandpool.http.config import Config
+from sandpool.http.dialect import Dialect
+from sandpool.http.gate import ASSETS_PATH, Gate, render_error
+from sandpool.http.metrics import Metrics
+from sandpool.http.probe import Probe
+from sandpool.http.waiting import Waits
+
+DIALECTS = (
+    # Onyx's routes lie among the native ones, and have the same errors and keys.
+    Dialect("", [*native.ROUTERS, onyx.router], native.render),
+)
+
+
+def make_app(config: Config, dialects: Sequence[Dialect] = DIALECTS) -> FastAPI:
+    settings = config.settings
+    client = AsyncClient(
+        settings.redis_url, blob_url=settings.blob_url, namespace=settings.namespace
+    )
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with client:
+            yield
+
+    app = FastAPIOffline(  # It serves Swagger UI itself, where FastAPI would load it from a CDN.
+        title="sandpool",
+        version=__version__,
+        description=openapi.DESCRIPTION,
+        lifespan=lifespan,
+        redirect_slashes=False,
+        redoc_url=None,
+        static_url=ASSETS_PATH,
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), render_error),
+        separate_input_output_schemas=False,
+    )
+    app.state.config, app.state.probe = config, Probe(client)
+    app.state.metrics, app.state.waits = Metrics(), Waits()
+    app.add_middleware(Gate, config, client, dialects, app.state.metrics)
+    for dialect in dialects:
+        for router in dialect.routers:
+            app.include_router(router)
+    openapi.describe_keys(app, config)
+    return app

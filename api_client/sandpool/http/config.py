@@ -1,0 +1,160 @@
+"""A server's settings: flags, then `SANDPOOL_*` variables, then Onyx's. It loads no FastAPI."""
+
+import hashlib
+import os
+import socket
+from dataclasses import dataclass
+from ipaddress import ip_address
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from sandpool.errors import ConfigError, StartupError
+from sandpool.models.base import MIB
+from sandpool.settings import Settings, load_settings
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 8000
+_DEFAULT_FILE_MB = 100
+_SHORTEST_SOUND_KEY = 16
+
+
+class OnyxSettings(BaseSettings):
+    """The variables of Onyx's code interpreter. docs/onyx.md explains each."""
+
+    model_config = SettingsConfigDict(env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    max_exec_timeout_ms: Annotated[int, Field(gt=0)] = 60_000
+    cpu_time_limit_sec: Annotated[float, Field(gt=0)] = 5
+    memory_limit_mb: Annotated[int, Field(ge=8)] = 256
+    max_output_bytes: Annotated[int, Field(gt=0)] = 1_000_000
+    max_file_size_mb: Annotated[int, Field(gt=0)] = _DEFAULT_FILE_MB
+    file_ttl_sec: Annotated[float, Field(gt=0, le=10 * 365 * 86400)] | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    onyx: OnyxSettings
+    host: str
+    port: int
+    owners: frozenset[str]
+    """The digest of each key. Empty if no key is needed."""
+    warnings: tuple[str, ...]
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.settings.max_body_mb * MIB
+
+    @property
+    def max_file_bytes(self) -> int:
+        return (self.settings.max_file_mb or _DEFAULT_FILE_MB) * MIB
+
+    @property
+    def onyx_max_file_bytes(self) -> int:
+        return (self.settings.max_file_mb or self.onyx.max_file_size_mb) * MIB
+
+    @property
+    def onyx_file_ttl_s(self) -> float | None:
+        return self.settings.file_ttl_s or self.onyx.file_ttl_sec
+
+
+def load_config(
+    host: str | None = None, port: int | None = None, *, no_auth: bool = False, **overrides: object
+) -> Config:
+    """Raises `ConfigError` rather than leave a server open by accident."""
+    settings = load_settings(**overrides)
+    if settings.blob_url is None and (folder := os.environ.get("FILE_STORAGE_DIR")):
+        settings = load_settings(**overrides, blob_url=folder)
+    source, host = _host(host, settings)
+    keys = _keys(settings)
+    if keys and no_auth:
+        raise ConfigError("--no-auth contradicts SANDPOOL_API_KEYS; drop one of the two.")
+    if not (keys or no_auth or is_loopback(host)):
+        raise ConfigError(
+            f"{source} is {host}, where other machines could run code here; set SANDPOOL_API_KEYS "
+            "(make a key with `openssl rand -hex 24`), or pass --no-auth on a private network."
+        )
+    warnings = []
+    if any(len(key) < _SHORTEST_SOUND_KEY for key in keys):
+        warnings.append("An API key is short enough to guess; use `openssl rand -hex 24`.")
+    if not keys and not is_loopback(host):
+        warnings.append(f"No key is needed: whoever reaches {host} can run code.")
+    owners = frozenset(map(owner_of, keys))
+    return Config(settings, _onyx(), host, _port(port, settings), owners, tuple(warnings))
+
+
+def owner_of(key: str) -> str:
+    """What stands for a key in Redis. Comparing these tells nothing of a key by its timing."""
+    return "key-" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def listen(config: Config) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        listener = socket.create_server((config.host, config.port), family=family)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number).lower() if number > 0 else "there is no such address"
+        raise StartupError(
+            f"The API cannot listen on {config.host}:{config.port} ({reason}); give another "
+            "--port or --host."
+        ) from None
+    # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _host(given: str | None, settings: Settings) -> tuple[str, str]:
+    """Who chose the address, and the address."""
+    if given == "":  # To a socket, that means every interface.
+        raise ConfigError(f"--host is empty; give an address, such as {LOOPBACK}.")
+    choices = {
+        "--host": given,
+        "SANDPOOL_HTTP_HOST": settings.http_host,
+        "HOST": os.environ.get("HOST"),
+    }
+    return next(((source, host) for source, host in choices.items() if host), ("", LOOPBACK))
+
+
+def _port(given: int | None, settings: Settings) -> int:
+    for port in (given, settings.http_port):
+        if port is not None:
+            return port
+    text = os.environ.get("PORT", "").strip() or str(DEFAULT_PORT)
+    if not (text.isdecimal() and len(text) <= 5 and int(text) < 65536):
+        raise ConfigError("PORT is wrong: it must be a number up to 65535.")
+    return int(text)
+
+
+def _keys(settings: Settings) -> list[str]:
+    if settings.api_keys is None:
+        return []
+    keys = [
+        key for part in settings.api_keys.get_secret_value().split(",") if (key := part.strip())
+    ]
+    if not keys or not all(key.isascii() and key.isprintable() and " " not in key for key in keys):
+        raise ConfigError(
+            "SANDPOOL_API_KEYS is wrong: give ASCII keys without spaces, with commas between."
+        )
+    return keys
+
+
+def _onyx() -> OnyxSettings:
+    try:
+        return OnyxSettings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ConfigError(f"{str(first['loc'][0]).upper()} is wrong: {first['msg']}.") from None

@@ -1,0 +1,57 @@
+"""A server's Prometheus metrics. docs/http.md lists them."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from starlette.types import Scope
+
+from sandpool import FleetStatus
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_METHODS = ("GET", "POST", "PUT", "DELETE")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        own = self._registry = CollectorRegistry()
+        labels = ("method", "route", "status")
+        self._requests = Counter("sandpool_http_requests", "Requests", labels, registry=own)
+        self._seconds = Histogram(
+            "sandpool_http_request_seconds",
+            "From a request's start to its reply's end",
+            ["route"],
+            registry=own,
+            buckets=_SECONDS,
+        )
+        self._open = Gauge("sandpool_http_requests_open", "Requests under way", registry=own)
+
+    def began(self) -> None:
+        self._open.inc()
+
+    def ended(self, scope: Scope, status: int, seconds: float) -> None:
+        """No label takes a caller's text, so ids stay private and series stay few."""
+        route = getattr(scope.get("route"), "path", "none")
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        self._open.dec()
+        self._requests.labels(method, route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def render(self, fleet: FleetStatus | None) -> bytes:
+        """The fleet's gauges are named as the workers name them, and are there without any."""
+        gauges: dict[str, tuple[str, float]] = {
+            "redis_up": ("Whether it can reach Redis", fleet is not None)
+        }
+        if fleet:
+            gauges |= {
+                "jobs_queued": ("Jobs that wait, in a back-off too", fleet.queued),
+                "jobs_running": ("Jobs that are running", fleet.running),
+                "jobs_failed": ("Failed jobs that have not expired", fleet.failed),
+                "oldest_waiting_seconds": (
+                    "The age of the oldest queued job",
+                    fleet.oldest_waiting_s or 0,
+                ),
+                "workers": ("Live workers", len(fleet.workers)),
+                "sessions": ("Open sessions", len(fleet.sessions)),
+            }
+        scrape = CollectorRegistry()
+        for name, (text, value) in gauges.items():
+            Gauge(f"sandpool_{name}", text, registry=scrape).set(value)
+        return generate_latest(self._registry) + generate_latest(scrape)

@@ -1,0 +1,94 @@
+"""/v1/batches"""
+
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import BaseModel, Field
+
+from sandpool import BatchProgress, InvalidJob, WaitTimeout
+from sandpool.http.dialect import Caller
+from sandpool.http.native.inputs import IdempotencyKey, JobRequest, Resolver, idempotency_key_of
+from sandpool.http.native.jobs import DEFAULT_WAIT_S, Cancelled, Wait, WaitSeconds
+from sandpool.http.native.outputs import error_frame, result_json
+from sandpool.http.openapi import ERRORS, EVENTS, body_like
+from sandpool.http.replies import reply
+from sandpool.http.sse import EventStream, frame
+from sandpool.http.waiting import Abandoned, while_wanted
+from sandpool.models.base import Input
+
+router = APIRouter(prefix="/v1/batches", tags=["batches"], responses=ERRORS)
+
+
+class BatchRequest(Input):
+    model_config = body_like({"jobs": [{"code": "print(1)"}, {"code": "print(2)"}]})
+
+    jobs: Annotated[list[JobRequest], Field(min_length=1, max_length=10_000, fail_fast=True)]
+    webhook_url: str | None = None
+    idempotency_key: str | None = None
+
+
+class BatchAccepted(BaseModel):
+    id: str
+    job_ids: list[str]
+
+
+@router.post("", status_code=202, response_model=BatchAccepted)
+async def submit_batch(
+    caller: Caller, body: BatchRequest, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Queue all these jobs, or none. The webhook is sent once, when the last has ended."""
+    resolver, jobs = Resolver(caller), []
+    for index, job in enumerate(body.jobs):
+        try:
+            jobs.append(await resolver.job(job))
+        except InvalidJob as error:
+            raise InvalidJob(f"jobs[{index}]: {error}") from None
+    key = idempotency_key_of(idempotency_key, body.idempotency_key)
+    batch = await caller.submit_batch(jobs, webhook_url=body.webhook_url, idempotency_key=key)
+    accepted = {"id": batch.id, "job_ids": [handle.id for handle in await batch.handles()]}
+    return reply(accepted, 202, {"Location": f"{router.prefix}/{batch.id}"})
+
+
+@router.get("/{batch_id}", response_model=BatchProgress)
+async def get_batch(
+    request: Request,
+    caller: Caller,
+    batch_id: str,
+    wait: Wait = False,
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+) -> Response:
+    """How many jobs have ended, and how."""
+    batch = caller.batch(batch_id)
+    if wait:
+        with suppress(WaitTimeout, Abandoned):
+            async with while_wanted(request):
+                return reply(await batch.wait(wait_s))
+    return reply(await batch.progress())
+
+
+@router.get(
+    "/{batch_id}/results",
+    response_class=Response,
+    responses={**EVENTS, 204: {"description": "`Last-Event-ID` was the last."}},
+)
+async def follow_batch(
+    caller: Caller,
+    batch_id: str,
+    last_event_id: Annotated[int, Header(ge=0, description="How many results to skip.")] = 0,
+) -> Response:
+    """A server-sent `result` event for each job, in the order given, as they end."""
+    handles = (await caller.batch(batch_id).handles())[last_event_id:]
+
+    async def frames() -> AsyncGenerator[str, None]:
+        for number, handle in enumerate(handles, last_event_id + 1):
+            yield frame("result", result_json(await handle.result()), str(number))
+
+    return EventStream(frames(), error_frame) if handles else Response(status_code=204)
+
+
+@router.post("/{batch_id}/cancel", response_model=Cancelled)
+async def cancel_batch(caller: Caller, batch_id: str) -> Response:
+    """Cancel every job that has not ended."""
+    return reply({"cancelled": await caller.batch(batch_id).cancel()})

@@ -1,0 +1,74 @@
+"""/v1/files, which Onyx shares. Its names for the fields serve both."""
+
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from sandpool import StoredFile
+from sandpool.http.dialect import Caller, Configured
+from sandpool.http.downloads import download
+from sandpool.http.openapi import DOWNLOAD, ERRORS, FORM_BODY
+from sandpool.http.replies import reply
+from sandpool.http.uploads import form_upload
+
+router = APIRouter(prefix="/v1/files", tags=["files"], responses=ERRORS)
+
+_MOST_LISTED = 10_000
+
+
+class FileReply(BaseModel):
+    file_id: str
+    filename: str
+    size_bytes: int
+    sha256: str
+    upload_time: float = Field(description="In Unix seconds.")
+    expires_at: float = Field(description="In Unix seconds.")
+
+    @classmethod
+    def of(cls, file: StoredFile) -> Self:
+        return cls(
+            file_id=file.id,
+            filename=file.path,
+            size_bytes=file.size_bytes,
+            sha256=file.sha256,
+            upload_time=file.created_at.timestamp(),
+            expires_at=file.expires_at.timestamp(),
+        )
+
+
+class FileList(BaseModel):
+    files: list[FileReply]
+
+
+@router.post(
+    "",
+    status_code=201,
+    response_model=FileReply,
+    openapi_extra={"requestBody": {"required": True, "content": FORM_BODY}},
+)
+async def upload_file(request: Request, caller: Caller, config: Configured) -> Response:
+    """Store a file, for jobs and sessions to name as `{"file_id": "..."}`."""
+    upload = await form_upload(request, config.onyx_max_file_bytes)
+    file = await caller.upload(upload.chunks, upload.name, ttl_s=config.onyx_file_ttl_s)
+    return reply(FileReply.of(file), 201, {"Location": f"{router.prefix}/{file.id}"})
+
+
+@router.get("", response_model=FileList)
+async def list_files(
+    caller: Caller, limit: Annotated[int, Query(ge=1, le=_MOST_LISTED)] = _MOST_LISTED
+) -> Response:
+    """The stored files, newest first. Those of a job are listed in its result."""
+    return reply({"files": [FileReply.of(file) for file in await caller.files(limit=limit)]})
+
+
+@router.get("/{file_id}", response_class=Response, responses=DOWNLOAD)
+async def download_file(caller: Caller, file_id: str) -> Response:
+    """A stored file, or one that a job produced."""
+    return await download(await caller.file(file_id))
+
+
+@router.delete("/{file_id}", status_code=204)
+async def delete_file(caller: Caller, file_id: str) -> None:
+    """Delete a stored file. Jobs that have been given it keep their copy."""
+    await caller.delete_file(file_id)

@@ -1,0 +1,74 @@
+"""Routes about the server and its installation."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel, Field
+
+from sandpool import RuntimeInfo, __version__
+from sandpool.http.dialect import Caller
+from sandpool.http.onyx import terms
+from sandpool.http.openapi import ERRORS
+from sandpool.http.problems import unavailable
+from sandpool.http.replies import reply
+
+router = APIRouter(tags=["service"], responses=ERRORS)
+
+_NO_REDIS = "The server cannot use Redis; its log has the details."
+
+
+class RuntimeList(BaseModel):
+    runtimes: list[RuntimeInfo]
+
+
+class Health(BaseModel):
+    status: Literal["ok", "error"] = Field(description="Whether jobs can run.")
+    message: str | None
+    version: str = Field(description="Of the Onyx API that is served.")
+    sandpool_version: str
+
+
+class Ready(BaseModel):
+    status: Literal["ready"]
+
+
+@router.get("/v1/runtimes", response_model=RuntimeList)
+async def list_runtimes(caller: Caller) -> Response:
+    """The runtimes that jobs may name, with their default limits and ceilings."""
+    return reply({"runtimes": list((await caller.runtimes()).values())})
+
+
+@router.get("/health", response_model=Health)
+async def health(request: Request) -> Response:
+    """Liveness: always 200, and never held up by Redis."""
+    fleet = await request.app.state.probe.status(patience_s=0.4, or_last=True)
+    message = None
+    if fleet is None:
+        message = _NO_REDIS
+    elif not any(worker.state == "ready" for worker in fleet.workers):
+        message = "No worker is ready; see `sandpool status`."
+    return reply(
+        Health(
+            status="error" if message else "ok",
+            message=message,
+            version=terms.VERSION,
+            sandpool_version=__version__,
+        )
+    )
+
+
+@router.get("/ready", response_model=Ready)
+async def ready(request: Request) -> Response:
+    """Readiness: 503 while Redis is away. Jobs can be queued without any worker."""
+    if await request.app.state.probe.status(patience_s=0.8) is None:
+        raise unavailable(_NO_REDIS)
+    return reply(Ready(status="ready"))
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(request: Request) -> Response:
+    """This server's requests and the installation's queue, for Prometheus."""
+    state = request.app.state
+    fleet = await state.probe.status(patience_s=2)
+    return Response(state.metrics.render(fleet), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,231 @@
+"""/v1/sessions. Onyx shares the routes that open and close one."""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Annotated, Any, Self
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt, model_validator
+
+from sandpool import Entry, File, Limits, Result, SandpoolError, SessionInfo
+from sandpool.http.config import Config
+from sandpool.http.dialect import Caller, Configured
+from sandpool.http.downloads import download
+from sandpool.http.native.inputs import Contents, Resolver
+from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, result_json
+from sandpool.http.onyx import terms
+from sandpool.http.openapi import DOWNLOAD, ERRORS, EVENTS, RAW_BODY, body_like
+from sandpool.http.replies import reply
+from sandpool.http.sse import EventStream, call_events
+from sandpool.http.uploads import raw_upload
+from sandpool.http.waiting import while_wanted
+from sandpool.models.base import Input
+
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"], responses=ERRORS)
+
+_IN_TRANSIT_S = 3600
+Streamed = Annotated[bool, Query(description="Send `output` events, and then `finished`.")]
+
+
+class SessionRequest(BaseModel):
+    """Without `runtime` this is Onyx's request, with its runtime, limits and lifetime."""
+
+    model_config = ConfigDict(
+        extra="allow", allow_inf_nan=False, json_schema_extra={"examples": [{"runtime": "python"}]}
+    )
+
+    runtime: Annotated[str, Field(max_length=64)] | None = None
+    limits: Limits = Field(default_factory=Limits)
+    idle_timeout_s: float | None = Field(default=None, gt=0, description="3600 by default.")
+    lifetime_s: float | None = Field(default=None, gt=0)
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    files: Contents | terms.InputFiles = Field(default_factory=dict)
+    ttl_seconds: Annotated[StrictInt, Field(ge=1, le=86400)] = Field(
+        default=900, description="Onyx's name for `lifetime_s`."
+    )
+
+    @model_validator(mode="after")
+    def _only_onyx_ignores_unknown_fields(self) -> Self:
+        if self.runtime is not None and self.model_extra:
+            raise ValueError(f"there is no field {next(iter(self.model_extra))[:60]!r}")
+        return self
+
+    def options(self, config: Config, files: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `client.session`."""
+        from_onyx = self.runtime is None
+        has_ttl = from_onyx or "ttl_seconds" in self.model_fields_set
+        ttl_s = self.ttl_seconds if has_ttl else None
+        stored = [file for file in files.values() if isinstance(file, File)]
+        limits = terms.session_limits(config, stored) if from_onyx else {}
+        return {
+            "runtime": config.settings.onyx_runtime if from_onyx else self.runtime,
+            "limits": Limits(**limits | self.limits.model_dump(exclude_unset=True)),
+            "idle_timeout_s": self.idle_timeout_s or ttl_s or 3600,
+            "lifetime_s": self.lifetime_s or ttl_s,
+            "metadata": self.metadata,
+        }
+
+
+class SessionReply(SessionInfo):
+    """An open session."""
+
+    session_id: str = Field(description="`id`, as Onyx writes it. Routes take either.")
+    expires_at: float | None = Field(description="The end of its lifetime, in Unix seconds.")
+
+    @classmethod
+    def of(cls, info: SessionInfo) -> Self:
+        expires_at = info.lifetime_s and info.opened_at.timestamp() + info.lifetime_s
+        return cls(**dict(info), session_id=terms.onyx_session_id(info.id), expires_at=expires_at)
+
+
+class SessionList(BaseModel):
+    sessions: list[SessionReply]
+
+
+class RunRequest(Input):
+    model_config = body_like({"code": "x = 6\nx * 7"})
+
+    code: str
+    limits: Limits = Field(default_factory=Limits)
+
+
+class ShellRequest(Input):
+    model_config = body_like({"command": "ls -l"})
+
+    command: str
+    limits: Limits = Field(default_factory=Limits)
+
+
+class Listing(BaseModel):
+    entries: list[Entry]
+
+
+@router.post("", status_code=201, response_model=SessionReply)
+async def open_session(
+    request: Request, caller: Caller, config: Configured, body: SessionRequest
+) -> Response:
+    """Start a container that keeps its variables and files between calls."""
+    if isinstance(body.files, list):
+        files: dict[str, Any] = terms.checked(await terms.find_files(caller, body.files))
+    else:
+        files = await Resolver(caller).contents(body.files)
+    session = caller.session(**body.options(config, files))
+    try:
+        async with while_wanted(request):
+            for path, content in files.items():
+                await session.write(path, content)
+            info = await session.info()
+    except BaseException:
+        with suppress(SandpoolError):
+            await session.close()
+        raise
+    return reply(SessionReply.of(info), 201, {"Location": f"{router.prefix}/{info.id}"})
+
+
+@router.get("", response_model=SessionList)
+async def list_sessions(caller: Caller) -> Response:
+    """The open sessions, oldest first."""
+    return reply({"sessions": [SessionReply.of(info) for info in await caller.sessions()]})
+
+
+@router.get("/{session_id}", response_model=SessionReply)
+async def get_session(session: terms.NamedSession) -> Response:
+    """Its age, and whether a call is under way."""
+    return reply(SessionReply.of(await session.info()))
+
+
+@router.delete("/{session_id}", status_code=204)
+async def close_session(session: terms.NamedSession) -> None:
+    """End the session, and destroy its container."""
+    await session.close()
+
+
+@router.post("/{session_id}/run", response_model=ResultReply, responses=EVENTS)
+async def run_python(
+    request: Request,
+    caller: Caller,
+    session: terms.NamedSession,
+    body: RunRequest,
+    stream: Streamed = False,
+) -> Response:
+    """Run Python, and echo a final expression. Figures and changed files come back."""
+    return await _answer(
+        request, caller, partial(session.run, body.code, limits=body.limits), stream
+    )
+
+
+@router.post("/{session_id}/shell", response_model=ResultReply, responses=EVENTS)
+async def run_shell(
+    request: Request,
+    caller: Caller,
+    session: terms.NamedSession,
+    body: ShellRequest,
+    stream: Streamed = False,
+) -> Response:
+    """Run a command in a Bash that keeps its directory and variables."""
+    call = partial(session.shell, body.command, limits=body.limits)
+    return await _answer(request, caller, call, stream)
+
+
+@router.get("/{session_id}/files", response_model=Listing)
+async def list_workspace(
+    request: Request, session: terms.NamedSession, path: str = "", recursive: bool = False
+) -> Response:
+    """What a folder of the workspace holds."""
+    async with while_wanted(request):
+        return reply({"entries": await session.list(path, recursive=recursive)})
+
+
+@router.get("/{session_id}/files/{path:path}", response_class=Response, responses=DOWNLOAD)
+async def read_workspace_file(request: Request, session: terms.NamedSession, path: str) -> Response:
+    """Download a file of the workspace."""
+    async with while_wanted(request):
+        file = await session.file(path)
+    return await download(file)
+
+
+@router.put(
+    "/{session_id}/files/{path:path}",
+    status_code=204,
+    openapi_extra={"requestBody": {"content": RAW_BODY}},
+)
+async def write_workspace_file(
+    request: Request, caller: Caller, config: Configured, session: terms.NamedSession, path: str
+) -> None:
+    """Save the body in the workspace, making folders."""
+    file = await caller.upload(raw_upload(request, config.max_file_bytes), ttl_s=_IN_TRANSIT_S)
+    try:
+        async with while_wanted(request):
+            await session.write(path, file)
+    finally:
+        with suppress(SandpoolError):
+            await caller.delete_file(file.id)
+
+
+async def _answer(
+    request: Request,
+    caller: Caller,
+    call: Callable[..., Coroutine[Any, Any, Result]],
+    stream: bool,
+) -> Response:
+    config: Config = request.app.state.config
+
+    async def call_and_store(**options: object) -> Result:
+        """A call leaves no record that its files' ids could lead to."""
+        result = await call(**options)
+        ttl_s = config.settings.file_ttl_s
+        files = {
+            path: await caller.upload(file, ttl_s=ttl_s) for path, file in result.files.items()
+        }
+        return result.model_copy(update={"files": files})
+
+    async def frames() -> AsyncGenerator[str, None]:
+        async with aclosing(call_events(call_and_store)) as events:
+            async for event in events:
+                yield event_frame(event)
+
+    if stream:
+        return EventStream(frames(), error_frame)
+    async with while_wanted(request):
+        return reply(result_json(await call_and_store()))

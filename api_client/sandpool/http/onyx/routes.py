@@ -1,0 +1,102 @@
+"""The routes that are Onyx's alone."""
+
+import shlex
+from collections.abc import AsyncGenerator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field, StrictInt, StrictStr
+
+from sandpool import AsyncHandle, InvalidJob, Limits
+from sandpool.http.dialect import Caller, Configured
+from sandpool.http.onyx import terms
+from sandpool.http.onyx.execution import ExecuteRequest, Execution, cancelling
+from sandpool.http.openapi import ERRORS, EVENTS, body_like
+from sandpool.http.problems import Problem, unavailable
+from sandpool.http.replies import reply
+from sandpool.http.sse import EventStream, frame
+from sandpool.http.waiting import while_wanted
+
+router = APIRouter(prefix="/v1", tags=["Onyx"], responses=ERRORS)
+
+
+class BashRequest(BaseModel):
+    model_config = body_like({"cmd": "ls -l"})
+
+    cmd: StrictStr
+    timeout_ms: Annotated[StrictInt, Field(ge=1)] = 30_000
+
+
+class BashReply(BaseModel):
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    timed_out: bool
+    duration_ms: int
+
+
+class ProducedFile(BaseModel):
+    path: str
+    kind: Literal["file"]
+    file_id: str
+
+
+class ExecuteReply(BashReply):
+    files: list[ProducedFile]
+
+
+@router.post("/execute", response_model=ExecuteReply)
+async def execute(
+    request: Request, caller: Caller, config: Configured, body: ExecuteRequest
+) -> Response:
+    """Run Python, and wait for it."""
+    execution = Execution(caller, config, body)
+    handle = await execution.submit(await terms.find_files(caller, body.files))
+    async with cancelling(handle), while_wanted(request):
+        result = await handle.result()
+    return reply(terms.output(result) | await execution.ending(result))
+
+
+@router.post("/execute/stream", response_class=Response, responses=EVENTS)
+async def execute_streaming(caller: Caller, config: Configured, body: ExecuteRequest) -> Response:
+    """Run Python, with server-sent `output` events and then one `result` or `error`."""
+    execution = Execution(caller, config, body)
+    files = await terms.find_files(caller, body.files)
+    try:
+        frames = _frames(execution, await execution.submit(files))
+    except InvalidJob as error:  # Onyx reports a bad path within the stream.
+        frames = _only(frame("error", {"message": str(error)}))
+    return EventStream(frames, _error_frame)
+
+
+@router.post("/sessions/{session_id}/bash", response_model=BashReply)
+async def bash(
+    request: Request, config: Configured, session: terms.NamedSession, body: BashRequest
+) -> Response:
+    """Run a command in a new Bash. Files and background processes last; variables do not."""
+    limits = Limits(**terms.run_limits(config, body.timeout_ms))
+    command = f"(cd /workspace && exec bash -c -- {shlex.quote(body.cmd)})"
+    async with while_wanted(request):
+        result = await session.shell(command, limits=limits)
+    return reply(terms.output(result) | terms.ending(result))
+
+
+async def _frames(execution: Execution, handle: AsyncHandle) -> AsyncGenerator[str, None]:
+    has_output = False
+    async with cancelling(handle):
+        async for event in handle.events():
+            if event.type == "queued" and has_output:  # Onyx cannot take output back.
+                raise unavailable(f"The run was cut short; try again. {event.message}")
+            if event.text:
+                has_output = True
+                yield frame("output", {"stream": event.stream, "data": event.text})
+            elif event.result:
+                yield frame("result", await execution.ending(event.result))
+
+
+async def _only(text: str) -> AsyncGenerator[str, None]:
+    yield text
+
+
+def _error_frame(problem: Problem) -> str:
+    return frame("error", {"message": problem.detail})

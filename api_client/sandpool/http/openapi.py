@@ -1,0 +1,68 @@
+"""What the OpenAPI document says beyond FastAPI's reading of the routes."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from sandpool.http.config import Config
+from sandpool.http.gate import OPEN_PATHS
+
+DESCRIPTION = """\
+Run untrusted code as a durable job queue. Start with `POST /v1/jobs?wait=true`.
+
+A program's own failure is a result, with status 200. Wherever content goes, a string is the text
+itself, `{"base64": "..."}` is bytes, and `{"file_id": "..."}` is an uploaded or produced file.
+"""
+
+Responses = dict[int | str, dict[str, Any]]
+
+
+class FieldProblem(BaseModel):
+    type: str
+    loc: list[str | int]
+    msg: str
+
+
+class Error(BaseModel):
+    detail: str | list[FieldProblem] = Field(
+        description="The cause and the remedy, or a list if the request does not fit its schema."
+    )
+    code: str = Field(description="For programs, such as `not_found` or `queue_full`.")
+
+
+ERRORS: Responses = {
+    "4XX": {"model": Error, "description": "Refused. A 429 has `Retry-After`."},
+    503: {"model": Error, "description": "Redis or the blob store is away."},
+}
+_BINARY = {"type": "string", "format": "binary"}
+RAW_BODY = {"application/octet-stream": {"schema": _BINARY}}
+FORM_BODY = {
+    "multipart/form-data": {
+        "schema": {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
+    }
+}
+DOWNLOAD: Responses = {200: {"content": RAW_BODY, "description": "The content, as a download."}}
+EVENTS: Responses = {200: {"content": {"text/event-stream": {}}}}
+
+
+def body_like(example: JsonValue) -> ConfigDict:
+    """The configuration of a request's body. Built late, FastAPI's wrapper of it would warn."""
+    return ConfigDict(json_schema_extra={"examples": [example]}, defer_build=False)
+
+
+def describe_keys(app: FastAPI, config: Config) -> None:
+    """The gate checks keys, so no route declares them."""
+    generate = app.openapi
+
+    def described() -> dict[str, Any]:
+        document = generate()
+        if config.owners:
+            scheme = {"type": "http", "scheme": "bearer", "description": "An API key."}
+            document["components"]["securitySchemes"] = {"key": scheme}
+            for path, operations in document["paths"].items():
+                for operation in operations.values():
+                    operation["security"] = [] if path in OPEN_PATHS else [{"key": []}]
+        return document
+
+    app.openapi = described  # type: ignore[method-assign]

@@ -1,0 +1,118 @@
+"""Why a request failed, in one form that each dialect renders in its own way."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import TypedDict
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from sandpool import (
+    BlobStoreError,
+    IdempotencyConflict,
+    InvalidJob,
+    NewerFormat,
+    NotFound,
+    QueueFull,
+    RedisUnavailable,
+    SandpoolError,
+    SessionLost,
+    SessionRefused,
+    UnknownRuntime,
+    WorkspaceError,
+)
+
+logger = logging.getLogger(__name__)
+
+_MOST_FIELDS = 20
+_RETRY_AFTER_S = 5
+
+# The first that fits applies.
+_CALLERS_OWN: dict[type[SandpoolError], tuple[int, str]] = {
+    IdempotencyConflict: (409, "idempotency_conflict"),
+    UnknownRuntime: (422, "unknown_runtime"),
+    InvalidJob: (422, "invalid"),
+    NotFound: (404, "not_found"),
+    SessionLost: (404, "session_lost"),
+    WorkspaceError: (409, "workspace_error"),
+    QueueFull: (429, "queue_full"),
+    SessionRefused: (429, "session_refused"),
+}
+# Their messages name the operator's addresses and paths, and so go to the log alone.
+_OUTAGES: dict[type[SandpoolError], str] = {
+    RedisUnavailable: "The server cannot use Redis",
+    BlobStoreError: "The server cannot use its blob store",
+    NewerFormat: "A later release wrote this record",
+}
+
+
+class FieldError(TypedDict):
+    type: str
+    loc: list[str | int]
+    msg: str
+
+
+class Problem(HTTPException):
+    """Raise this from a route. `fields` has the details of a body that does not fit its schema."""
+
+    def __init__(
+        self,
+        status_code: int,
+        code: str,
+        detail: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        fields: Sequence[FieldError] = (),
+    ) -> None:
+        super().__init__(status_code, detail, headers)
+        self.code = code
+        self.fields = fields
+
+
+def unavailable(detail: str, kind: type[Problem] = Problem) -> Problem:
+    return kind(503, "unavailable", detail, headers={"Retry-After": str(_RETRY_AFTER_S)})
+
+
+def as_problem(error: Exception) -> Problem:
+    """What to tell the caller. What nobody foresaw is logged, and becomes a 500."""
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, RequestValidationError):
+        return _of_schema(error)
+    if isinstance(error, HTTPException):
+        code = HTTPStatus(error.status_code).name.lower()
+        return Problem(error.status_code, code, error.detail, headers=error.headers)
+    if isinstance(error, ClientDisconnect):
+        return Problem(400, "bad_request", "The connection closed before the body had ended.")
+    for kind, (status, code) in _CALLERS_OWN.items():
+        if isinstance(error, kind):
+            wait_s = math.ceil(getattr(error, "retry_after_s", _RETRY_AFTER_S))
+            headers = {"Retry-After": str(wait_s)} if status == 429 else None
+            detail = f"Not found. {error}" if status == 404 else str(error)
+            return Problem(status, code, detail, headers=headers)
+    for kind, cause in _OUTAGES.items():
+        if isinstance(error, kind):
+            logger.warning("%s", error)
+            return unavailable(f"{cause}; try again soon. The server's log has the details.")
+    logger.error("A request failed.", exc_info=error)
+    return Problem(500, "internal", "The server failed; its log has the details.")
+
+
+def _of_schema(error: RequestValidationError) -> Problem:
+    """Without the input, which may be huge."""
+    fields = [
+        FieldError(
+            type=item["type"],
+            loc=[part if isinstance(part, int) else str(part)[:80] for part in item["loc"]],
+            msg=item["msg"].removeprefix("Value error, ")[:500],
+        )
+        for item in error.errors()[:_MOST_FIELDS]
+    ]
+    if isinstance(error.body, bytes):  # FastAPI did not take it for JSON.
+        remedy = "Send JSON, with the header `Content-Type: application/json`"
+        fields = [FieldError(type="json_type", loc=["body"], msg=remedy)]
+    lines = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in fields[:3])
+    return Problem(422, "invalid", "; ".join(lines) + ".", fields=fields)

@@ -1,0 +1,101 @@
+"""Serves the app until a signal comes."""
+
+import json
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from types import FrameType
+
+import uvicorn
+
+from sandpool.http.app import make_app
+from sandpool.http.config import Config, listen
+from sandpool.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_LAST_REPLIES_S = 5
+_WANTED_DESCRIPTORS = 65536
+
+
+def serve(config: Config, grace_s: float, on_ready: Callable[[int], None]) -> None:
+    """After SIGTERM or SIGINT, requests under way have `grace_s` to end. A second ends them."""
+    _set_up_logging(config.settings)
+    _allow_many_connections()
+    for warning in config.warnings:
+        logger.warning("%s", warning)
+    with listen(config) as listener:
+        _Server(config, grace_s, lambda: on_ready(listener.getsockname()[1])).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: Config, grace_s: float, on_ready: Callable[[], None]) -> None:
+        self._app = make_app(config)
+        self._grace_s = grace_s
+        self._on_ready = on_ready
+        options = uvicorn.Config(
+            self._app,
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            access_log=False,  # A URL can hold a key, and holds ids.
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,  # Past a load balancer's usual 60, so that it closes first.
+            timeout_graceful_shutdown=round(grace_s + _LAST_REPLIES_S),
+        )
+        super().__init__(options)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        logger.info("Stopping once open requests have ended, in %g s at most.", self._grace_s)
+        self._app.state.waits.end_within(self._grace_s)
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit:  # The server holds nothing that a sudden end could lose.
+            signal.signal(sig, signal.SIG_DFL)
+            signal.raise_signal(sig)
+            raise SystemExit(128 + sig)  # A container's first process is immune to the above.
+        self.should_exit = True
+
+
+def _allow_many_connections() -> None:
+    """A waiting request takes two descriptors, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
+    if 0 <= soft < most:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+
+
+def _set_up_logging(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Lines(as_json=settings.log_format == "json"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("sandpool").setLevel(settings.log_level.upper())
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The caller is told instead.
+
+
+class _Lines(logging.Formatter):
+    """As a worker's."""
+
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        if not self._as_json:
+            return f"{time} {record.levelname:<7} {super().format(record)}"
+        line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)

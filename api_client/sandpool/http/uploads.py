@@ -1,0 +1,133 @@
+"""Uploads, as chunks for `client.upload`. None is ever held whole, in memory or on a disk."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from fastapi import Request
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from sandpool.http.bodies import Body
+from sandpool.http.problems import FieldError, Problem
+from sandpool.models.base import KIB, size_text
+
+_FRAMING_BYTES = 64 * KIB
+"""What a form may hold besides its file."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    chunks: AsyncIterator[bytes]
+
+
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+def raw_upload(request: Request, most_bytes: int) -> AsyncIterator[bytes]:
+    """The body as it is."""
+    body: Body = request.state.body
+    return body.chunks(most_bytes, _too_large(most_bytes))
+
+
+async def form_upload(request: Request, most_bytes: int) -> Upload:
+    """The part `file` of a multipart form. Other parts are passed over."""
+    if is_form(request):
+        form = _Form(request, most_bytes)
+        while form.name is None and await form.read_more():
+            pass
+        if form.name is not None:
+            return Upload(form.name or "unnamed", form.chunks())
+    remedy = "Send a multipart form with the part `file`, as `curl -F file=@data.csv` does"
+    missing = FieldError(type="missing", loc=["body", "file"], msg=remedy)
+    raise Problem(422, "invalid", f"{remedy}.", fields=[missing])
+
+
+class _Form:
+    def __init__(self, request: Request, most_bytes: int) -> None:
+        self.name: str | None = None
+        """The file's, once its part has begun."""
+        body: Body = request.state.body
+        self._body = body.chunks(most_bytes + _FRAMING_BYTES, _too_large(most_bytes))
+        self._most_bytes = most_bytes
+        self._file_bytes = self._body_bytes = 0
+        self._ready: deque[bytes] = deque()
+        self._complete = False
+        self._header = self._value = self._disposition = b""
+        options = parse_options_header(request.headers["content-type"])[1]
+        try:
+            self._parser = MultipartParser(
+                options[b"boundary"],
+                {
+                    "on_header_field": self._on_header_field,
+                    "on_header_value": self._on_header_value,
+                    "on_header_end": self._on_header_end,
+                    "on_headers_finished": self._on_headers_finished,
+                    "on_part_data": self._on_part_data,
+                    "on_part_end": self._on_part_end,
+                },
+            )
+        except (KeyError, FormParserError):
+            raise _malformed("its Content-Type has no usable boundary") from None
+
+    async def read_more(self) -> bool:
+        """Returns False at the end of the body."""
+        chunk = await anext(self._body, None)
+        if chunk is None:
+            return False
+        try:
+            self._parser.write(chunk)
+        except FormParserError as error:
+            raise _malformed(str(error)[:200]) from None
+        self._body_bytes += len(chunk)
+        if self._file_bytes > self._most_bytes:
+            raise _too_large(self._most_bytes)
+        if not self._complete and self._body_bytes - self._file_bytes > _FRAMING_BYTES:
+            raise _malformed(f"over {size_text(_FRAMING_BYTES)} come before the part `file`")
+        return True
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while self._ready or not self._complete:
+            if self._ready:
+                yield self._ready.popleft()
+            elif not await self.read_more():
+                raise _malformed("it ends in the middle of the file")
+
+    def _on_header_field(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._value += data[start:end]
+
+    def _on_header_end(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            self._disposition = self._value
+        self._header = self._value = b""
+
+    def _on_headers_finished(self) -> None:
+        options, self._disposition = parse_options_header(self._disposition)[1], b""
+        if self.name is None and options.get(b"name") == b"file":
+            self.name = options.get(b"filename", b"").decode(errors="replace")
+
+    def _on_part_data(self, data: bytes, start: int, end: int) -> None:
+        if self.name is not None and not self._complete:
+            self._file_bytes += end - start
+            self._ready.append(data[start:end])
+
+    def _on_part_end(self) -> None:
+        self._complete = self.name is not None
+
+
+def _too_large(most_bytes: int) -> Problem:
+    return Problem(
+        413,
+        "too_large",
+        f"The file exceeds maximum size of {size_text(most_bytes)}; send a smaller one, or have "
+        "the operator raise SANDPOOL_MAX_FILE_MB.",
+    )
+
+
+def _malformed(why: str) -> Problem:
+    return Problem(400, "bad_request", f"The form cannot be read: {why}; send it again.")
