@@ -26,6 +26,9 @@ from sandpool.models.inputs import FileContent
 
 DEFAULT_RUNTIME = "python-data"
 DEFAULT_MAX_CHARS = 10_000
+_ABANDONED = (
+    " An earlier call was broken off before its reply, and may have run in part or in full."
+)
 
 AnySession = Session | AsyncSession
 Action = Callable[[AnySession], Steps[ToolReply]]
@@ -118,8 +121,3 @@ class Bench:
             f", except that {wording.listed(list(self._files))} came back" if self._files else ""
         )
         return f"{which} call is in a new session: variables, imports and files are gone{given}."
-
-
-_ABANDONED = (
-    " An earlier call was broken off before its reply, and may have run in part or in full."
-)

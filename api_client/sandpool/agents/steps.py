@@ -2,13 +2,15 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+_CLEANS_UP_WITHIN_S = 1
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ async def run_async(steps: Steps[T]) -> T:
             try:
                 outcome = asyncio.to_thread(step.function) if step.blocks else step.function()
                 if inspect.isawaitable(outcome):
-                    outcome = await outcome
+                    outcome = await cancellable(outcome)
             except Exception as error:
                 step = steps.throw(error)
             else:
@@ -63,3 +65,13 @@ async def run_async(steps: Steps[T]) -> T:
         return end.value  # type: ignore[no-any-return]
     finally:
         steps.close()
+
+
+async def cancellable(work: Awaitable[T]) -> T:
+    """Cancels until it takes: on Python 3.11, one that comes as Redis is written to is lost."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        while task.cancel():
+            await asyncio.wait([task], timeout=_CLEANS_UP_WITHIN_S)

@@ -11,7 +11,7 @@ from sandpool.agents.bench import DEFAULT_MAX_CHARS, Action, Bench
 from sandpool.agents.replies import ToolReply
 from sandpool.agents.server.root import Root
 from sandpool.agents.server.tools import HOST_TOOLS, SANDBOX_TOOLS, HostTool, SandboxTool
-from sandpool.agents.steps import run_async
+from sandpool.agents.steps import cancellable, run_async
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Desk:
     def prepare(self) -> asyncio.Task[SandpoolError | None]:
         """Have the image built, unless that is done or under way. What failed is tried again."""
         if self._preparing is None or (self._preparing.done() and self._preparing.result()):
-            self._preparing = asyncio.create_task(self._prepare())
+            self._preparing = asyncio.create_task(cancellable(self._prepare()))
         return self._preparing
 
     def begin(self, name: str, arguments: object) -> asyncio.Task[ToolReply]:
@@ -99,7 +99,7 @@ class Desk:
             await asyncio.wait([preparing], timeout=0.25)
             late = asyncio.get_running_loop().time() >= give_up_at
             if late and self._lacks_image:
-                for worker in (await self._client.status()).workers:
+                for worker in (await cancellable(self._client.status())).workers:
                     if runtime in worker.building:
                         raise Refused(
                             "Nothing was done, since the sandbox's image is still being built. "
