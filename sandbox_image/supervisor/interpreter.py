@@ -1,14 +1,16 @@
 """A session's Python: runs each piece of code in one lasting `__main__`.
 
-Usage: python3 interpreter.py COMMANDS_FD REPLIES_FD. A command ends with a NUL, and its reply is
-an exit code on one line.
+Usage: python3 interpreter.py COMMANDS_FD REPLIES_FD LAST_FIGURE. A command ends with a NUL, and
+its reply is an exit code on one line.
 """
 
 from __future__ import annotations
 
 import ast
 import builtins
+import importlib
 import io
+import itertools
 import linecache
 import os
 import signal
@@ -33,9 +35,11 @@ class Interpreter:
         self._own_module = sys.modules["__main__"]  # Its globals must outlive the swap.
         sys.modules["__main__"] = self._main
         sys.argv, sys.path[0] = [""], ""
+        sys.displayhook = _echo
         while True:
             # Set for each call, since the last may have replaced it.
             signal.signal(signal.SIGINT, self._interrupt)
+            _reopen_streams()
             code = self._call(self._next_command())
             _flush()
             if os.getpid() != self._pid:  # The code forked, and its child has come back too.
@@ -60,19 +64,17 @@ class Interpreter:
         try:
             try:
                 self._running = True
-                self._execute(source, name)
+                code = self._execute(source, name)
                 _show_figures()
             finally:
                 self._running = False
-        except SystemExit as exit:
-            return _exit_code(exit)
         except BaseException as error:
             _report(error)
             _close_figures()
             return 1
-        return 0
+        return code
 
-    def _execute(self, source: str, name: str) -> None:
+    def _execute(self, source: str, name: str) -> int:
         for finder in list(sys.path_importer_cache.values()):  # A module may have just been saved.
             getattr(finder, "invalidate_caches", lambda: None)()
         tree = compile(source, name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
@@ -80,8 +82,12 @@ class Interpreter:
         last = [tree.body.pop()] if tree.body and isinstance(tree.body[-1], ast.Expr) else []
         body = compile(tree, name, "exec", dont_inherit=True)
         echo = compile(ast.Interactive(last), name, "single", dont_inherit=True)
-        exec(body, vars(self._main))
-        exec(echo, vars(self._main))
+        try:
+            exec(body, vars(self._main))
+            exec(echo, vars(self._main))
+        except SystemExit as exit:
+            return _exit_code(exit)
+        return 0
 
 
 def _exit_code(exit: SystemExit) -> int:
@@ -99,6 +105,22 @@ def _report(error: BaseException) -> None:
     os.write(2, "".join(report.format()).encode(errors="backslashreplace"))
 
 
+def _echo(value: object) -> None:
+    """A figure from an earlier call has been closed. Naming it shows it again, as in a notebook."""
+    sys.__displayhook__(value)
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot and isinstance(value, pyplot.Figure):
+        is_open = any(pyplot.figure(number) is value for number in pyplot.get_fignums())
+        if not is_open:
+            pyplot.figure(FigureClass=lambda *_, **__: value)
+
+
+def _number_figures_after(last: int) -> None:
+    """An interpreter that replaces another must not use a name again."""
+    if last and "sandpool_plots" in sys.modules:
+        vars(importlib.import_module("sandpool_plots.show"))["_numbers"] = itertools.count(last + 1)
+
+
 def _show_figures() -> None:
     """As a notebook does at the end of a cell. The runtime's backend saves them as files."""
     pyplot = sys.modules.get("matplotlib.pyplot")
@@ -114,6 +136,26 @@ def _close_figures() -> None:
         pyplot.close("all")
 
 
+def _reopen_streams() -> None:
+    """`exit()` closes standard input, and `with open(...) as sys.stdout` leaves a closed file."""
+    if _is_closed("stdin"):
+        sys.stdin = open(os.devnull)  # noqa: SIM115
+    for fd, name in ((1, "stdout"), (2, "stderr")):
+        if _is_closed(name):
+            try:
+                raw = io.FileIO(fd, "w", closefd=False)
+            except OSError:  # The code closed the descriptor itself.
+                continue
+            setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "replace", write_through=True))
+
+
+def _is_closed(name: str) -> bool:
+    try:
+        return bool(getattr(sys, name).closed)
+    except Exception:  # Detached, or an object of the code's own.
+        return False
+
+
 def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         try:  # noqa: SIM105
@@ -123,4 +165,5 @@ def _flush() -> None:
 
 
 if __name__ == "__main__":
+    _number_figures_after(int(sys.argv[3]))
     Interpreter(int(sys.argv[1]), int(sys.argv[2])).serve()

@@ -12,18 +12,25 @@ if TYPE_CHECKING:
 
 _INTERPRETER = os.path.join(os.path.dirname(__file__), "interpreter.py")
 # A command is sourced, so that its variables are global and an interrupt can return from it.
-# `set -e` holds for the command that sets it, and not for the next.
+# The DEBUG trap goes on returning from each function that the interrupt came in, and the inner
+# loop takes a stray `break` or `continue`. `set -eux` holds for one command, and not for the next.
 _SHELL = """
+__leave='builtin return 130 2>/dev/null'
 while IFS= builtin read -r -d '' -u {commands} __command; do
-  builtin trap 'builtin return 130 2>/dev/null' INT
-  builtin . /dev/fd/63 63<<<"$__command" {commands}<&- {replies}>&-
-  {{ builtin printf '%d\\n' "$?" >&{replies}; builtin set +e; }} 2>/dev/null
+  builtin trap - DEBUG
+  builtin trap 'builtin set +e; builtin trap "$__leave" DEBUG; builtin return 130 2>/dev/null' INT
+  for __once in 1; do
+    builtin . /dev/fd/63 63<<<"$__command" {commands}<&- {replies}>&-
+  done
+  {{ builtin printf '%d\\n' "$?" >&{replies}; builtin set +eux; }} 2>/dev/null
 done
 """
 
 
 class Resident:
-    def __init__(self, step: dict[str, Any], streams: list[int], private: list[int]) -> None:
+    def __init__(
+        self, step: dict[str, Any], streams: list[int], private: list[int], last_figure: int
+    ) -> None:
         commands, replies, failure = os.pipe(), os.pipe(), os.pipe()
         theirs = [commands[0], replies[1]]
         self.fds = [commands[1], replies[0], failure[0]]
@@ -31,7 +38,7 @@ class Resident:
         for fd in theirs:
             os.set_inheritable(fd, True)
         if step["call"]["kind"] == "python":
-            argv = ["python3", _INTERPRETER, *map(str, theirs)]
+            argv = ["python3", _INTERPRETER, *map(str, theirs), str(last_figure)]
         else:
             argv = ["bash", "-c", _SHELL.format(commands=theirs[0], replies=theirs[1])]
         self.pid = os.fork()

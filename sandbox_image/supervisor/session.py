@@ -36,6 +36,7 @@ class Session:
             os.set_blocking(fd, False)
         self._unheard = dict.fromkeys(self._outputs, b"")
         self._residents: dict[str, Resident] = {}
+        self._last_figure = 0
 
     def next_frame(self) -> tuple[bytes, bytes]:
         """Meanwhile, background processes neither block on a full pipe nor linger as zombies."""
@@ -83,6 +84,7 @@ class Session:
         found = _everything()
         after = transfers.identities(found)
         changed = {path: info for path, info in found.items() if before.get(path) != after[path]}
+        self._last_figure = max([self._last_figure, *map(_figure_number, changed)])
         transfers.send_files(self._channel, changed, step["collect"])
 
     def _resident(self, step: dict[str, Any]) -> tuple[Resident, bool]:
@@ -93,7 +95,7 @@ class Session:
             return old, False
         private = [self._channel.read_fd, self._channel.write_fd, self._child_exits, self._reserve]
         private += [*self._outputs, *(fd for each in self._residents.values() for fd in each.fds)]
-        self._residents[kind] = Resident(step, self._streams, private)
+        self._residents[kind] = Resident(step, self._streams, private, self._last_figure)
         if old is not None:
             old.close()
         return self._residents[kind], old is not None
@@ -122,6 +124,13 @@ class Session:
         report.update(dict.fromkeys(("signal", "stopped_for", "start_failure")))
         report.update(dict.fromkeys(("wall_s", "cpu_s", "peak_kb", "memory_kills"), 0))
         self._channel.send_json(frames.EXIT, **{**report, "refused_forks": 0, **fields})
+
+
+def _figure_number(path: str) -> int:
+    """Of a name that the plotting backend gives, else 0."""
+    digits = path[len("figure-") : -len(".png")]
+    is_figure = path == f"figure-{digits}.png" and digits.isdecimal() and len(digits) < 10
+    return int(digits) if is_figure else 0
 
 
 def _everything() -> transfers.Entries:

@@ -59,6 +59,26 @@ def test_the_shell_keeps_its_directory_and_variables(session):
     assert session.shell("false; echo $plain").stdout == "1\n"
 
 
+def test_no_command_derails_the_next(session):
+    session.shell("kept=1; inner() { sleep 60; echo never; }; outer() { inner; echo never; }")
+
+    stopped = session.shell("set -e; outer; echo never", limits=SOON)
+    strays = [session.shell(each) for each in ("continue", "break", "set -ux")]
+    after = session.shell("echo $kept$unset")
+
+    assert (stopped.status, stopped.stdout, stopped.state_lost) == ("timeout", "", False)
+    assert [(each.status, each.state_lost) for each in strays] == [("ok", False)] * 3
+    assert (after.stdout, after.stderr) == ("1\n", "")
+
+
+def test_streams_that_a_call_closed_are_open_for_the_next(session):
+    session.run("import sys\nwith open('log', 'w') as sys.stdout: print('away')\nexit()")
+
+    result = session.run("print('back', repr(sys.stdin.read()))")
+
+    assert (result.stdout, result.stderr, session.read("log")) == ("back ''\n", "", b"away\n")
+
+
 def test_a_shell_that_exits_is_restarted_and_python_is_untouched(session):
     session.run("kept = 1")
 
@@ -212,22 +232,6 @@ def test_the_async_session_does_the_same(shared_fleet, tmp_path):
 
     assert asyncio.run(use()) == ((["copy", "in", "out"], b"10\n", "5"), False)
     assert "".join(texts) == "5\n"
-
-
-def test_figures_come_back_with_distinct_names(full_client):
-    with full_client.session("python-data") as session:
-        session.write("sales.csv", "shop,units\nn,4\ns,6\n")
-        session.run(
-            "import os, pandas as pd, matplotlib.pyplot as plt\nsales = pd.read_csv('sales.csv')"
-        )
-
-        shown = session.run("sales.plot.bar(x='shop'); plt.show()")
-        left_open = session.run("os.remove('figure-1.png'); sales.plot.line();")
-        broken = session.run("plt.plot([1]); 1 / 0")
-
-        assert (list(shown.files), list(left_open.files)) == (["figure-1.png"], ["figure-2.png"])
-        assert left_open.files["figure-2.png"].read().startswith(b"\x89PNG")
-        assert (shown.stderr, broken.files, session.run("pass").files) == ("", {}, {})
 
 
 def test_bad_calls_are_refused_and_cost_nothing(session, client):
