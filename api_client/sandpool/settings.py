@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -11,6 +12,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandpool.errors import ConfigError
 
+BlobStore = Path | str
+"""A directory, or an s3:// URL."""
 _Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
@@ -59,9 +62,10 @@ class Settings(BaseSettings):
     onyx_runtime: str = "python-data"
 
     @property
-    def blob_dir(self) -> Path:
-        """The blob store's directory."""
-        return Path(self.blob_url) if self.blob_url else self.home / "blobs"
+    def blob_store(self) -> BlobStore:
+        if not self.blob_url:
+            return self.home / "blobs"
+        return self.blob_url if self.blob_url.startswith("s3://") else Path(self.blob_url)
 
     def as_environment(self) -> dict[str, str]:
         """The variables that give a child process these settings."""
@@ -90,12 +94,16 @@ class Settings(BaseSettings):
 
     @field_validator("blob_url", mode="before")
     @classmethod
-    def _directory(cls, url: Any) -> str | None:
+    def _directory_or_bucket(cls, url: Any) -> str | None:
         if url is None:
             return None
+        if re.fullmatch(r"s3://[\w.-]+(/[\w.=-]+)*/?", bucket := str(url).strip(), re.ASCII):
+            return bucket.rstrip("/")
         path = str(url).removeprefix("file://")
         if "://" in path:
-            raise ValueError("it must be the path of a directory")
+            raise ValueError(
+                "it must be a directory, or s3://BUCKET/PREFIX with credentials in AWS_* variables"
+            )
         return str(Path(path).expanduser().absolute())
 
     @field_validator("webhook_secret")

@@ -64,7 +64,7 @@ class WorkerProcess:
 class Fleet:
     """An installation of its own: a Redis, a namespace, a blob store, and any number of workers."""
 
-    def __init__(self, folder, *redis_options):
+    def __init__(self, folder, *redis_options, blob_url=None):
         self.folder = folder
         self.namespace = f"test-{uuid.uuid4().hex[:8]}"
         self.redis = RedisServer(folder / "redis", *redis_options)
@@ -72,7 +72,7 @@ class Fleet:
         self.workers = []
         self._given = {
             "redis_url": self.redis.url,
-            "blob_url": str(self.blob_dir),
+            "blob_url": blob_url or str(self.blob_dir),
             "namespace": self.namespace,
         }
         self.settings = Settings(**self._given)

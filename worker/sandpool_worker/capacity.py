@@ -89,7 +89,7 @@ class Capacity:
         with self._changed:
             self.free_mb += memory_mb
             self._sessions_mb -= memory_mb
-            self._saving_up = False
+            self._saving_until = 0
 
     def close(self) -> None:
         with self._changed:

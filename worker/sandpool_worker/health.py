@@ -8,10 +8,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from sandpool.errors import BlobStoreError, DockerUnavailable, SandpoolError
 from sandpool.models.runtime import Runtime
+from sandpool.settings import BlobStore
 from sandpool.store import blobs
 from sandpool.store.connection import Connection
 from sandpool_worker.duty import Duty
@@ -31,7 +31,7 @@ class Health:
         engine: Engine,
         runtimes: Mapping[str, Runtime],
         redis: Connection,
-        store: Path,
+        store: BlobStore,
         *,
         builds: bool,
     ) -> None:

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from sandpool.errors import BlobStoreError
+from sandpool.settings import BlobStore
 from sandpool.store import blobs, fleet, leases
 from sandpool.store.connection import Connection
 from sandpool_worker.duty import Duty
@@ -23,7 +23,7 @@ class Reaper:
         self,
         redis: Connection,
         engine: Engine,
-        store: Path,
+        store: BlobStore,
         metrics: Metrics,
         on_lapse: Callable[[str, str, str], None],
     ) -> None:

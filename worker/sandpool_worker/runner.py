@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -13,6 +12,7 @@ from sandpool.errors import BlobStoreError, InvalidJob, SandpoolError
 from sandpool.models.base import MIB
 from sandpool.models.limits import check_ceilings
 from sandpool.models.runtime import Runtime
+from sandpool.settings import BlobStore
 from sandpool.store import leases
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
@@ -44,7 +44,7 @@ class Report(NamedTuple):
 class Runner:
     name: str
     redis: Connection
-    store: Path
+    store: BlobStore
     runtimes: Mapping[str, Runtime]
     engine: Engine
     capacity: Capacity

@@ -92,7 +92,7 @@ class Worker:
         self._metrics = metrics = Metrics(runtimes)
         outboxes = Outboxes(redis)
         self._attempts = attempts = Attempts(redis, outboxes)
-        store = settings.blob_dir
+        store = settings.blob_store
         self._health = health = Health(engine, runtimes, redis, store, builds=builds)
         runner = Runner(name, redis, store, runtimes, engine, capacity, health, attempts, metrics)
         self._celery = CeleryWorker(

@@ -13,8 +13,9 @@ from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
 from sandpool.models.runtime import RuntimeInfo
+from sandpool.settings import BlobStore
 from sandpool.store import blobs
-from sandpool.store.blob_dir import BlobDir
+from sandpool.store.blob_folder import BlobFolder
 from sandpool.store.records import (
     INLINE_BYTES,
     CaseSpec,
@@ -36,14 +37,14 @@ class Packer:
     """Makes the specs of one submission."""
 
     def __init__(
-        self, store: Path, runtimes: Mapping[str, RuntimeInfo], inline_bytes_per_job: int
+        self, store: BlobStore, runtimes: Mapping[str, RuntimeInfo], inline_bytes_per_job: int
     ) -> None:
         self._store = store
         self._runtimes = runtimes
         self._inline_bytes_per_job = inline_bytes_per_job
         self._inline_left = 0
         self._digests: set[str] = set()
-        self._folder: BlobDir | None = None
+        self._folder: BlobFolder | None = None
         self._stored: dict[bytes | Path, Content] = {}
 
     def pack(self, job: Job) -> Steps[tuple[JobSpec, set[str]]]:

@@ -86,7 +86,7 @@ class Attachment:
         return Call(self.core, self.id, request, digests)
 
     def packer(self) -> Packer:
-        return Packer(self.core.settings.blob_dir, {}, INLINE_BYTES_PER_JOB)
+        return Packer(self.core.settings.blob_store, {}, INLINE_BYTES_PER_JOB)
 
     def info(self) -> Steps[SessionInfo]:
         return sessions.describe(self.id, (yield from read_open(self.id)))

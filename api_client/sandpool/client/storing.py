@@ -17,7 +17,7 @@ from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, encoded_size
 from sandpool.store import blobs, files, jobs
-from sandpool.store.blob_dir import BlobDir
+from sandpool.store.blob_folder import BlobFolder
 from sandpool.store.records import Content
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.steps import Blocking, Steps
@@ -95,7 +95,7 @@ def _produced(core: Core, job_id: str, case: int | None, number: int) -> Steps[F
     return (yield from waiting.read_stored(core, job_id, run, read))
 
 
-def _readable(core: Core, folder: BlobDir, stored: StoredFile) -> StoredFile:
+def _readable(core: Core, folder: BlobFolder, stored: StoredFile) -> StoredFile:
     return stored._opened_by(partial(waiting.blob_opener(core, folder), stored.sha256))
 
 

@@ -81,7 +81,7 @@ def _submit(
         yield from _check_all(given, hook, published)
     policy = published.policy
     inline_bytes = min(INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // len(given))
-    packer = Packer(core.settings.blob_dir, published.runtimes, inline_bytes)
+    packer = Packer(core.settings.blob_store, published.runtimes, inline_bytes)
     new = []
     for job in given:
         spec, digests = yield from packer.pack(job)

@@ -10,7 +10,7 @@ from sandpool.client.reasons import why_waiting
 from sandpool.errors import WaitTimeout
 from sandpool.models.result import Result
 from sandpool.store import blobs, fleet, jobs
-from sandpool.store.blob_dir import BlobDir
+from sandpool.store.blob_folder import BlobFolder
 from sandpool.store.records import StoredRun
 from sandpool.store.results import RESULT_FIELDS, ResultReader, stored_run
 from sandpool.store.steps import ReadStream, Steps, T, blocking
@@ -75,14 +75,14 @@ def read_stored(
     return (yield from blocking(lambda: read(reader)))
 
 
-def blob_store(core: Core) -> Steps[BlobDir]:
-    return blobs.find(core.settings.blob_dir)
+def blob_store(core: Core) -> Steps[BlobFolder]:
+    return blobs.find(core.settings.blob_store)
 
 
-def blob_opener(core: Core, folder: BlobDir) -> Callable[[str], BinaryIO]:
+def blob_opener(core: Core, folder: BlobFolder) -> Callable[[str], BinaryIO]:
     return partial(_open, folder, core.stack.files if core.stack else None)
 
 
-def _open(folder: BlobDir, _owner: object, digest: str) -> BinaryIO:
+def _open(folder: BlobFolder, _owner: object, digest: str) -> BinaryIO:
     """An embedded stack's blobs last for as long as something refers to `_owner`."""
     return folder.open(digest)

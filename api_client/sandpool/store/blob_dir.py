@@ -1,38 +1,25 @@
-"""Blobs in a directory, each named by its SHA-256, written by rename, and durable once written."""
+"""Blobs in a directory, written by rename."""
 
 import errno
-import hashlib
 import os
 import shutil
 import stat
-import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from sandpool.errors import BlobStoreError, NotFound
+from sandpool.errors import BlobStoreError
+from sandpool.store.blob_folder import BlobFolder, Staged, expired, remove_abandoned
 
-_ABANDONED_AFTER_S = 24 * 3600
 _STAGING = "staging"
 
 
-@dataclass(frozen=True)
-class Staged:
-    """Content that is written, but has no name yet."""
+class BlobDir(BlobFolder):
+    """Users that can write to the store can share it.
 
-    path: Path
-    sha256: str
-    size_bytes: int
-
-
-class BlobDir:
-    """One installation's folder in the blob store. Its name is the marker that Redis also holds.
-
-    Whatever is made here takes the store's own permissions and group, whatever the umask, so users
-    that can write to the store can share it.
+    Whatever is made here takes the store's own permissions and group, whatever the umask.
     """
 
     def __init__(self, store: Path, marker: str, first_seen_at: str = "") -> None:
@@ -54,30 +41,9 @@ class BlobDir:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def check_writable(self) -> None:
-        """Raise `BlobStoreError` unless a blob could be written now."""
         self.discard(self.stage([bytes(64 * 1024)]))
 
-    def stage(self, chunks: Iterable[bytes]) -> Staged:
-        """Write content to a temporary name. An error from `chunks` passes through as it is."""
-        path = self._folder / _STAGING / uuid.uuid4().hex
-        digest, size = hashlib.sha256(), 0
-        with self._translated():
-            if self._folder.is_dir() and not path.parent.is_dir():
-                self.create()  # The operator has made the marker anew.
-            file = path.open("xb", buffering=0)
-        try:
-            with file:
-                for chunk in chunks:
-                    digest.update(chunk)
-                    size += len(chunk)
-                    self._write(file, chunk)
-        except BaseException:
-            path.unlink(missing_ok=True)
-            raise
-        return Staged(path, digest.hexdigest(), size)
-
     def commit(self, staged: Iterable[Staged]) -> None:
-        """Name the content. Its digests must be reserved."""
         folders = set()
         with self._translated():
             store = self._store.stat()
@@ -91,10 +57,6 @@ class BlobDir:
             for folder in folders:
                 _sync(folder)
 
-    def discard(self, staged: Staged) -> None:
-        with suppress(OSError):
-            staged.path.unlink()
-
     def has(self, digest: str) -> bool:
         with self._translated():
             return self._path(digest).exists()
@@ -106,30 +68,27 @@ class BlobDir:
             except FileNotFoundError:
                 if not self._folder.is_dir():
                     raise
-        raise NotFound(
-            f"The blob store no longer has {digest[:12]}; files expire with their job, after "
-            "SANDPOOL_RESULT_TTL_S, so read them sooner or raise it."
-        )
+        raise expired(digest)
 
     def delete(self, digest: str) -> None:
         with self._translated():
             self._path(digest).unlink(missing_ok=True)
 
     def sweep_staging(self) -> None:
-        """Remove what writers that died have left."""
         with self._translated():
-            for path in (self._folder / _STAGING).iterdir():
-                with suppress(FileNotFoundError):
-                    if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:
-                        path.unlink()
+            remove_abandoned((self._folder / _STAGING).iterdir())
 
     def _path(self, digest: str) -> Path:
         return self._folder / digest[:2] / digest
 
-    def _write(self, file: BinaryIO, chunk: bytes) -> None:
-        with self._translated():
-            while chunk:
-                chunk = chunk[file.write(chunk) :]
+    def _new_staging_file(self) -> tuple[Path, int]:
+        path = self._folder / _STAGING / uuid.uuid4().hex
+        if self._folder.is_dir() and not path.parent.is_dir():
+            self.create()  # The operator has made the marker anew.
+        return path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+
+    def _staging_errors(self) -> AbstractContextManager[None]:
+        return self._translated()
 
     def _make_folder(self, path: Path) -> None:
         with suppress(FileExistsError):

@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from sandpool.errors import BlobStoreError
-from sandpool.store.blob_dir import BlobDir, Staged
+from sandpool.settings import BlobStore
+from sandpool.store.blob_dir import BlobDir
+from sandpool.store.blob_folder import BlobFolder, Staged
 from sandpool.store.records import INLINE_BYTES, Content
 from sandpool.store.steps import Pause, Steps, blocking, call
 
@@ -15,21 +17,32 @@ _DELETE_WITHIN_S = 10
 """Half of the time for which lua/blobs.lua keeps writers off a doomed blob."""
 
 
-def find(store: Path) -> Steps[BlobDir]:
+def find(store: BlobStore) -> Steps[BlobFolder]:
     """This installation's folder in `store`. The first host to ask makes it."""
     marker, place = yield from call("blob_marker", "", "")
     if marker is None:
         offer = f"sandpool-{uuid.uuid4().hex[:16]}"
-        offered = BlobDir(store, offer)
+        offered = _folder(store, offer)
         try:
             yield from blocking(offered.create)
         except BlobStoreError:
             yield from blocking(offered.remove)  # Or each try would leave half a folder.
             raise
-        marker, place = yield from call("blob_marker", offer, f"{socket.gethostname()}:{store}")
+        here = f"{socket.gethostname()}:{store}" if isinstance(store, Path) else store
+        marker, place = yield from call("blob_marker", offer, here)
         if marker.decode() != offer:
             yield from blocking(offered.remove)
-    return BlobDir(store, marker.decode(), place.decode())
+    return _folder(store, marker.decode(), place.decode())
+
+
+def _folder(store: BlobStore, marker: str, first_seen_at: str = "") -> BlobFolder:
+    if isinstance(store, Path):
+        return BlobDir(store, marker, first_seen_at)
+    try:
+        from sandpool.store.blob_bucket import BlobBucket
+    except ModuleNotFoundError:
+        raise BlobStoreError("An s3:// blob store needs `pip install 'sandpool[s3]'`.") from None
+    return BlobBucket(store, marker, first_seen_at)
 
 
 def reserve(digests: Collection[str]) -> Steps[None]:
@@ -38,7 +51,7 @@ def reserve(digests: Collection[str]) -> Steps[None]:
         yield Pause(0.05)
 
 
-def commit(folder: BlobDir, staged: list[Staged]) -> Steps[None]:
+def commit(folder: BlobFolder, staged: list[Staged]) -> Steps[None]:
     """Make staged content durable under its digest."""
     try:
         yield from reserve({item.sha256 for item in staged})
@@ -48,13 +61,13 @@ def commit(folder: BlobDir, staged: list[Staged]) -> Steps[None]:
             folder.discard(item)
 
 
-def put(folder: BlobDir, chunks: Iterable[bytes]) -> Steps[Content]:
+def put(folder: BlobFolder, chunks: Iterable[bytes]) -> Steps[Content]:
     staged = yield from blocking(lambda: folder.stage(chunks))
     yield from commit(folder, [staged])
     return content_of(staged)
 
 
-def put_if_large(store: Path, data: bytes) -> Steps[Content]:
+def put_if_large(store: BlobStore, data: bytes) -> Steps[Content]:
     if len(data) <= INLINE_BYTES:
         return Content(data=data)
     return (yield from put((yield from find(store)), [data]))
@@ -64,7 +77,7 @@ def content_of(staged: Staged) -> Content:
     return Content(sha256=staged.sha256, blob_bytes=staged.size_bytes)
 
 
-def collect(folder: BlobDir) -> Steps[int]:
+def collect(folder: BlobFolder) -> Steps[int]:
     """Delete some blobs that no record names any longer, and return how many."""
     doomed: list[str] = []
     more = True

@@ -1,11 +1,10 @@
 """Turns a scripted result into the record that a real worker would leave."""
 
-from pathlib import Path
-
 from sandpool.compare import difference
 from sandpool.models.base import size_text
 from sandpool.models.limits import Limits
 from sandpool.models.result import Ending, LimitName
+from sandpool.settings import BlobStore
 from sandpool.store import blobs
 from sandpool.store.connection import Connection
 from sandpool.store.records import (
@@ -31,7 +30,7 @@ _SIGKILL = 9
 
 
 class Recorder:
-    def __init__(self, redis: Connection, store: Path) -> None:
+    def __init__(self, redis: Connection, store: BlobStore) -> None:
         self._redis = redis
         self._store = store
 

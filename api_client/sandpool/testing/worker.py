@@ -38,7 +38,7 @@ class FakeWorker:
         self.jobs: dict[str, Job] = {}
         self._unfinished: dict[str, _Unfinished] = {}
         self._redis = redis
-        self._recorder = Recorder(redis, settings.blob_dir)
+        self._recorder = Recorder(redis, settings.blob_store)
         self._runtimes = load_runtimes(settings.runtimes)
         self._started_at = datetime.now(UTC)
         self._last_beat: tuple[object, float] = (None, 0)

@@ -58,11 +58,11 @@ def check_stores(settings: Settings) -> Iterator[Finding]:
     for warning in redis.run(fleet.redis_warnings()):
         yield from_message("Redis", "warn", warning)
     try:
-        redis.run(blobs.find(settings.blob_dir)).check_writable()
+        redis.run(blobs.find(settings.blob_store)).check_writable()
     except SandpoolError as error:
         yield from_message("blob store", "fail", error)
     else:
-        yield Finding("blob store", "ok", f"{settings.blob_dir} is this Redis's, and writable.")
+        yield Finding("blob store", "ok", f"{settings.blob_store} is this Redis's, and writable.")
 
 
 def _embedded_redis() -> Finding:

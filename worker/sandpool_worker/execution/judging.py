@@ -1,6 +1,8 @@
 """Decides whether a case's output is right. Nothing of this happens in the program's container."""
 
+import io
 import mmap
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -135,7 +137,14 @@ def _checker_failure(outcome: Outcome) -> Judgement:
 
 
 def _mapped(file: IO[bytes], cleanup: ExitStack) -> Data:
-    return cleanup.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    try:
+        fd = file.fileno()
+    except io.UnsupportedOperation:  # It is in a bucket.
+        copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(file, copy, MIB)
+        copy.flush()
+        fd = copy.fileno()
+    return cleanup.enter_context(mmap.mmap(fd, 0, access=mmap.ACCESS_READ))
 
 
 def _slices(data: Data) -> Iterator[bytes]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
-from pathlib import Path
 from typing import BinaryIO
 
 from sandpool.errors import BlobStoreError
 from sandpool.models.base import MIB
+from sandpool.settings import BlobStore
 from sandpool.store import blobs, leases
-from sandpool.store.blob_dir import BlobDir, Staged
+from sandpool.store.blob_folder import BlobFolder, Staged
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.records import Content, StoredRun
@@ -18,7 +18,7 @@ from sandpool_worker.leases import REDIS_PATIENCE_S
 
 
 class Storage:
-    def __init__(self, redis: Connection, store: Path) -> None:
+    def __init__(self, redis: Connection, store: BlobStore) -> None:
         self._redis = redis
         self._store = store
         self._staged: dict[str, Staged] = {}
@@ -76,7 +76,7 @@ class Storage:
             yield from iter(partial(blob.read, MIB), b"")
 
     @cached_property
-    def _folder(self) -> BlobDir:
+    def _folder(self) -> BlobFolder:
         return self._do(blobs.find(self._store))
 
     def _do(self, steps: Steps[T]) -> T:

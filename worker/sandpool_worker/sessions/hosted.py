@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from sandpool.errors import SandpoolError
 from sandpool.models.limits import Limits
 from sandpool.models.runtime import Runtime
+from sandpool.settings import BlobStore
 from sandpool.store import sessions
 from sandpool.store.connection import Connection
 from sandpool.store.records import StoredRun, limits_from
@@ -37,7 +37,7 @@ class Services:
 
     worker: str
     redis: Connection
-    store: Path
+    store: BlobStore
     runtimes: Mapping[str, Runtime]
     engine: Engine
     health: Health
