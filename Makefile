@@ -2,7 +2,7 @@ BIN := .venv/bin
 
 # Targets share one virtual environment and one package manager.
 .NOTPARALLEL:
-.PHONY: help demo test lint format check constraints venv
+.PHONY: help demo test bench lint format check constraints venv
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -14,6 +14,10 @@ demo: ## Set up this machine, then run an example job
 test: ## Set up this machine, then run the tests (ARGS="-k name" goes to pytest)
 	@deploy/setup.sh test
 	$(BIN)/pytest $(ARGS)
+
+bench: ## Measure sandpool beside its peers (ARGS="--share 0.2 small" for a part, in short)
+	@deploy/setup.sh demo
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: venv ## Check style, formatting, types and the layers
 	$(BIN)/ruff check .

@@ -29,17 +29,21 @@ def wait_until(probe: Callable[[], object], what: str, within_s: float = 120) ->
         time.sleep(0.05)
 
 
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 class Installation:
     def __init__(self, folder: Path, redis_options: tuple[str, ...]) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = _free_port()
         url, blob_url = f"redis://127.0.0.1:{port}/0", str(folder / "blobs")
         self.namespace = f"benchmark-{uuid.uuid4().hex[:8]}"
         self.settings = Settings(redis_url=url, blob_url=blob_url, namespace=self.namespace)
         self.client = Client(url, blob_url=blob_url, namespace=self.namespace)
         self.redis: Any = redis.Redis.from_url(url, protocol=2)
         self.workers: list[Process] = []
+        self._apis: list[Process] = []
         self._folder = folder
         self._redis_argv = [
             *("redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder)),
@@ -54,16 +58,31 @@ class Installation:
         self._server.kill()
         self._server.wait()
 
-    def start_worker(self, slots: int) -> None:
-        own = {"SANDPOOL_SLOTS": str(slots), "SANDPOOL_WARM": "1"}
-        with (self._folder / "workers.log").open("ab") as log:
-            self.workers.append(
-                subprocess.Popen(
-                    [sys.executable, "-m", "sandpool", "worker"],
-                    env=os.environ | self.settings.as_environment() | own,
-                    stdin=subprocess.DEVNULL,
-                    stderr=log,
-                )
+    def start_worker(self, slots: int | None = None) -> None:
+        """Without `slots`, it sizes itself and its pool as a user's would."""
+        own = {"SANDPOOL_SLOTS": str(slots), "SANDPOOL_WARM": "1"} if slots else {}
+        self.workers.append(self.start(["-m", "sandpool", "worker"], own))
+
+    def start_api(self) -> str:
+        """Returns its URL."""
+        port = _free_port()
+        self._apis.append(self.start(["-m", "sandpool", "serve", "--port", str(port)], {}))
+
+        def listens() -> bool:
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_until(listens, "the API")
+        return f"http://127.0.0.1:{port}"
+
+    def start(self, python_args: list[str], env: dict[str, str]) -> Process:
+        with (self._folder / "parts.log").open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, *python_args],
+                env=os.environ | self.settings.as_environment() | env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
 
     def process_of(self, worker_name: str) -> Process | None:
@@ -97,6 +116,9 @@ class Installation:
         had_workers = bool(self.workers)
         for worker in list(self.workers):
             self.kill_worker(worker)
+        for server in self._apis:
+            server.kill()
+            server.wait()
         self.client.close()
         self.kill_redis()
         for container in self.containers() if had_workers else ():

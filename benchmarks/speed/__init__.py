@@ -1,0 +1,1 @@
+"""sandpool beside its peers, on the same programs and images. `make bench` runs it."""

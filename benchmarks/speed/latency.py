@@ -1,0 +1,99 @@
+"""One job at a time, on an idle machine. Contenders take turns, so that drift touches all alike."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
+
+import httpx
+
+from benchmarks.speed.lab import Lab, Row, settle, spread, timed, times
+from benchmarks.speed.peers import bare_python
+from benchmarks.speed.programs import PLOT, PLOT_ANSWER, PNG, SMALL, SMALL_ANSWER, check
+
+Timer = Callable[[], float]
+_WARM_UP_ROUNDS = 2
+
+
+def small_job(lab: Lab) -> Iterator[Row]:
+    def epicbox() -> float:
+        image = lab.docker.images["python"]
+        seconds, answers = lab.packages.call("epicbox_runs", image, SMALL, 1, 1)
+        check(answers, [SMALL_ANSWER])
+        return seconds
+
+    def through_http() -> str:
+        return str(http.post("/v1/jobs?wait=true", json={"code": SMALL}).json()["stdout"])
+
+    with (
+        lab.client.session() as session,
+        httpx.Client(base_url=lab.site.start_api(), trust_env=False) as http,
+    ):
+        job, web, call, docker, epic, bare = _take_turns(
+            lab.rounds(100),
+            _small(lambda: lab.client.run(SMALL).stdout),
+            _small(through_http),
+            _small(lambda: session.run(SMALL).stdout),
+            _small(partial(docker_small, lab)),
+            epicbox,
+            _small(partial(bare_python, SMALL)),
+        )
+    peers = f"`docker run` {spread(docker)}; epicbox {spread(epic)}; bare Python {spread(bare)}"
+    yield _faster("One small job", job, peers, docker, 12)
+    yield _faster("The same through HTTP", web, "`docker run`, as above", docker, 10)
+    yield _faster("A call in a session", call, "the small job", job, 1)
+
+
+def plot(lab: Lab) -> Iterator[Row]:
+    def ours() -> None:
+        result = lab.client.run(PLOT, runtime="python-data")
+        check((result.stdout, result.files["plot.png"].read()[:4]), (PLOT_ANSWER, PNG))
+
+    def theirs() -> None:
+        output = lab.docker("python-data", ["sh", "-c", "python3 - && cat plot.png"], PLOT.encode())
+        check(output[: len(PLOT_ANSWER) + 4], PLOT_ANSWER.encode() + PNG)
+
+    job, docker = _take_turns(lab.rounds(20), partial(timed, ours), partial(timed, theirs))
+    yield _faster("pandas and a plot", job, f"`docker run` {spread(docker)}", docker, 4)
+
+
+def from_nothing(lab: Lab) -> Iterator[Row]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SANDPOOL_")}
+    env["SANDPOOL_HOME"] = str(lab.folder / "home")
+    argv = [sys.executable, "-m", "sandpool", "run", "-c", SMALL]
+    command = partial(subprocess.check_output, argv, env=env, stdin=subprocess.DEVNULL, text=True)
+    ours, docker = _take_turns(lab.rounds(10), _small(command), _small(partial(docker_small, lab)))
+    ratio = median(ours) / median(docker)
+    yield Row(
+        "`sandpool run` from nothing",
+        spread(ours),
+        f"`docker run` {spread(docker)}",
+        f"{times(ratio)} as long",
+        "under 8\N{MULTIPLICATION SIGN}",
+        ratio < 8,
+    )
+
+
+def docker_small(lab: Lab) -> str:
+    return lab.docker("python", ["python3", "-"], SMALL.encode()).decode()
+
+
+def _small(run: Callable[[], object]) -> Timer:
+    return partial(timed, lambda: check(run(), SMALL_ANSWER))
+
+
+def _take_turns(rounds: int, *timers: Timer) -> list[list[float]]:
+    seconds: list[list[float]] = [[] for _ in timers]
+    for _ in range(_WARM_UP_ROUNDS + rounds):
+        for timer, own in zip(timers, seconds, strict=True):
+            settle()
+            own.append(timer())
+    return [own[_WARM_UP_ROUNDS:] for own in seconds]
+
+
+def _faster(work: str, ours: list[float], peers: str, theirs: list[float], target: float) -> Row:
+    ratio = median(theirs) / median(ours)
+    goal = f"{target:g}\N{MULTIPLICATION SIGN}"
+    return Row(work, spread(ours), peers, times(ratio), goal, ratio >= target)

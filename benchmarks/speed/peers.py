@@ -1,0 +1,84 @@
+"""The other ways to run a program."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sandpool.runtimes import load_runtimes
+from sandpool_worker.engine.daemon import connect
+from sandpool_worker.engine.placeholders import startup_env
+from sandpool_worker.images import build_images
+
+_HERE = Path(__file__).parent
+_HARDENED = [
+    *("--rm", "--interactive", "--network=none", "--read-only", "--user=1000:1000"),
+    *("--cap-drop=ALL", "--security-opt=no-new-privileges"),
+    *("--memory=512m", "--memory-swap=512m", "--cpus=1", "--pids-limit=64"),
+    *("--tmpfs=/workspace:exec,size=100m,uid=1000", "--tmpfs=/tmp:size=100m"),
+    *("--workdir=/workspace", "--env=HOME=/tmp"),
+]
+
+
+class DockerRun:
+    """A hardened `docker run`, on the very images that sandpool uses."""
+
+    def __init__(self, *names: str) -> None:
+        self._runtimes = load_runtimes()
+        with connect() as api:
+            built = build_images(api, [self._runtimes[name] for name in names], progress=print)
+        self.images = {name: image.id for name, image in built.items()}
+
+    def __call__(self, runtime: str, argv: list[str], stdin: bytes, *flags: str) -> bytes:
+        env = [f"--env={k}={v}" for k, v in startup_env(self._runtimes[runtime]).items()]
+        command = ["docker", "run", *_HARDENED, *env, *flags, self.images[runtime], *argv]
+        return subprocess.check_output(command, input=stdin, timeout=120)
+
+
+def bare_python(code: str) -> str:
+    """Without this environment's packages, which a sandbox's Python does not have either."""
+    python = Path(sys.base_prefix, "bin", "python3")
+    return subprocess.check_output([python, "-I", "-c", code], text=True)
+
+
+class Packages:
+    """epicbox and human-eval. Each call is timed where it runs, so their imports are not."""
+
+    def __init__(self, server: "subprocess.Popen[str]", log: Path) -> None:
+        self._server = server
+        self._log = log
+
+    def call(self, name: str, *args: object) -> tuple[float, Any]:
+        """Its seconds and its answer."""
+        assert self._server.stdin and self._server.stdout  # noqa: PT018
+        print(json.dumps([name, *args]), file=self._server.stdin, flush=True)
+        if not (line := self._server.stdout.readline()):
+            raise SystemExit(f"A peer has failed:\n{self._log.read_text()[-2000:]}")
+        seconds, answer = json.loads(line)
+        return seconds, answer
+
+
+@contextmanager
+def packages(log: Path) -> Iterator[Packages]:
+    argv = [f"{_environment()}/bin/python", "-I", f"{_HERE}/peer_server.py"]
+    pipe = subprocess.PIPE
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=errors, text=True) as server,
+    ):
+        yield Packages(server, log)
+
+
+def _environment() -> Path:
+    folder, wanted = Path(sys.prefix, "peers"), _HERE / "peers.txt"
+    installed = folder / wanted.name
+    if not installed.exists() or installed.read_text() != wanted.read_text():
+        print(f"Installing the peers in {folder}.", flush=True)
+        subprocess.check_call([sys.executable, "-m", "venv", "--clear", folder])
+        pip = [f"{folder}/bin/pip", "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.check_call([*pip, "-r", wanted])
+        installed.write_text(wanted.read_text())
+    return folder

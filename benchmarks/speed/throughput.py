@@ -1,0 +1,134 @@
+"""Work that fills the machine."""
+
+import gzip
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+from benchmarks.machine import busy_s
+from benchmarks.speed.lab import Lab, Row, ms, settle, timed, times
+from benchmarks.speed.latency import docker_small
+from benchmarks.speed.programs import SMALL, SMALL_ANSWER, check, sorting_cases, submission
+from sandpool import Case, Job
+from sandpool.grading import evaluate
+
+_CORES = os.cpu_count() or 1
+_AT_ONCE = (_CORES, 2 * _CORES, 4 * _CORES)
+"""A peer is credited with its best rate among these."""
+_EMPTY_THE_POOL = 8 * _CORES
+
+
+def sustained(lab: Lab) -> Iterator[Row]:
+    count = lab.rounds(30 * _CORES)
+
+    def docker_rate(at_once: int) -> float:
+        started = time.perf_counter()
+        with ThreadPoolExecutor(at_once) as pool:
+            check(set(pool.map(docker_small, [lab] * count)), {SMALL_ANSWER})
+        return count / (time.perf_counter() - started)
+
+    def epicbox_rate(at_once: int) -> float:
+        image = lab.docker.images["python"]
+        seconds, answers = lab.packages.call("epicbox_runs", image, SMALL, count, at_once)
+        check(set(answers), {SMALL_ANSWER})
+        return count / seconds
+
+    rounds = [(docker_rate(n), epicbox_rate(n), *_our_rate(lab, 2 * count)) for n in _AT_ONCE]
+    docker, epicbox, ours, machine_s = zip(*rounds, strict=True)
+    rate = median(ours)
+    yield Row(
+        "Sustained jobs, a fresh container each",
+        f"{rate:.1f}/s ({ms(median(machine_s))} of the machine's CPU each)",
+        f"`docker run` {max(docker):.1f}/s; epicbox {max(epicbox):.1f}/s",
+        f"{times(rate / max(docker))}; {times(rate / max(epicbox))}",
+        "1.5\N{MULTIPLICATION SIGN}; ahead",
+        rate >= 1.5 * max(docker) and rate > max(epicbox),
+    )
+
+
+def _our_rate(lab: Lab, count: int) -> tuple[float, float]:
+    """Jobs a second, and the machine's CPU time for each, once the pool has run dry."""
+    answers = (result.stdout for result in lab.client.map([SMALL] * (_EMPTY_THE_POOL + count)))
+    check(set(islice(answers, _EMPTY_THE_POOL)), {SMALL_ANSWER})
+    before_s = busy_s()
+    seconds = timed(lambda: check(set(answers), {SMALL_ANSWER}))
+    spent_s = busy_s() - before_s
+    settle()
+    return count / seconds, spent_s / count
+
+
+def write_samples(lab: Lab, completions: list[str | None]) -> tuple[Path, str]:
+    """A samples file and the problems. None stands for the task's reference solution."""
+    _, problems = lab.packages.call("human_eval_problems")
+    path = Path(tempfile.mkdtemp(dir=lab.folder), "samples.jsonl")
+    with gzip.open(problems, "rt") as lines, path.open("w") as file:
+        for task in map(json.loads, lines):
+            for given in completions:
+                completion = given or task["canonical_solution"]
+                print(json.dumps({"task_id": task["task_id"], "completion": completion}), file=file)
+    return path, problems
+
+
+def evals(lab: Lab) -> Iterator[Row]:
+    ours, theirs = [], []
+    for _ in range(lab.rounds(3)):
+        samples, problems = write_samples(lab, [None, None, *["    return None\n"] * 3])
+        settle()
+        started = time.perf_counter()
+        check(round(evaluate(lab.client, samples, problems, k=1).pass_at_k["pass@1"], 9), 0.4)
+        ours.append(820 / (time.perf_counter() - started))
+        settle()
+        seconds, score = lab.packages.call("human_eval_score", str(samples))
+        check(round(score, 9), 0.4)
+        theirs.append(820 / seconds)
+    ratio = median(ours) / median(theirs)
+    yield Row(
+        "820 HumanEval samples",
+        f"{median(ours):.0f}/s",
+        f"`human-eval` {median(theirs):.0f}/s",
+        times(ratio),
+        "2.5\N{MULTIPLICATION SIGN}",
+        ratio >= 2.5,
+    )
+
+
+def compiled_cases(lab: Lab) -> Iterator[Row]:
+    count, tests = lab.rounds(30), sorting_cases(20)
+    cases = [Case(stdin=given, expected=answer) for given, answer in tests]
+    jobs = [Job(code=submission(n), runtime="cpp", cases=cases) for n in range(count)]
+
+    def ours() -> None:
+        passed = [case.passed for result in lab.client.map(jobs) for case in result.cases]
+        check(passed, [True] * count * len(tests))
+
+    def theirs() -> None:
+        with ThreadPoolExecutor(2 * _CORES) as pool:
+            list(pool.map(partial(_container_for_each_case, lab, tests), range(count)))
+
+    settle()
+    our_s = timed(ours)
+    settle()
+    their_s = timed(theirs)
+    yield Row(
+        f"{count} C++ submissions of {len(tests)} cases",
+        f"{our_s:.1f} s",
+        f"`docker run` to compile, then for each case, {their_s:.0f} s",
+        times(their_s / our_s),
+        "10\N{MULTIPLICATION SIGN}",
+        their_s >= 10 * our_s,
+    )
+
+
+def _container_for_each_case(lab: Lab, tests: list[tuple[str, str]], number: int) -> None:
+    script = "cat > main.cpp && g++ -std=gnu++23 -O2 -pthread -pipe -o main main.cpp && cat main"
+    binary = lab.docker("cpp", ["sh", "-c", script], submission(number).encode())
+    for given, answer in tests:
+        script = f"cat > main && chmod +x main && echo {given} | ./main"
+        check(lab.docker("cpp", ["sh", "-c", script], binary).decode(), answer)
