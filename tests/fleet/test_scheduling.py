@@ -1,6 +1,6 @@
 import signal
 
-from sandpool import Job
+from sandpool import Case, Job
 from sandpool.settings import Settings
 from sandpool_worker.capacity import size_worker
 from sandpool_worker.engine.api import Host
@@ -27,6 +27,29 @@ def test_priorities_go_in_order_and_runtimes_take_turns_within_one(fleet):
         *("high python 1", "normal python 1", "normal bash 1"),
         *("normal python 2", "normal bash 2", "low python 1"),
     ]
+
+
+def test_a_low_job_with_cases_lends_its_slot_to_urgent_jobs_alone_and_waits_for_them(fleet):
+    client = fleet.client
+    fleet.start_worker(slots=1, warm=0)
+    code = "import time; print(time.time()); time.sleep(0.05)"
+    batch = client.submit(code, cases=[Case()] * 1000, priority="low")
+    next(event for event in batch.events(60) if event.type == "case")
+    also_low = client.submit("pass", priority="low")
+
+    urgent = "import time; print(time.time()); time.sleep(1); print(time.time())"
+    visits = [client.submit(urgent, priority=priority) for priority in ("high", "normal")]
+    spans = [[float(word) for word in visit.result(60).stdout.split()] for visit in visits]
+    resumed = (event.case for event in batch.events(60) if event.type == "case")
+    next(case for case in resumed if float(case.stdout) > spans[1][1])
+
+    assert also_low.status() == "queued"
+    batch.cancel()
+    starts = [float(case.stdout) for case in batch.result(60).cases]
+    assert spans[0][1] < spans[1][0]
+    # The case that was under way when the slot was taken may overlap.
+    assert all(sum(begin < start < end for start in starts) <= 1 for begin, end in spans)
+    assert also_low.result(60).ok
 
 
 def test_a_cancel_stops_a_running_job_and_keeps_its_output(fleet):

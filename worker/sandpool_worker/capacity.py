@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sandpool.settings import Settings
@@ -12,6 +13,8 @@ _SHARE_FOR_JOBS = 0.75
 _USUAL_JOB_MB = 544
 _SAVE_UP_S = 1
 """Then the worker looks again: the job may have been cancelled, or have started elsewhere."""
+BORROWERS = ("high", "normal")
+"""The priorities to which a low-priority job with cases lends its slot, between two cases."""
 
 
 @dataclass(frozen=True)
@@ -35,24 +38,31 @@ class Capacity:
         self.slots = slots
         self.memory_mb = memory_mb
         self.busy = 0
+        """Jobs under way. Those beyond `slots` are in lent ones."""
+        self.lenders = 0
         self.free_mb = memory_mb
         self.closed = False
         self._sessions_mb = 0
+        self._paused = 0
         self.owed_to: str | None = None
         """The runtime of the last job that did not fit, until one of its jobs starts."""
         self._saving_until = 0.0
         self._changed = threading.Condition()
 
-    @property
-    def has_room(self) -> bool:
-        """Whether to take another message."""
+    def has_room(self, taken: int, *, borrows: bool) -> bool:
+        """Whether another job could start beside `taken` others."""
         saving_up = time.monotonic() < self._saving_until
-        return self.busy < self.slots and not saving_up and not self.closed
+        room = self.slots + (self.lenders if borrows else 0)
+        return taken < room and not saving_up and not self.closed
 
-    def reserve(self, runtime: str, memory_mb: int) -> bool:
+    @property
+    def would_have_to_lend(self) -> bool:
+        return self.busy >= self.slots and self.has_room(self.busy, borrows=True)
+
+    def reserve(self, runtime: str, memory_mb: int, *, borrows: bool, lends: bool) -> bool:
         """If a job does not fit, none behind it is taken either, or small ones would starve it."""
         with self._changed:
-            if not self.has_room:
+            if not self.has_room(self.busy, borrows=borrows):
                 return False
             if memory_mb > self.free_mb:
                 self.owed_to, self._saving_until = runtime, time.monotonic() + _SAVE_UP_S
@@ -60,12 +70,22 @@ class Capacity:
             if runtime == self.owed_to:
                 self.owed_to = None
             self.busy += 1
+            self.lenders += lends
             self.free_mb -= memory_mb
             return True
 
-    def release(self, memory_mb: int) -> None:
+    def step_aside(self, stopped: Callable[[], object]) -> None:
+        """For a lender between two cases: wait while its slot is in use."""
+        with self._changed:
+            self._paused += 1
+            while self.busy - self._paused >= self.slots and not stopped():
+                self._changed.wait(0.1)
+            self._paused -= 1
+
+    def release(self, memory_mb: int, *, lends: bool) -> None:
         with self._changed:
             self.busy -= 1
+            self.lenders -= lends
             self.free_mb += memory_mb
             self._saving_until = 0
             self._changed.notify_all()

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -18,7 +19,7 @@ from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.records import JobSpec, ProgramSpec, StoredRun
 from sandpool.store.steps import Steps, T
-from sandpool_worker.capacity import Capacity
+from sandpool_worker.capacity import BORROWERS, Capacity
 from sandpool_worker.engine.api import Engine, EngineError
 from sandpool_worker.execution.cases import run_cases
 from sandpool_worker.execution.context import Context, input_bytes
@@ -68,24 +69,26 @@ class Runner:
             if reason := self.health.hopeless(program.runtime):
                 return self._fail(job_id, task_id, spec.runtime, reason)
             self.health.want(program.runtime)
-        return self._admit(job_id, task_id, spec)
+        return self._admit(job_id, task_id, spec, borrows=offer.priority in BORROWERS)
 
-    def _admit(self, job_id: str, task_id: str, spec: JobSpec) -> Report:
+    def _admit(self, job_id: str, task_id: str, spec: JobSpec, *, borrows: bool) -> Report:
+        lends = not borrows and spec.cases is not None
         memory_mb = self._memory_mb(spec, spec)
         memory_mb += max((self._memory_mb(spec, checker) for checker in spec.checkers), default=0)
         can_check = all(self.health.can_run(checker.runtime) for checker in spec.checkers)
         if memory_mb > self.capacity.largest_job_mb or not can_check:
             self._do(leases.decline(job_id))
         elif not (
-            self.health.can_run(spec.runtime) and self.capacity.reserve(spec.runtime, memory_mb)
+            self.health.can_run(spec.runtime)
+            and self.capacity.reserve(spec.runtime, memory_mb, borrows=borrows, lends=lends)
         ):
             self._do(leases.put_back(job_id))
         else:
             try:
                 if lease := self._do(leases.claim(job_id, self.name, task_id)):
-                    return self._attempt(lease, spec)
+                    return self._attempt(lease, spec, lends)
             finally:
-                self.capacity.release(memory_mb)
+                self.capacity.release(memory_mb, lends=lends)
         return Report(spec.runtime, "skipped")
 
     def _memory_mb(self, job: JobSpec, program: ProgramSpec) -> int:
@@ -104,20 +107,22 @@ class Runner:
             return True
         return False
 
-    def _attempt(self, lease: Lease, spec: JobSpec) -> Report:
+    def _attempt(self, lease: Lease, spec: JobSpec, lends: bool) -> Report:
         logger.info("Started attempt %d on %s.", lease.attempt, spec.runtime)
         self.metrics.started(spec.runtime, lease)
         with self.attempts.holding(lease) as attempt:
             try:
-                report = self._run(attempt, spec)
+                report = self._run(attempt, spec, lends)
             except Exception as error:
                 report = self._give_up(lease, spec.runtime, error)
         self.metrics.ended(spec.runtime, report.status)
         return report
 
-    def _run(self, attempt: Attempt, spec: JobSpec) -> Report:
+    def _run(self, attempt: Attempt, spec: JobSpec, lends: bool) -> Report:
         storage = Storage(self.redis, self.store)
         context = Context(spec, attempt, storage, self.engine, self.runtimes)
+        if lends:
+            context.between_cases = partial(self.capacity.step_aside, lambda: attempt.stop_reason)
         try:
             run = run_cases(context) if spec.cases else run_once(context)
             if run.status == "cancelled" and attempt.stop_reason == "shutdown":

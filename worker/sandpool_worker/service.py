@@ -27,6 +27,7 @@ from sandpool_worker.engine.containers import Owner
 from sandpool_worker.engine.docker_engine import DockerEngine, reach_daemon
 from sandpool_worker.health import Health
 from sandpool_worker.leases import Attempts
+from sandpool_worker.lending import Lookout
 from sandpool_worker.logs import set_up_logging
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.outbox import Outboxes
@@ -95,8 +96,9 @@ class Worker:
         store = settings.blob_store
         self._health = health = Health(engine, runtimes, redis, store, builds=builds)
         runner = Runner(name, redis, store, runtimes, engine, capacity, health, attempts, metrics)
+        lookout = Lookout(redis, capacity, health.listens_for)
         self._celery = CeleryWorker(
-            settings, name, capacity, runtimes, health.listens_for, runner.handle
+            settings, name, capacity, lookout, runtimes, health.listens_for, runner.handle
         )
         services = Services(name, redis, store, runtimes, engine, health, outboxes)
         self._sessions = SessionHost(services, capacity, settings.max_sessions)
@@ -104,7 +106,7 @@ class Worker:
         self._heartbeat = Duty("heartbeat", 1, self._beat)
         reaper = Reaper(redis, engine, store, metrics, self._celery.tell_flower)
         self._duties = [self._heartbeat, *attempts.duties, *health.duties, *reaper.duties]
-        self._duties += [outboxes.duty, *self._sessions.duties]
+        self._duties += [outboxes.duty, lookout.duty, *self._sessions.duties]
         health.on_change = self._on_change
 
     def serve(self, on_ready: Callable[[], None]) -> None:
@@ -133,7 +135,7 @@ class Worker:
             blob_problem=health.blob_problem,
             runtime_problems=dict(health.runtime_problems),
             slots=capacity.slots,
-            busy=capacity.busy,
+            busy=min(capacity.busy, capacity.slots),
             warm=self._engine.warm_count(),
             memory_mb=capacity.memory_mb,
             memory_free_mb=capacity.free_mb,

@@ -15,7 +15,8 @@ from kombu import Queue
 from sandpool.settings import Settings
 from sandpool.store.celery_app import WorkerTransport, make_app
 from sandpool.store.queues import TASK_NAME, TIERS, parse_queue, queue_names
-from sandpool_worker.capacity import Capacity
+from sandpool_worker.capacity import BORROWERS, Capacity
+from sandpool_worker.lending import Lookout
 from sandpool_worker.logs import about_job
 from sandpool_worker.runner import Report
 
@@ -27,9 +28,12 @@ class JobFailed(Exception):
 class QueueOrder:
     """kombu's queue cycle. Tiers go in order; within one, runtimes take turns."""
 
-    def __init__(self, listens_for: Callable[[str], bool], capacity: Capacity) -> None:
+    def __init__(
+        self, listens_for: Callable[[str], bool], capacity: Capacity, lookout: Lookout
+    ) -> None:
         self._listens_for = listens_for
         self._capacity = capacity
+        self._lookout = lookout
         self._queues: list[str] = []
 
     def update(self, queues: Iterable[str]) -> None:
@@ -37,8 +41,20 @@ class QueueOrder:
 
     def consume(self, _count: int) -> list[str]:
         """The queues to pop from next. With none, kombu asks again at its next turn."""
-        wanted = [queue for queue in self._queues if self._listens_for(parse_queue(queue)[1])]
-        return sorted(wanted, key=self._rank) if self._capacity.has_room else []
+        taken = len(state.reserved_requests)  # Also those that have yet to reserve their slot.
+        tiers: tuple[str, ...] = ()
+        if self._capacity.has_room(taken, borrows=False):
+            tiers = TIERS
+        elif self._lookout.sees_borrower and self._capacity.has_room(taken, borrows=True):
+            tiers = BORROWERS
+        wanted = [
+            queue
+            for queue, (tier, runtime) in zip(
+                self._queues, map(parse_queue, self._queues), strict=True
+            )
+            if tier in tiers and self._listens_for(runtime)
+        ]
+        return sorted(wanted, key=self._rank)
 
     def rotate(self, served: str) -> None:
         if served in self._queues:
@@ -54,11 +70,11 @@ class QueueOrder:
 class _QueueOrders:
     """Makes one for each channel. Flower asks for Celery's settings, this among them, as JSON."""
 
-    def __init__(self, listens_for: Callable[[str], bool], capacity: Capacity) -> None:
-        self._arguments = listens_for, capacity
+    def __init__(self, make: Callable[[], QueueOrder]) -> None:
+        self._make = make
 
     def __call__(self) -> QueueOrder:
-        return QueueOrder(*self._arguments)
+        return self._make()
 
     def __json__(self) -> str:
         return QueueOrder.__name__
@@ -81,6 +97,7 @@ class CeleryWorker:
         settings: Settings,
         name: str,
         capacity: Capacity,
+        lookout: Lookout,
         runtimes: Iterable[str],
         listens_for: Callable[[str], bool],
         handle: Callable[[str, str], Report],
@@ -88,7 +105,9 @@ class CeleryWorker:
         self.ready = threading.Event()
         self._hostname = f"sandpool@{name}"
         self._handle = handle
-        self._app = make_app(settings, queue_order_strategy=_QueueOrders(listens_for, capacity))
+        orders = _QueueOrders(lambda: QueueOrder(listens_for, capacity, lookout))
+        self._app = make_app(settings, queue_order_strategy=orders)
+        lookout.on_borrower = self.wake
         # Declaring a queue would be a write, which a full Redis refuses.
         self._app.conf.task_queues = [
             Queue(queue, routing_key=queue, no_declare=True) for queue in queue_names(runtimes)
@@ -103,7 +122,7 @@ class CeleryWorker:
             app=self._app,
             hostname=self._hostname,
             pool_cls="threads",
-            concurrency=capacity.slots,
+            concurrency=2 * capacity.slots,  # Each may be lent.
             consumer_cls=_PromptConsumer,
             without_mingle=True,
             without_gossip=True,

@@ -22,6 +22,7 @@ class Offer:
     """A queued job, as a worker sees it before claiming it."""
 
     runtime: str
+    priority: str
     spec_json: str
     needs_blobs: bool
 
@@ -56,10 +57,11 @@ class Reaping:
 
 def peek(job_id: str) -> Steps[Offer | None]:
     """The job, if it waits for a worker and is in a format that this release reads."""
-    (job,) = yield from read_jobs([job_id], "v queue runtime spec blobs needs_blobs")
+    (job,) = yield from read_jobs([job_id], "v queue runtime priority spec blobs needs_blobs")
     if "queue" not in job or int(job["v"]) > FORMAT:
         return None
-    return Offer(job["runtime"], job["spec"], needs_blobs="blobs" in job or "needs_blobs" in job)
+    needs_blobs = "blobs" in job or "needs_blobs" in job
+    return Offer(job["runtime"], job["priority"], job["spec"], needs_blobs)
 
 
 def put_back(job_id: str) -> Steps[None]:

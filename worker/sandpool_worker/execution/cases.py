@@ -52,6 +52,7 @@ class _Cases:
         return self._summary(Ending(status="ok"))
 
     def _run_case(self, case: CaseSpec) -> StoredCase:
+        self._context.between_cases()
         if self._context.attempt.stop_reason:
             raise Stopped
         with ExitStack() as cleanup:

@@ -1,6 +1,6 @@
 """What one attempt works with."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sandpool.models.runtime import Runtime
@@ -24,6 +24,7 @@ class Context:
     storage: Storage
     engine: Engine
     runtimes: Mapping[str, Runtime]
+    between_cases: Callable[[], None] = lambda: None
     pool_hits: list[bool] = field(default_factory=list)
     _open: list[Sandbox] = field(default_factory=list)
 
