@@ -41,14 +41,12 @@ def mcp(
     limits = Limits(**{name: value for name, value in given.items() if value is not None})
 
     import asyncio
-    import logging
 
     from sandpool.agents.server.closer import Closer
     from sandpool.agents.server.desk import Desk
     from sandpool.agents.server.protocol import serve
     from sandpool.agents.server.root import Root
 
-    logging.basicConfig(format="sandpool: %(message)s")
     shared = has_queue(load_settings())
     client = AsyncClient() if shared else AsyncClient.local(slots=1)
     desk = Desk(client, runtime, limits, Root(folder) if folder else None)

@@ -118,6 +118,6 @@ class Desk:
                 async with self._client.session(runtime, idle_timeout_s=1):
                     pass
         except SandpoolError as error:
-            logger.warning("%s", error)
+            logger.warning("sandpool: %s", error)
             return error
         return None
