@@ -1,11 +1,15 @@
 """Made-up problems, and a client that answers without running anything."""
 
 import json
+import signal
+import subprocess
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 from sandpool import CaseResult, Event, Result
 from sandpool.grading import evaluate
 from sandpool.runtimes import load_runtimes
+from tests.support.fleet import SANDPOOL
 
 RIGHT = "    return a + b\n"
 WRONG = "    return a - b\n"
@@ -32,6 +36,19 @@ def write_lines(path, records):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@contextmanager
+def started(fleet, *args, **popen):
+    popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": fleet.env(), **popen}
+    # A test run that was started with `&` passes on an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen([*SANDPOOL, *args], text=True, **popen) as process:
+        signal.signal(signal.SIGINT, before)
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 class Files:

@@ -7,12 +7,12 @@ import pty
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.evals.support import RIGHT, WRONG, sample, write_lines
+from tests.evals.support import RIGHT, WRONG, sample, started, write_lines
 from tests.support.fleet import SANDPOOL
 from tests.support.waiting import eventually
 
@@ -22,19 +22,6 @@ import os, sys
 from sandpool.grading import evaluate
 evaluate(*sys.argv[1:], on_progress=lambda now: now.done and os.kill(os.getpid(), 9))
 """
-
-
-@contextmanager
-def started(fleet, *args, **popen):
-    popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": fleet.env(), **popen}
-    # A test run that was started with `&` passes on an ignored SIGINT.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with subprocess.Popen([*SANDPOOL, *args], text=True, **popen) as process:
-        signal.signal(signal.SIGINT, before)
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def test_with_nothing_configured_it_starts_a_stack_and_prints_only_json(base_images, files):

@@ -38,14 +38,13 @@ def _plain_python(cell: str) -> str:
         return ""
     lines, place = [], _Place()
     for line in cell.split("\n"):
-        magic = _MAGIC.match(line) if place.starts_a_statement else None
-        if magic is None:
+        if place.starts_a_statement and line.lstrip().startswith("%time "):
+            line = line.replace("%time ", "", 1)
+        if place.starts_a_statement and (magic := _MAGIC.match(line)):
+            lines.append(f"{magic[1]}pass  # {line.strip()}")
+        else:
             place.advance(line)
             lines.append(line)
-        elif line.lstrip().startswith("%time "):
-            lines.append(line.replace("%time ", "", 1))
-        else:
-            lines.append(f"{magic[1]}pass  # {line.strip()}")
     return "\n".join(lines)
 
 

@@ -1,0 +1,147 @@
+"""From a student's files to a program, as students really send them."""
+
+import json
+
+import pytest
+
+from sandpool.grading.pasted import with_plain_spaces
+from sandpool.grading.submissions.programs import Expectations, importable, runnable
+from sandpool.grading.submissions.unpacking import Files, Ungradable
+from sandpool.runtimes import load_runtimes
+
+RUNTIMES = {name: runtime.info for name, runtime in load_runtimes().items()}
+SOURCE = 'def name():\n    return "Zoé"\n'
+WANTS_LAB = Expectations(runtime="python", modules=["lab.py"], reserved=["test_lab.py"])
+
+
+def files_of(contents):
+    return Files({p: c if isinstance(c, bytes) else c.encode() for p, c in contents.items()})
+
+
+def notebook(*cells):
+    return json.dumps({"cells": [{"cell_type": "code", "source": [cell]} for cell in cells]})
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        {"lab.py": SOURCE.replace("\n", "\r\n").encode("utf-16")},
+        {"lab.py": SOURCE.encode("utf-8-sig")},
+        {"lab.py": SOURCE.encode("cp1252")},
+        {"lab.py": SOURCE.replace(" ", "\u00a0")},
+        {"LAB.PY": SOURCE, "other.py": ""},
+        {"lab.py.txt": SOURCE},
+        {"lab.txt": SOURCE},
+        {"lab.py": "old", "lab-1.py": "older", "lab-2.py": SOURCE},
+        {"lab (1).py": SOURCE},
+        {"Week 1/src/lab.py": SOURCE, "Week 1/report.pdf": "%PDF"},
+        {"Mon Devoir é.py": SOURCE, "my_tests.py": ""},
+        {"lab.py": SOURCE, "lab.ipynb": notebook("old")},
+        {"Untitled.ipynb": notebook(SOURCE.rstrip())},
+    ],
+    ids=", ".join,
+)
+def test_the_tests_find_the_students_module(contents):
+    assert importable(files_of(contents), WANTS_LAB).files["lab.py"] == SOURCE.encode()
+
+
+def test_a_lone_file_takes_the_tests_name_and_the_student_is_told():
+    files = files_of({"work.py": SOURCE})
+
+    importable(files, WANTS_LAB)
+
+    assert files.notes == ["work.py was graded as lab.py, the name that the tests use."]
+
+
+def test_a_student_cannot_replace_or_configure_the_tests():
+    names = ["lab.py", "test_lab.py", "test_lab/__init__.py", "conftest.py", "sitecustomize.py"]
+
+    assert list(importable(files_of(dict.fromkeys(names, "x")), WANTS_LAB).files) == ["lab.py"]
+
+
+def test_a_notebook_loses_its_magics_and_nothing_else():
+    cells = ["%%bash\nls", "!pip install x\n%time a = (7\n% 4)", 'b = """\n%d"""']
+    found = {}
+
+    exec(importable(files_of({"lab.ipynb": notebook(*cells)}), WANTS_LAB).files["lab.py"], found)
+
+    assert (found["a"], found["b"]) == (3, "\n%d")
+
+
+def test_a_no_break_space_stays_in_strings_and_comments():
+    assert with_plain_spaces("a\u00a0= '\u00a0' #\u00a0", "a.py") == "a = '\u00a0' #\u00a0"
+    assert with_plain_spaces('/*"*/\u00a0f("\\"\u00a0");', "a.c") == '/*"*/ f("\\"\u00a0");'
+
+
+def test_decomposed_accents_are_kept_and_mentioned():
+    files = files_of({"lab.py": "'e\u0301'"})
+
+    assert importable(files, WANTS_LAB).files["lab.py"].decode() == "'e\u0301'"
+    assert "Accents in lab.py" in files.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("contents", "reason"),
+    [
+        ({}, "is empty"),
+        ({"lab.pdf": "%PDF"}, r"no source file \(.py\) to grade, only lab.pdf"),
+        ({"lab.py": "{\\rtf1 def"}, "no source file"),
+        ({"lab.ipynb": "<html>"}, "no source file"),
+        ({"a.py": "1", "b.py": "2"}, "import lab.py, but there is only a.py, b.py"),
+        ({"x/lab.py": "1", "y/lab.py": "2"}, "could be lab.py"),
+    ],
+)
+def test_what_cannot_be_graded_has_a_reason(contents, reason):
+    with pytest.raises(Ungradable, match=reason):
+        importable(files_of(contents), WANTS_LAB)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "runtime"),
+    [
+        ("a.py", "1", "python"),
+        ("a", "#!/usr/bin/env python3", "python"),
+        ("A.C", "#include <stdio.h>\nint main() {}", "c"),
+        ("a.C", "#include <iostream>\nint main() {}", "cpp"),
+        ("a.cc", "int main() {}", "cpp"),
+        ("A.java", "class A {}", "java"),
+        ("a.js", "1", "javascript"),
+        ("a.sh", "true", "bash"),
+    ],
+)
+def test_the_extension_tells_the_language(name, source, runtime):
+    assert runnable(files_of({name: source}), Expectations(), RUNTIMES).runtime == runtime
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        {"main.py": "start", "other.py": ""},
+        {"game.py": "start; import board", "board.py": "", "test_game.py": "import game"},
+        {"a.py": "", "b.py": "start if __main__", "run.sh": ""},
+    ],
+)
+def test_the_file_that_starts_the_program_is_found(contents):
+    assert runnable(files_of(contents), Expectations(), RUNTIMES).code.startswith("start")
+
+
+def test_two_possible_starts_are_not_guessed_between():
+    contents = {"a.py": "1", "b.py": "2"}
+
+    with pytest.raises(Ungradable, match="entry_point"):
+        runnable(files_of(contents), Expectations(), RUNTIMES)
+    assert runnable(files_of(contents), Expectations(entry_point="b.py"), RUNTIMES).code == "2"
+
+
+def test_a_required_file_must_be_there():
+    with pytest.raises(Ungradable, match=r"required report\.pdf is missing"):
+        runnable(files_of({"a.py": "1"}), Expectations(required=["report.pdf"]), RUNTIMES)
+
+
+def test_a_support_file_replaces_the_students_copy():
+    files = files_of({"a.py": "import lib", "lib.py": "changed"})
+
+    program = runnable(files, Expectations(provided={"lib.py": b"given"}), RUNTIMES)
+
+    assert program.files["lib.py"] == b"given"
+    assert files.notes == ["lib.py was replaced by the assignment's own."]
