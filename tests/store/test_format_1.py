@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandpool import Limits
+from sandpool import Limits, QueueFull
 from sandpool.store import leases, webhooks
 from sandpool.store.leases import Lease
 from sandpool.store.records import JobSpec
@@ -17,6 +17,7 @@ from sandpool_worker.webhooks.message import body_of
 from tests.support.store import DAY_S, printed
 
 GOLDEN = json.loads((Path(__file__).parent / "fixtures/format_1.json").read_text())
+OWNED = json.loads((Path(__file__).parent / "fixtures/format_1_owned.json").read_text())
 IDS = GOLDEN["ids"]
 HOOK = "http://127.0.0.1:1/never-sent"
 
@@ -25,10 +26,9 @@ def as_bytes(fields):
     return {name: value.encode("latin-1") for name, value in fields.items()}
 
 
-@pytest.fixture
-def old(store):
+def load(store, golden):
     raw = store.raw
-    raw.now_ms = GOLDEN["now_ms"]
+    raw.now_ms = golden["now_ms"]
     writers = {
         "string": raw.set,
         "hash": lambda key, fields: raw.hset(key, mapping=as_bytes(fields)),
@@ -41,13 +41,18 @@ def old(store):
             for number, fields in enumerate(entries.values())
         ],
     }
-    for name, described in GOLDEN["keys"].items():
+    for name, described in golden["keys"].items():
         ((kind, content),) = described.items()
         writers[kind](store.key(name), content)
-    for name, content in as_bytes(GOLDEN["blobs"]).items():
+    for name, content in as_bytes(golden["blobs"]).items():
         (store.blob_dir / name).parent.mkdir(parents=True, exist_ok=True)
         (store.blob_dir / name).write_bytes(content)
     return store
+
+
+@pytest.fixture
+def old(store):
+    return load(store, GOLDEN)
 
 
 def test_a_finished_job_opens_with_its_blobs_and_cases(old):
@@ -131,3 +136,22 @@ def test_its_indexes_still_serve_the_reaper_and_the_collector(old):
     assert len(old.blobs()) == 1  # The input of the queued job.
     old.reap()
     assert old.status(IDS["queued"]) == "cancelled"
+
+
+def test_an_owners_job_key_file_and_session_stay_its_own(store):
+    ann, bob = (load(store, OWNED).client.scoped(name, max_queued=1) for name in ("ann", "bob"))
+    ids = OWNED["ids"]
+
+    assert ann.submit("pass", idempotency_key="key").id == ids["job"]
+    with pytest.raises(QueueFull):
+        ann.submit("pass")
+    assert [job.id for job in ann.jobs()] == [ids["job"]]
+    assert [(file.id, file.path, file.read()) for file in ann.files()] == [
+        (ids["file"], "in.txt", b"stored")
+    ]
+    assert [(each.id, each.metadata) for each in ann.sessions()] == [(ids["session"], {"user": 7})]
+    assert (bob.jobs(), bob.files(), bob.sessions()) == ([], [], [])
+    store.jump(DAY_S)
+    store.reap()
+    store.collect()
+    assert (ann.files(), store.blobs()) == ([], set())

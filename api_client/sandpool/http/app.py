@@ -1,6 +1,6 @@
 """Puts the dialects behind the gate."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
@@ -23,7 +23,7 @@ DIALECTS = (
 )
 
 
-def make_app(config: Config, dialects: Sequence[Dialect] = DIALECTS) -> FastAPI:
+def make_app(config: Config) -> FastAPI:
     settings = config.settings
     client = AsyncClient(
         settings.redis_url, blob_url=settings.blob_url, namespace=settings.namespace
@@ -44,12 +44,11 @@ def make_app(config: Config, dialects: Sequence[Dialect] = DIALECTS) -> FastAPI:
         static_url=ASSETS_PATH,
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), render_error),
-        separate_input_output_schemas=False,
     )
     app.state.config, app.state.probe = config, Probe(client)
     app.state.metrics, app.state.waits = Metrics(), Waits()
-    app.add_middleware(Gate, config, client, dialects, app.state.metrics)
-    for dialect in dialects:
+    app.add_middleware(Gate, config, client, DIALECTS, app.state.metrics)
+    for dialect in DIALECTS:
         for router in dialect.routers:
             app.include_router(router)
     openapi.describe_keys(app, config)

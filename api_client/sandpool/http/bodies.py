@@ -33,7 +33,10 @@ class Body:
             f"The body exceeds maximum size of {size_text(self._most_bytes)}; upload large input "
             "as a file, or have the operator raise SANDPOOL_MAX_BODY_MB.",
         )
-        whole = b"".join([chunk async for chunk in self.chunks(self._most_bytes, too_large)])
+        try:
+            whole = b"".join([chunk async for chunk in self.chunks(self._most_bytes, too_large)])
+        except ClientDisconnect:
+            return {"type": "http.disconnect"}
         if _has_too_many_values(whole):
             raise Problem(
                 413, "too_large", f"The body has over {MAX_JSON_VALUES} JSON values; split it."
@@ -53,10 +56,11 @@ class Body:
                 raise too_large
             yield chunk
 
-    async def disconnected(self) -> None:
-        """Return once the caller has left."""
-        while (await self._receive())["type"] != "http.disconnect":
+    async def disconnected(self) -> Message:
+        """Return once the caller has left. What remains of the body is dropped."""
+        while (message := await self._receive())["type"] != "http.disconnect":
             pass
+        return message
 
     async def _next_message(self) -> Message:
         try:

@@ -72,8 +72,8 @@ class Problem(HTTPException):
         self.fields = fields
 
 
-def unavailable(detail: str, kind: type[Problem] = Problem) -> Problem:
-    return kind(503, "unavailable", detail, headers={"Retry-After": str(_RETRY_AFTER_S)})
+def unavailable(detail: str) -> Problem:
+    return Problem(503, "unavailable", detail, headers={"Retry-After": str(_RETRY_AFTER_S)})
 
 
 def as_problem(error: Exception) -> Problem:

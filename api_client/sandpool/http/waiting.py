@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import Request
 
-from sandpool.http.problems import Problem, unavailable
+from sandpool.http.problems import Problem
 
 
 class Abandoned(Problem):
@@ -49,4 +49,8 @@ async def while_wanted(request: Request) -> AsyncIterator[None]:
     except TimeoutError:
         if not wait.expired():
             raise  # The client's own `WaitTimeout`.
-        raise unavailable("The server is stopping; ask again.", Abandoned) from None
+        if waits.end_at is None:  # As nginx counts it, so that it passes for no fault of ours.
+            raise Abandoned(499, "caller_left", "The caller has left.") from None
+        raise Abandoned(
+            503, "unavailable", "The server is stopping. Work that had begun may go on."
+        ) from None

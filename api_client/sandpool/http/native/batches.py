@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from sandpool import BatchProgress, InvalidJob, WaitTimeout
 from sandpool.http.dialect import Caller
@@ -20,6 +20,9 @@ from sandpool.models.base import Input
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"], responses=ERRORS)
 
+_MAX_CASES = 20_000
+"""In one batch. The server answers nobody else while it checks them."""
+
 
 class BatchRequest(Input):
     model_config = body_like({"jobs": [{"code": "print(1)"}, {"code": "print(2)"}]})
@@ -27,6 +30,15 @@ class BatchRequest(Input):
     jobs: Annotated[list[JobRequest], Field(min_length=1, max_length=10_000, fail_fast=True)]
     webhook_url: str | None = None
     idempotency_key: str | None = None
+
+    @field_validator("jobs", mode="before")
+    @classmethod
+    def _few_cases(cls, jobs: object) -> object:
+        given = jobs if isinstance(jobs, list) else []
+        lists = [job.get("cases") for job in given if isinstance(job, dict)]
+        if sum(len(cases) for cases in lists if isinstance(cases, list)) > _MAX_CASES:
+            raise ValueError(f"they have over {_MAX_CASES} cases in all; split the batch")
+        return jobs
 
 
 class BatchAccepted(BaseModel):

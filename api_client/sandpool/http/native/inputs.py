@@ -12,6 +12,7 @@ from sandpool.http.openapi import body_like
 from sandpool.models.base import Input
 from sandpool.models.case import CompareMode
 from sandpool.models.inputs import clean_files
+from sandpool.models.job import MAX_CASES
 
 _Model = TypeVar("_Model", Job, Case, Checker)
 
@@ -87,7 +88,9 @@ class JobRequest(Job):
 
     stdin: Data = ""  # type: ignore[assignment]
     files: Contents = Field(default_factory=dict)  # type: ignore[assignment]
-    cases: list[CaseRequest] = Field(default_factory=list)  # type: ignore[assignment]
+    cases: list[CaseRequest] = Field(  # type: ignore[assignment]
+        default_factory=list, max_length=MAX_CASES
+    )
 
 
 class Resolver:

@@ -1,0 +1,77 @@
+"""No request, valid or not, gets a 5xx or a reply that the OpenAPI document does not describe.
+
+FUZZ_EXAMPLES=200 searches for longer.
+"""
+
+import os
+from contextlib import suppress
+from unittest import SkipTest
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.errors import Unsatisfiable
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
+
+from tests.support.server import upload
+
+CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
+SEARCH = settings(
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", "6")),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+
+
+def without_webhooks(value):
+    """A made-up URL would be looked up, and called."""
+    if isinstance(value, dict):
+        return {k: without_webhooks(v) for k, v in value.items() if k != "webhook_url"}
+    return [without_webhooks(each) for each in value] if isinstance(value, list) else value
+
+
+def real_ids(http):
+    """So that requests get past "not found"."""
+    batch = http.post("/v1/batches", json={"jobs": [{"code": "print(1)"}]}).json()
+    http.get(f"/v1/batches/{batch['id']}?wait=true")
+    return {
+        "batch_id": batch["id"],
+        "job_id": batch["job_ids"][0],
+        "file_id": upload(http, b"content"),
+        "session_id": http.post("/v1/sessions", json={}).json()["id"],
+    }
+
+
+@pytest.mark.timeout(0 if "FUZZ_EXAMPLES" in os.environ else 300)
+def test_schemathesis_finds_no_fault(own_server, new_key):
+    http = own_server.http(new_key())
+    schema = schemathesis.openapi.from_url(f"{own_server.url}/openapi.json")
+    key = {"Authorization": http.headers["authorization"]}
+    ids, statuses = real_ids(http), set()
+
+    def try_out(operation, mode):
+        @SEARCH
+        @given(case=operation.as_strategy(generation_mode=mode), made_up=st.booleans())
+        def send(case, made_up):
+            for name in ids.keys() & (case.path_parameters or {}).keys() if not made_up else ():
+                case.path_parameters[name] = ids[name]
+            case.body = without_webhooks(case.body)
+            if case.query and case.query.get("wait") and case.method == "POST":
+                case.query["wait_s"] = 0.01
+            statuses.add(case.call_and_validate(headers=key, checks=CHECKS).status_code)
+            own_server.fleet.client.cancel(job.id for job in own_server.fleet.client.jobs("queued"))
+
+        with suppress(Unsatisfiable, SkipTest):  # A route without input has no invalid request.
+            send()
+
+    operations = [each.ok() for each in schema.get_all_operations()]
+    for operation in sorted(operations, key=lambda each: each.method.upper() == "DELETE"):
+        for mode in schemathesis.GenerationMode:
+            try_out(operation, mode)
+
+    assert statuses >= {200, 201, 202, 204, 404, 422}
