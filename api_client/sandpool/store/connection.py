@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -194,7 +195,18 @@ class AsyncConnection(_Base):
             return await (_in_own_thread if step.open_ended else asyncio.to_thread)(step.function)
         if isinstance(step, Pause):
             return await asyncio.sleep(step.seconds)
-        return await self._send(*self._pool(), step)
+        task = asyncio.current_task()
+        cancels = task.cancelling() if task else 0
+        try:
+            return await self._send(*self._pool(), step)
+        finally:
+            # Python 3.11's wait_for, which redis-py writes under, can swallow a cancellation.
+            if (
+                task
+                and task.cancelling() > cancels
+                and not isinstance(sys.exception(), asyncio.CancelledError)
+            ):
+                raise asyncio.CancelledError
 
     def _pool(self) -> tuple[redis.asyncio.Redis, Any]:
         loop = asyncio.get_running_loop()
