@@ -81,7 +81,7 @@ def beside_an_eval(lab: Lab) -> Iterator[Row]:
 
     seconds, chance = [], random.Random(1)
     with ThreadPoolExecutor(1) as pool:
-        scoring = pool.submit(evaluate, lab.client, samples, problems, k=1)
+        scoring = pool.submit(evaluate, samples, problems, k=1, client=lab.client)
         wait_until(slots_are_full, "the eval to start")
         while not scoring.done():
             seconds += [timed(urgent)] if slots_are_full() else []

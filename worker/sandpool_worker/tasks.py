@@ -47,13 +47,8 @@ class QueueOrder:
             tiers = TIERS
         elif self._lookout.sees_borrower and self._capacity.has_room(taken, borrows=True):
             tiers = BORROWERS
-        wanted = [
-            queue
-            for queue, (tier, runtime) in zip(
-                self._queues, map(parse_queue, self._queues), strict=True
-            )
-            if tier in tiers and self._listens_for(runtime)
-        ]
+        named = ((queue, *parse_queue(queue)) for queue in self._queues)
+        wanted = [q for q, tier, runtime in named if tier in tiers and self._listens_for(runtime)]
         return sorted(wanted, key=self._rank)
 
     def rotate(self, served: str) -> None:
