@@ -79,7 +79,7 @@ def running_session(client, server):
     assert "mine" in server.text(1)
     session = client.session(id=client.status().sessions[-1].id)
     assert session.read("mine") == b""
-    server.begin(2, "import time; time.sleep(60)", timeout_s=2)
+    server.begin(2, "import time; time.sleep(300)", timeout_s=300)
     eventually(lambda: session.info().busy)
     return session
 

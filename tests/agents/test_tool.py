@@ -102,7 +102,7 @@ def test_async_calls_run_in_order_and_a_cancelled_one_is_reported(shared_fleet):
             codes = ["seen = []", *(f"seen.append({n})" for n in range(5))]
             await asyncio.gather(*(tool.call({"code": code}) for code in codes))
             session = await tool.session()
-            slow = {"code": "import time; time.sleep(60)", "timeout_s": 2}
+            slow = {"code": "import time; time.sleep(300)", "timeout_s": 300}
             running = asyncio.create_task(tool.call(slow))
             waiting = asyncio.create_task(tool.call({"code": "seen.clear()"}))
             while not ((await session.info()).busy or running.done()):

@@ -119,6 +119,22 @@ def test_output_streams_while_the_call_runs(session, client):
     assert seen[0].startswith("waiting")
 
 
+@pytest.mark.parametrize("obeys", [True, False])
+def test_a_call_that_its_caller_leaves_is_interrupted(session, obeys):
+    def leave(_event):
+        raise KeyboardInterrupt
+
+    deaf = "" if obeys else "signal.signal(signal.SIGINT, signal.SIG_IGN)"
+    code = f"import signal, time; kept = 1\n{deaf}\nprint('on'); time.sleep(300)"
+    with pytest.raises(KeyboardInterrupt):
+        session.run(code, limits=Limits(timeout_s=300), on_output=leave)
+
+    after = session.run("'kept' in dir()")
+
+    assert (after.stdout, after.state_lost) == (f"{obeys}\n", not obeys)
+    assert not session.run("pass").state_lost
+
+
 def test_streamed_output_adds_up_to_the_result(session):
     events = []
 

@@ -113,10 +113,15 @@ class AsyncSession:
         on_output: OnOutput | None,
     ) -> Result:
         call = await self._do(self._attachment.code_call(kind, code, limits))
-        while call.result is None:
-            for event in await self._do(call.next_events()):
-                if on_output and inspect.isawaitable(returned := on_output(event)):
-                    await returned
+        try:
+            while call.result is None:
+                for event in await self._do(call.next_events()):
+                    if on_output and inspect.isawaitable(returned := on_output(event)):
+                        await returned
+        except BaseException:
+            with suppress(SandpoolError):
+                await asyncio.shield(self._runner(call.abandon()))
+            raise
         return call.result
 
     async def _do(self, steps: Steps[T]) -> T:

@@ -61,6 +61,10 @@ class Call:
             yield from self.next_events()
         return self.result
 
+    def abandon(self) -> Steps[None]:
+        """The caller has left, so nobody should have to wait behind this call."""
+        yield from sessions.abandon(self._session_id, self._id)
+
     def _load(self, entry: dict[bytes, bytes]) -> Steps[Result]:
         record = {name.decode(): value.decode() for name, value in entry.items()}
         run = stored_run(record)

@@ -110,10 +110,15 @@ class Session:
         on_output: OnOutput | None,
     ) -> Result:
         call = self._do(self._attachment.code_call(kind, code, limits))
-        while call.result is None:
-            for event in self._do(call.next_events()):
-                if on_output:
-                    on_output(event)
+        try:
+            while call.result is None:
+                for event in self._do(call.next_events()):
+                    if on_output:
+                        on_output(event)
+        except BaseException:
+            with suppress(SandpoolError):
+                self._runner(call.abandon())
+            raise
         return call.result
 
     def _do(self, steps: Steps[T]) -> T:

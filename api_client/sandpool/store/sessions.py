@@ -38,7 +38,11 @@ class Request(Frozen):
 
 @dataclass(frozen=True)
 class Posted:
-    """An entry of a worker's stream. One without a call says that the session was closed."""
+    """An entry of a worker's stream.
+
+    One without a request says that its call was abandoned or, without a call too, that the session
+    was closed.
+    """
 
     entry_id: bytes
     session_id: str
@@ -63,6 +67,11 @@ def send(session_id: str, call_id: str, request: Request, digests: Collection[st
     return bool(
         (yield from call("send_call", session_id, call_id, to_json(request), " ".join(digests)))
     )
+
+
+def abandon(session_id: str, call_id: str) -> Steps[None]:
+    """Have the call interrupted, or skipped if it has not begun."""
+    yield from call("abandon_call", session_id, call_id)
 
 
 def read(session_id: str) -> Steps[tuple[Record, bool]]:

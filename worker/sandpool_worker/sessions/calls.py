@@ -51,11 +51,14 @@ class Calls:
         self._runtime = runtime
         self._limits = limits
         self._uploaded: dict[str, int] = {}
+        self._unheard_losses: set[str] = set()
 
     def perform(
         self, request: Request, storage: Storage, outbox: Outbox, stop: Callable[[], bool]
     ) -> StoredRun:
         """Raises `EngineError` if the sandbox has failed."""
+        if stop():
+            return StoredRun(status="cancelled")
         runs_code = request.kind in ("python", "shell")
         observer = _Follows(storage, outbox if runs_code else None, stop)
         # An error in the middle of a step would leave the channel unusable.
@@ -66,14 +69,18 @@ class Calls:
         run = storage.record(outcome)
         if observer.blob_error and not runs_code:
             raise observer.blob_error
+        state_lost = run.state_lost or request.kind in self._unheard_losses
+        self._unheard_losses.discard(request.kind)
+        if state_lost and stop():  # Nobody reads this result, so the next one has to say it.
+            self._unheard_losses.add(request.kind)
         notes = [run.message]
-        if run.state_lost:
+        if state_lost:
             notes.append(_LOST[request.kind])
         elif runs_code and run.status in ("timeout", "cpu_limit", "output_limit"):
             notes.append("The call was interrupted, and the session's state is kept.")
         if observer.blob_error:
             notes.append(f"Its files stay in the workspace only. {observer.blob_error}")
-        return run.model_copy(update={"message": " ".join(notes).strip()})
+        return run.model_copy(update={"message": " ".join(notes).strip(), "state_lost": state_lost})
 
     def _step(self, request: Request, storage: Storage) -> Step:
         sizes = {path: content.size_bytes for path, content in request.files.items()}

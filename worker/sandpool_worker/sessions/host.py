@@ -58,13 +58,15 @@ class SessionHost:
         redis, worker = self._services.redis, self._services.worker
         for posted in redis.run(sessions.receive(worker, self._after, wait_s=2), 0):
             session = self._hosted.get(posted.session_id)
-            if session and posted.call_id:
+            if session and posted.request_json:
                 session.post(posted)
+            elif session and posted.call_id:
+                session.abandon(posted.call_id)
             elif session:
                 session.end("it was closed", interrupt=True)
-            elif posted.call_id:
+            elif posted.request_json:
                 self._open(posted)
-            if not posted.call_id:
+            if not posted.request_json:
                 redis.run(sessions.begin(worker, posted), 0)
             self._after = posted.entry_id
 

@@ -59,6 +59,7 @@ class HostedSession:
         self._on_end = on_end
         self._inbox: queue.SimpleQueue[Posted | None] = queue.SimpleQueue()
         self._recent_calls: deque[str] = deque(maxlen=1000)
+        self._abandoned: set[str] = set()
         self._reason: str | None = None
         self._interrupts = False
         self._ends_at = float("inf")
@@ -69,6 +70,10 @@ class HostedSession:
         if posted.call_id not in self._recent_calls:
             self._recent_calls.append(posted.call_id)
             self._inbox.put(posted)
+
+    def abandon(self, call_id: str) -> None:
+        """Interrupt this call, or skip it if it has not begun. The session goes on."""
+        self._abandoned.add(call_id)
 
     def end(self, reason: str, *, interrupt: bool) -> None:
         """Without `interrupt`, a call that is running finishes first."""
@@ -141,14 +146,19 @@ class HostedSession:
         services = self._services
         started_at_ms = self._begin(posted)
         send = partial(sessions.add_output, posted.call_id)
+
+        def should_stop() -> bool:
+            return self._must_stop() or posted.call_id in self._abandoned
+
         with services.outboxes.open(send) as outbox:
             with closing(Storage(services.redis, services.store)) as storage:
                 try:
                     request = Request.model_validate_json(posted.request_json)
-                    run = calls.perform(request, storage, outbox, self._must_stop)
+                    run = calls.perform(request, storage, outbox, should_stop)
                 except SandpoolError as error:
                     run = StoredRun(status="failed", message=str(error))
-            if run.status == "cancelled":
+            self._abandoned.discard(posted.call_id)
+            if run.status == "cancelled" and self._interrupts:
                 raise _Ended(self._reason)
             if not sandbox.is_waiting():
                 self._reason = (

@@ -68,6 +68,16 @@ function ops.send_call()
   return 1
 end
 
+-- An entry that names a call and has no request tells the worker that its caller has left.
+function ops.abandon_call()
+  even_when_full()
+  local id, call_id = arg(), arg()
+  local session = fields_of(visible(session_key(id)), 'worker', 'reason', 'waiting')
+  if session.worker and not session.reason and string.find(session.waiting, call_id, 1, true) then
+    call('XADD', P .. 'calls:' .. session.worker, '*', 'session', id, 'call', call_id)
+  end
+end
+
 -- Returns the time, or nil if the call must not run, because its session has ended.
 function ops.begin_call()
   local worker, entry, id = arg(), arg(), arg()
