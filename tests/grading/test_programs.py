@@ -138,6 +138,20 @@ def test_a_required_file_must_be_there():
         runnable(files_of({"a.py": "1"}), Expectations(required=["report.pdf"]), RUNTIMES)
 
 
+def test_a_students_main_gives_way_to_the_assignments_driver():
+    expected = Expectations(provided={"driver.c": b"int main() { f(); }"})
+
+    program = runnable(files_of({"f.c": "int f() {}\nint main () {}"}), expected, RUNTIMES)
+
+    assert program.files == {**expected.provided, "f.c": b"int f() {}\nint unused_main_0() {}"}
+
+
+def test_a_coding_line_cannot_smuggle_in_half_a_character():
+    files = files_of({"a.sh": b"# coding: unicode_escape\n\xe9\\ud800"})
+
+    assert runnable(files, Expectations(), RUNTIMES).code.endswith("é?")
+
+
 def test_a_support_file_replaces_the_students_copy():
     files = files_of({"a.py": "import lib", "lib.py": "changed"})
 

@@ -7,6 +7,7 @@ import pytest
 
 from sandpool import NewerFormat
 from sandpool.grading import GradingError
+from sandpool.grading.submissions import programs
 from sandpool.testing import FakeClient, FakeResult
 from tests.grading.support import DOUBLE, PAIRS, Course, doubled, write
 
@@ -120,6 +121,25 @@ def test_a_fault_of_ours_leaves_the_grade_blank_until_the_next_run(course, fault
     assert course.rows()[0]["note"].startswith("NOT GRADED: Not the student's fault")
     assert course.pretend().scores == {"right": 2, "wrong": 1}
     assert len(course.jobs) == 1
+
+
+def test_a_bug_in_reading_one_submission_costs_nobody_else_a_grade(course, monkeypatch):
+    runnable = programs.runnable
+    monkeypatch.setattr(
+        programs, "runnable", lambda f, *rest: f.contents["right.py"] and runnable(f, *rest)
+    )
+
+    assert course.pretend().scores == {"right": 2, "wrong": None}
+    assert course.students["wrong"].status == "fault"
+
+
+@pytest.mark.parametrize(("toml", "runtime"), [("", "python-data"), ("runtime='python'", "python")])
+def test_a_student_gets_the_data_libraries_unless_the_runtime_is_set(tmp_path, toml, runtime):
+    submissions = {"a.py": "import math, numpy as np", "b.py": "# import numpy"}
+
+    course = Course(tmp_path, {**PAIRS, "assignment.toml": toml}, submissions).pretend()
+
+    assert [job.runtime for job in course.jobs] == [runtime, "python"]
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,17 @@ def test_broken_tests_stop_the_run_and_zero_nobody(client, tmp_path, first_line,
     assert not (course.out / "grades.csv").exists()
 
 
+def test_tests_and_a_reference_solution_may_lie_in_packages(client, tmp_path):
+    assignment = {
+        "tests/test_lab.py": UNITTEST.replace("from lab", "from ..src.lab"),
+        "src/lab.py": RIGHT,
+    }
+
+    course = Course(tmp_path, assignment, {"right.py": RIGHT, "wrong/work/src/lab.py": WRONG})
+
+    assert course.grade(client).scores == {"right": 2, "wrong": 0}
+
+
 def test_a_reference_solution_that_could_be_a_helper_is_pointed_out(client, tmp_path):
     assignment = {"test_lab.py": f"import plots\n{UNITTEST}", "lab.py": RIGHT}
     course = Course(tmp_path, assignment, {"s/lab.py": WRONG, "s/plots.py": ""})

@@ -51,6 +51,12 @@ def source_of(path: str, data: Data) -> str:
     return with_plain_spaces(decode_text(data.read()).removesuffix("\x1a"), path)
 
 
+def without_relative_imports(source: str) -> str:
+    """A test file is loaded by itself, with its own folder and the submission on the path."""
+    source = re.sub(r"(?m)^([ \t]*)from \.+ import (?=\w)", r"\1import ", source)
+    return re.sub(r"(?m)^([ \t]*from )\.+(?=[\w.]+ import )", r"\1", source)
+
+
 def parse(path: str, data: Data) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -96,20 +102,20 @@ def suite_of(tree: Tree, test_files: list[str], config: Config) -> Suite:
     return Suite(framework, runtime, test_files, tree)
 
 
-def student_modules(suite: Suite, config: Config) -> tuple[list[str], list[str]]:
+def student_modules(suite: Suite, config: Config) -> tuple[list[str], dict[str, str]]:
     """The files that the tests may expect of a student: absent ones, and those with a copy here.
 
     A copy is a reference solution or starter code. Sent along as a helper, it would earn every
-    student its marks.
+    student its marks. Copies come as a mapping from their path to the name that is imported.
     """
     support = {*selected(suite.tree, config.support_files), *suite.test_files}
     wanted = dict(_wanted(suite))
     required = [path for path in config.required_files if path.endswith(".py")]
     absent = [name for name, found in wanted.items() if found is None]
     if required:
-        return required, [wanted.get(name) or name for name in required]
-    present = {name: found for name, found in wanted.items() if found and found not in support}
-    return absent, list(present.values())
+        return required, {wanted.get(name) or name: name for name in required}
+    present = {found: name for name, found in wanted.items() if found and found not in support}
+    return absent, present
 
 
 def looks_like_a_helper(path: str) -> bool:

@@ -38,7 +38,7 @@ def with_listed_tests(assignment: Assignment, state: State) -> Task[Assignment]:
         }
         tree = {**_needed(path, suite, references), **assignment.support}
         tree |= {name: suite.tree[reference] for reference, name in references.items()}
-        found += (yield from _ask(suite, request, _tidied(tree), state))["tests"]
+        found += (yield from _ask(suite, request, _tidied(tree, suite), state))["tests"]
     tests = weighted(_tests(found, suite), assignment.config)
     skipped = [each["id"] for each in found if each["skipped"]]
     warnings = [f"Left out, being marked to skip or to fail: {some(skipped)}."] * bool(skipped)
@@ -53,8 +53,7 @@ def _student_files(
     """The files that students write, and from each reference solution to the one it stands for."""
     modules, present = suites.student_modules(suite, assignment.config)
     if any(path.endswith(".py") for path in assignment.config.required_files):
-        pairs = zip(present, modules, strict=True)
-        return modules, {path: name for path, name in pairs if path in suite.tree}
+        return modules, {path: name for path, name in present.items() if path in suite.tree}
     if modules and assignment.config.runtime:  # Only that runtime knows which libraries it has.
         modules = (yield from _ask(suite, {"candidates": modules}, {}, state))["absent"]
     tops = dict.fromkeys(path.removesuffix(".py").partition("/")[0] for path in modules)
@@ -65,11 +64,11 @@ def _student_files(
         )
     if modules:
         return modules, {}
-    reference = suites.the_reference(present)
+    reference = suites.the_reference(list(present))
     if basename(reference) == "__init__.py":
         package = reference.removesuffix("__init__.py")
         return [f"{package[:-1]}.py"], {p: p for p in suite.tree if p.startswith(package)}
-    return [basename(reference)], {reference: basename(reference)}
+    return [present[reference]], {reference: present[reference]}
 
 
 def _doubts(assignment: Assignment, suite: Suite, references: dict[str, str]) -> list[str]:
@@ -138,7 +137,9 @@ def _with_files(tests: list[UnitTest], suite: Suite, references: dict[str, str])
         public[path] = without_hidden(path, public[path], [t for t in tests if t.file == path])
     views = {True: suite, False: replace(suite, tree=public)}
     groups = dict.fromkeys((test.file, test.hidden) for test in tests)
-    trees = {(p, hidden): _tidied(_needed(p, views[hidden], references)) for p, hidden in groups}
+    trees = {
+        (p, hidden): _tidied(_needed(p, views[hidden], references), suite) for p, hidden in groups
+    }
     return [replace(test, files=trees[test.file, test.hidden]) for test in tests]
 
 
@@ -146,10 +147,11 @@ def _needed(path: str, suite: Suite, references: dict[str, str]) -> Tree:
     return suites.needed_by(path, suite, left_out=references)
 
 
-def _tidied(tree: Tree) -> Tree:
-    return {
-        path: Data(encode_source(suites.source_of(path, data), path))
-        if path.endswith(".py")
-        else data
-        for path, data in tree.items()
-    }
+def _tidied(tree: Tree, suite: Suite) -> Tree:
+    def tidied(path: str) -> Data:
+        source = suites.source_of(path, tree[path])
+        if path in suite.test_files:
+            source = suites.without_relative_imports(source)
+        return Data(encode_source(source, path))
+
+    return {path: tidied(path) if path.endswith(".py") else data for path, data in tree.items()}

@@ -1,7 +1,9 @@
 """Takes one submission from its files to its grade."""
 
+import logging
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 from sandpool import InvalidJob
@@ -13,7 +15,13 @@ from sandpool.grading.submissions import programs
 from sandpool.grading.submissions.roster import Submission
 from sandpool.grading.submissions.unpacking import Files, Ungradable, unpack
 
-_NO_MODULE = re.compile(r"No module named '(numpy|pandas|matplotlib|scipy|sklearn|sympy|seaborn)'")
+_DATA_LIBRARY = "(numpy|pandas|matplotlib|scipy|sklearn|sympy|seaborn)"
+_NO_MODULE = re.compile(f"No module named '{_DATA_LIBRARY}'")
+_DATA_IMPORT = re.compile(
+    rb"(?m)^[ \t]*(?:from|import(?:[\w. ]{1,80},){0,9}) *%b\b" % _DATA_LIBRARY.encode()
+)
+
+logger = logging.getLogger("sandpool")
 
 
 def expectations_of(assignment: Assignment) -> programs.Expectations:
@@ -28,6 +36,10 @@ def expectations_of(assignment: Assignment) -> programs.Expectations:
     )
 
 
+class _OurFault(Exception):
+    """Reading one submission went wrong in a way that nobody foresaw."""
+
+
 class Grader:
     def __init__(self, assignment: Assignment, tester: Tester, runtimes: programs.Runtimes) -> None:
         self._assignment = assignment
@@ -39,9 +51,11 @@ class Grader:
         files = Files()
         who: dict[str, Any] = {k: getattr(submission, k) for k in ("student", "id", "late")}
         try:
-            unpack(submission.entries, files)
-            program = self._program(files)
+            program = self._program(submission, files)
             outcomes = yield from self._tester.outcomes(program)
+        except _OurFault as error:
+            reason = f"Not the student's fault; sandpool could not read the files ({error})."
+            return StudentGrade(**who, status="fault", reason=reason, notes=files.notes)
         except (Ungradable, InvalidJob) as error:
             return StudentGrade(**who, status="ungradable", reason=str(error), notes=files.notes)
         tests = self._scored(outcomes)
@@ -53,10 +67,30 @@ class Grader:
         score = round(math.fsum(test.score or 0 for test in tests), 6)
         return StudentGrade(**who, status="graded", score=score, notes=notes)
 
-    def _program(self, files: Files) -> programs.Program:
-        if self._assignment.suite:
-            return programs.importable(files, self._expected)
-        return programs.runnable(files, self._expected, self._runtimes)
+    def _program(self, submission: Submission, files: Files) -> programs.Program:
+        try:
+            unpack(submission.entries, files)
+            if self._assignment.suite:
+                program = programs.importable(files, self._expected)
+            else:
+                program = programs.runnable(files, self._expected, self._runtimes)
+        except Ungradable:
+            raise
+        except Exception as error:  # One student's files must not stop the class.
+            logger.exception("sandpool: could not read the files of %r", submission.student)
+            raise _OurFault(type(error).__name__) from error
+        return self._with_its_libraries(program, files)
+
+    def _with_its_libraries(self, program: programs.Program, files: Files) -> programs.Program:
+        """An import that works on the student's machine costs no marks, unless staff say so."""
+        if program.runtime != "python" or self._assignment.config.runtime:
+            return program
+        sources = (data for path, data in program.files.items() if path.endswith(".py"))
+        found = _DATA_IMPORT.search(b"\n".join([program.code.encode(errors="replace"), *sources]))
+        if found is None or "python-data" not in self._runtimes:
+            return program
+        files.note(f"It imports {found[1].decode()}, so it ran with the data libraries.")
+        return replace(program, runtime="python-data")
 
     def _scored(self, outcomes: list[Outcome]) -> list[GradedTest]:
         return [

@@ -8,7 +8,13 @@ from posixpath import basename, dirname, splitext
 from sandpool import RuntimeInfo
 from sandpool.grading.errors import some
 from sandpool.grading.submissions import tidying
-from sandpool.grading.submissions.projects import C_FAMILY, COMPILED, has_main, prepare_build
+from sandpool.grading.submissions.projects import (
+    C_FAMILY,
+    COMPILED,
+    has_main,
+    make_way_for_driver,
+    prepare_build,
+)
 from sandpool.grading.submissions.unpacking import Files, Ungradable
 from sandpool.models.paths import folders_of
 from sandpool.text import decode_text
@@ -58,6 +64,8 @@ def runnable(files: Files, expected: Expectations, runtimes: Runtimes) -> Progra
     assert entry_point is not None
     if splitext(entry_point)[1] not in languages:
         raise Ungradable(f"No runtime is known for {entry_point}.")
+    if entry_point in drivers:
+        make_way_for_driver(files, own)
     return _arranged(files, entry_point, runtimes[languages[splitext(entry_point)[1]]])
 
 

@@ -11,7 +11,7 @@ C_FAMILY = (".c", ".cpp", ".cc", ".cxx")
 COMPILED = (*C_FAMILY, ".java")
 
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_MAIN = re.compile(rb"(?:\b(?:int|void|signed|auto|int32_t)\s+|^)main\s*\(", re.MULTILINE)
+_MAIN = re.compile(rb"(?P<type>\b(?:int|void|signed|auto|int32_t)\s+|^)main\s*\(", re.MULTILINE)
 _TEST_LIBRARY = re.compile(
     rb"^[ \t]*(?:import[ \t]+(?:static[ \t]+)?(?:org\.junit|junit|org\.testng)\."
     rb"|#[ \t]*include[ \t]*[<\"](?:gtest|gmock|catch2|criterion|CUnit)/)",
@@ -22,6 +22,15 @@ _INCLUDE = re.compile(rb'(#[ \t]*include[ \t]*"([^"\n]{1,200}))"')
 
 def has_main(files: Files, path: str) -> bool:
     return _MAIN.search(_code(files, path)) is not None
+
+
+def make_way_for_driver(files: Files, sources: list[str]) -> None:
+    """The file with the functions to test often has a `main` that tried them out."""
+    for number, path in enumerate(sources):
+        if path.endswith(C_FAMILY) and has_main(files, path):
+            own = _MAIN.sub(rb"\g<type>unused_main_%d(" % number, files.contents[path])
+            files.contents[path] = own
+            files.note(f"The main function in {path} gave way to the assignment's own.")
 
 
 def prepare_build(files: Files, entry: str, extensions: tuple[str, ...]) -> None:

@@ -121,7 +121,7 @@ def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequen
 def _fix_encodings(files: Files, code: tuple[str, ...]) -> None:
     for path in [path for path in files.contents if path.endswith(code)]:
         data = files.contents[path]
-        text = decode_text(data).rstrip("\0\x1a")
+        text = decode_text(data).rstrip("\0\x1a").encode(errors="replace").decode()
         if "\0" in text or text.startswith(("{\\rtf", "%PDF-")):
             del files.contents[path]
             files.note(f"Left out {path}, which is not plain text.")
