@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from sandpool import AsyncClient, __version__
-from sandpool.http import native, onyx, openapi
+from sandpool.http import judge0, native, onyx, openai, openapi
 from sandpool.http.config import Config
 from sandpool.http.dialect import Dialect
 from sandpool.http.gate import ASSETS_PATH, Gate, render_error
@@ -20,6 +20,8 @@ from sandpool.http.waiting import Waits
 DIALECTS = (
     # Onyx's routes lie among the native ones, and have the same errors and keys.
     Dialect("", [*native.ROUTERS, onyx.router], native.render),
+    openai.DIALECT,
+    judge0.DIALECT,
 )
 
 
