@@ -17,6 +17,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance, statu
 
 from tests.support.server import upload
 
+CALLED = ("webhook_url", "callback_url")
 CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
 SEARCH = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", "6")),
@@ -31,7 +32,7 @@ SEARCH = settings(
 def without_webhooks(value):
     """A made-up URL would be looked up, and called."""
     if isinstance(value, dict):
-        return {k: without_webhooks(v) for k, v in value.items() if k != "webhook_url"}
+        return {k: without_webhooks(v) for k, v in value.items() if k not in CALLED}
     return [without_webhooks(each) for each in value] if isinstance(value, list) else value
 
 
