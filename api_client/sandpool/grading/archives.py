@@ -2,14 +2,11 @@
 
 import gzip
 import io
-import lzma
 import os
 import re
-import stat
 import tarfile
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,26 +15,20 @@ from typing import IO
 
 from sandpool.grading.text import one_line
 from sandpool.models.paths import MAX_DEPTH, clean_path
+from sandpool.zips import DAMAGE, LINK, read_at_most, zip_name, zip_problem
+from sandpool.zips import TooLarge as TooLarge
 
-_DAMAGE = (
-    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
-    *(EOFError, OSError, ValueError, OverflowError, RuntimeError),
-)
+_DAMAGE = (*DAMAGE, tarfile.TarError)
 _CLUTTER = re.compile(
     r"(^|/)(\.[^/.][^/]*|__MACOSX|__pycache__|node_modules|venv|site-packages|cmake-build-[^/]*"
     r"|CMakeFiles|[^/]*\.(dist-info|egg-info|dSYM)|thumbs\.db|desktop\.ini|activate_this\.py)(/|$)"
     r"|~$",
     re.IGNORECASE,
 )
-_LINK = "is a link or a device, not a file"
 
 
 class Unreadable(Exception):
     """Its text completes a sentence that starts with the file's name."""
-
-
-class TooLarge(Exception):
-    """A bound on size or count was passed."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +55,7 @@ class Entry:
             raise Unreadable(self.problem)
         try:
             with self.opener() as stream:
-                return _read_at_most(stream, most_bytes)
+                return read_at_most(stream, most_bytes)
         except _DAMAGE as error:
             raise Unreadable(_damage(error)) from None
 
@@ -88,7 +79,7 @@ def folder_entries(
         if is_clutter(path) or not enter(child):
             continue
         if (child.is_symlink() and not follow_links) or not (child.is_dir() or child.is_file()):
-            yield Entry(path, problem=_LINK)
+            yield Entry(path, problem=LINK)
         elif child.is_file():
             yield _checked(Entry(path, partial(_open, child), on_disk=child))
         elif path.count("/") >= MAX_DEPTH:
@@ -109,21 +100,21 @@ def open_zip(source: Path | bytes) -> zipfile.ZipFile:
 
 def zip_entries(archive: zipfile.ZipFile) -> Iterator[Entry]:
     for info in archive.infolist():
-        name, remark = _zip_name(info)
+        name, remark = zip_name(info)
         if name.strip("./"):
-            yield _checked(Entry(name, partial(archive.open, info), _zip_problem(info), remark))
+            yield _checked(Entry(name, partial(archive.open, info), zip_problem(info), remark))
 
 
 def tar_entries(data: bytes, most_bytes: int) -> Iterator[Entry]:
     """It is inflated first, since tarfile would read a header of any size."""
     try:
         if data.startswith(b"\x1f\x8b"):
-            data = _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), most_bytes)
+            data = read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), most_bytes)
         archive = tarfile.TarFile(fileobj=io.BytesIO(data))
         for member in archive:
             if not member.isdir():
                 opener = partial(_open_member, archive, member)
-                problem = "" if member.isfile() else _LINK
+                problem = "" if member.isfile() else LINK
                 yield _checked(Entry(_disk_name(member.name), opener, problem))
     except _DAMAGE as error:
         raise Unreadable(_damage(error)) from None
@@ -137,41 +128,10 @@ def _open_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]
     return archive.extractfile(member) or io.BytesIO()
 
 
-def _read_at_most(stream: IO[bytes] | gzip.GzipFile, most_bytes: int) -> bytes:
-    data = bytearray()
-    while chunk := stream.read(256 * 1024):
-        data += chunk
-        if len(data) > most_bytes:
-            raise TooLarge
-    return bytes(data)
-
-
 def _damage(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"cannot be read ({error.strerror})"
     return f"is damaged ({one_line(str(error)[:80])})"
-
-
-def _zip_problem(info: zipfile.ZipInfo) -> str:
-    if info.flag_bits & 0x1:
-        return "is encrypted"
-    if stat.S_ISLNK(info.external_attr >> 16):
-        return _LINK
-    # zipfile inflates a block of bzip2 or LZMA whole, however large it turns out.
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        return "is compressed by a method other than the usual Deflate"
-    return ""
-
-
-def _zip_name(info: zipfile.ZipInfo) -> tuple[str, str]:
-    """macOS writes UTF-8 without saying so, and old Windows tools write backslashes."""
-    name, remark = info.filename, ""
-    if not info.flag_bits & 0x800:
-        try:
-            name = name.encode("cp437").decode()
-        except UnicodeError:
-            remark = "has a name that is not UTF-8, which was read as code page 437"
-    return unicodedata.normalize("NFC", name.replace("\\", "/")), remark
 
 
 def _disk_name(name: str) -> str:

@@ -1,0 +1,56 @@
+"""Reads the members of a zip that nobody vouches for."""
+
+import gzip
+import lzma
+import stat
+import unicodedata
+import zipfile
+import zlib
+from typing import IO
+
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+    *(EOFError, OSError, ValueError, OverflowError, RuntimeError),
+)
+"""What opening or reading a damaged archive can raise."""
+LINK = "is a link or a device, not a file"
+
+
+class TooLarge(Exception):
+    """A bound on size or count was passed."""
+
+
+def read_at_most(stream: IO[bytes] | gzip.GzipFile, most_bytes: int) -> bytes:
+    """Never trusts the size that an archive declares."""
+    data = bytearray()
+    while chunk := stream.read(256 * 1024):
+        data += chunk
+        if len(data) > most_bytes:
+            raise TooLarge
+    return bytes(data)
+
+
+def zip_problem(info: zipfile.ZipInfo) -> str:
+    """Why the member must not be read, as the rest of a sentence that starts with its name."""
+    if info.flag_bits & 0x1:
+        return "is encrypted"
+    if stat.S_ISLNK(info.external_attr >> 16):
+        return LINK
+    # zipfile inflates a block of bzip2 or LZMA whole, however large it turns out.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        return "is compressed by a method other than the usual Deflate"
+    return ""
+
+
+def zip_name(info: zipfile.ZipInfo) -> tuple[str, str]:
+    """The name, and a remark on it.
+
+    macOS writes UTF-8 without saying so, and old Windows tools write backslashes.
+    """
+    name, remark = info.filename, ""
+    if not info.flag_bits & 0x800:
+        try:
+            name = name.encode("cp437").decode()
+        except UnicodeError:
+            remark = "has a name that is not UTF-8, which was read as code page 437"
+    return unicodedata.normalize("NFC", name.replace("\\", "/")), remark
