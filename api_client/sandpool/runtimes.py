@@ -22,11 +22,32 @@ def load_runtimes(extra_file: Path | None = None) -> dict[str, Runtime]:
     """
     origin = asset("profiles", "runtimes.toml")
     tables = _read(origin)
+    own: dict[str, _Table] = {}
     if extra_file is not None:
-        origin = extra_file
-        for name, table in _read(extra_file).items():
+        origin, own = extra_file, _read(extra_file)
+        for name, table in own.items():
             tables[name] = _merge(tables.get(name, {}), table)
-    return {name: _validate(name, _flatten(name, tables, origin), origin) for name in tables}
+    runtimes = {name: _validate(name, _flatten(name, tables, origin), origin) for name in tables}
+    return _settle_ids(runtimes, [name for name in own if "judge0_ids" in own[name]], origin)
+
+
+def _settle_ids(
+    runtimes: dict[str, Runtime], claimants: list[str], origin: Path
+) -> dict[str, Runtime]:
+    """An id that one of the operator's tables claims is taken from the built-in runtime."""
+    owners: dict[int, str] = {}
+    for name in claimants:
+        for number in runtimes[name].judge0_ids:
+            if owners.setdefault(number, name) != name:
+                raise ConfigError(
+                    f"{origin}: [{owners[number]}] and [{name}] both have {number} in "
+                    "`judge0_ids`; remove it from one."
+                )
+    settled = {}
+    for name, runtime in runtimes.items():
+        kept = tuple(number for number in runtime.judge0_ids if owners.get(number, name) == name)
+        settled[name] = runtime.model_copy(update={"judge0_ids": kept})
+    return settled
 
 
 def _read(path: Path) -> dict[str, _Table]:
@@ -59,7 +80,7 @@ def _flatten(
             f"choose from {', '.join(tables)}."
         )
     inherited = _flatten(parent, tables, origin, (*seen, name))
-    return _merge({**inherited, "description": f"Extends {parent}"}, table)
+    return _merge({**inherited, "description": f"Extends {parent}", "judge0_ids": []}, table)
 
 
 def _merge(base: _Table, changes: _Table) -> _Table:
@@ -67,6 +88,8 @@ def _merge(base: _Table, changes: _Table) -> _Table:
     if "image" in changes or "dockerfile" in changes:
         merged.pop("image", None)
         merged.pop("dockerfile", None)
+    if "compile" in changes:  # Another compiler must not be opened to jobs by accident.
+        merged.pop("takes_compile_args", None)
     for key, value in changes.items():
         old = merged.get(key)
         if isinstance(old, dict) and isinstance(value, dict):

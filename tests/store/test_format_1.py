@@ -80,6 +80,15 @@ def test_a_queued_job_can_be_taken_with_all_its_inputs(old):
     assert old.finish(old.run(leases.claim(IDS["queued"], "new-worker")))
 
 
+def test_a_job_can_be_read_back_with_later_fields_at_their_defaults(old):
+    job = old.client.job(IDS["queued"]).job()
+
+    assert (job.code, job.stdin.decode(), job.priority) == ("print(input())", "héllo", "high")
+    assert (job.files["in.txt"], job.files["in.png"].read()) == (b"text", b"\x89PNG")
+    assert (job.compile_args, job.stack_kb, job.max_file_kb) == ([], None, None)
+    assert (job.merge_stderr, job.webhook_format) == (False, None)
+
+
 def test_an_idempotency_key_still_knows_its_job(old):
     again = old.submit(
         "print(input())",

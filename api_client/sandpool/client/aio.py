@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import JsonValue
 
-from sandpool.client import inspecting, storing, submitting, waiting
+from sandpool.client import inspecting, recalling, storing, submitting, waiting
 from sandpool.client.aio_session import AsyncSession
 from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
 from sandpool.client.feeding import Feed
@@ -236,6 +236,10 @@ class AsyncHandle:
     async def info(self) -> JobInfo:
         """Where the job stands, why it waits, and how its webhook has fared."""
         return await self._client._run(inspecting.info(self.id))
+
+    async def job(self) -> Job:
+        """The job as it was queued, without its idempotency key and `start_within_s`."""
+        return await self._client._run(recalling.recall(self._client._core, self.id))
 
     async def cancel(self) -> bool:
         """Stop the job. Returns False if it had already ended."""

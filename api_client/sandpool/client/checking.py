@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sandpool.errors import InvalidJob, UnknownRuntime
+from sandpool.models import judge0
 from sandpool.models.base import KIB, MIB, size_text
 from sandpool.models.case import Case, Checker
 from sandpool.models.file import File
@@ -26,8 +27,15 @@ def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
     runtime = known_runtime(job.runtime, runtimes)
     if job.echo_last and not runtime.echoes:
         raise InvalidJob(f"echo_last works only with Python, not {job.runtime!r}; leave it out.")
+    if job.compile_args and not runtime.takes_compile_args:
+        raise InvalidJob(
+            f"Runtime {job.runtime!r} takes no compile_args; leave them out, or have the operator "
+            "set `takes_compile_args`."
+        )
     _check_paths(runtime, job.files)
     limits = limits_of(job, runtime, case_files_bytes(job))
+    if job.webhook_format:
+        _check_callback(job, limits)
     checked: set[int] = set()
     for index, case in enumerate(job.cases):
         try:
@@ -109,6 +117,16 @@ def _check_case(job: Job, case: Case, runtime: RuntimeInfo, limits: Limits) -> N
         _check_paths(runtime, {**job.files, **case.files})
     if max(size_of(case.stdin), size_of(case.expected or "")) > MAX_STDIN_BYTES:
         raise InvalidJob(f"Its data is over the ceiling of {size_text(MAX_STDIN_BYTES)}; split it.")
+
+
+def _check_callback(job: Job, limits: Limits) -> None:
+    """Its sender holds the whole output in memory."""
+    each = [limits, *(overlay(limits, case.limits) for case in job.cases)]
+    if max(run.output_bytes for run in each) > judge0.MAX_OUTPUT_BYTES:
+        raise InvalidJob(
+            f"A webhook in Judge0's format carries at most {size_text(judge0.MAX_OUTPUT_BYTES)} "
+            "of each stream; lower limits.output_bytes."
+        )
 
 
 def _check_paths(runtime: RuntimeInfo, files: Mapping[str, object]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import JsonValue
 
-from sandpool.client import inspecting, storing, submitting, waiting
+from sandpool.client import inspecting, recalling, storing, submitting, waiting
 from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
 from sandpool.client.following import Follower
 from sandpool.client.mapping import Mapper
@@ -245,6 +245,10 @@ class Handle:
     def info(self) -> JobInfo:
         """Where the job stands, why it waits, and how its webhook has fared."""
         return self._client._run(inspecting.info(self.id))
+
+    def job(self) -> Job:
+        """The job as it was queued, without its idempotency key and `start_within_s`."""
+        return self._client._run(recalling.recall(self._client._core, self.id))
 
     def cancel(self) -> bool:
         """Stop the job. Returns False if it had already ended."""

@@ -69,7 +69,7 @@ def read_stored(
     core: Core, job_id: str, run: StoredRun, read: Callable[[ResultReader], T]
 ) -> Steps[T]:
     """Call `read`, touching the blob store only if `run` may lead there."""
-    if not run.digests and not (run.cases and b'"sha256"' in run.cases.data):
+    if not run.leads_to_blobs:
         return read(ResultReader(job_id))
     reader = ResultReader(job_id, blob_opener(core, (yield from blob_store(core))))
     return (yield from blocking(lambda: read(reader)))

@@ -5,13 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sandpool.models.base import Input
+from sandpool.models.base import MIB, Input
 from sandpool.models.case import Case
 from sandpool.models.inputs import Args, Code, Files, Metadata, Stdin, check_words
 from sandpool.models.limits import GivenLimits, Limits
 
 Priority = Literal["high", "normal", "low"]
 IdempotencyKey = Annotated[str, Field(min_length=1, max_length=256)]
+_Kilobytes = Annotated[int, Field(gt=0, le=64 * MIB)]
 
 MAX_CASES = 2000
 
@@ -24,10 +25,18 @@ class Job(Input):
     runtime: Annotated[str, Field(max_length=64)] = "python"
     stdin: Stdin = ""
     args: Args = Field(default_factory=list)
+    compile_args: Args = Field(default_factory=list)
+    """Further options for the compiler, if the runtime takes any."""
     env: dict[str, str] = Field(default_factory=dict)
     files: Files = Field(default_factory=dict)
     """From a path in the workspace to text, bytes, a local `Path`, or a result's `File`."""
     limits: GivenLimits = Field(default_factory=Limits)
+    stack_kb: _Kilobytes | None = None
+    """The size of each process's stack, as `ulimit -s` sets it."""
+    max_file_kb: _Kilobytes | None = None
+    """The largest file that the program may write, as `ulimit -f` sets it."""
+    merge_stderr: bool = False
+    """Send the program's stderr to its stdout, as `2>&1` does."""
     echo_last: bool = False
     """Print the repr of a final expression, as a Python prompt does."""
     cases: list[Case] = Field(default_factory=list)
@@ -39,6 +48,8 @@ class Job(Input):
     """Cancel the job if it has not started by then."""
     idempotency_key: IdempotencyKey | None = None
     webhook_url: Annotated[str, Field(max_length=2048)] | None = None
+    webhook_format: Literal["judge0"] | None = None
+    """In place of Standard Webhooks."""
     metadata: Metadata = Field(default_factory=dict)
     """Your own data, returned with the result. The program never sees it."""
 
@@ -53,6 +64,10 @@ class Job(Input):
             )
         if cases and self.stdin:
             raise ValueError("a job with cases has no stdin of its own; give it to each case")
+        if self.echo_last and (self.stack_kb or self.max_file_kb or self.merge_stderr):
+            raise ValueError(
+                "echo_last does not work with stack_kb, max_file_kb or merge_stderr; print instead"
+            )
         for case in cases if self.args else ():
             check_words(self.args + case.args)
         return self

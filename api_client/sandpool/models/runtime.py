@@ -24,6 +24,13 @@ class RuntimeInfo(Frozen):
     """The file name under which a job's code is saved."""
     extensions: tuple[str, ...] = ()
     """How this language's source files end."""
+    compile: tuple[str, ...] = ()
+    run: tuple[str, ...] = ()
+    """The commands, as its table has them."""
+    takes_compile_args: bool = False
+    """Whether `Job.compile_args` works."""
+    judge0_ids: tuple[int, ...] = ()
+    """The languages that it stands for in Judge0's API."""
     limits: Limits
     """The defaults."""
     ceilings: Limits
@@ -37,6 +44,7 @@ class Runtime(Input):
 
     name: Annotated[str, Field(pattern=NAME_PATTERN, max_length=48)]
     description: str = ""
+    judge0_ids: tuple[Annotated[int, Field(gt=0, lt=2**31, strict=True)], ...] = ()
 
     # The image: one of these two, then packages on top.
     dockerfile: str | None = None
@@ -48,6 +56,7 @@ class Runtime(Input):
     source: Annotated[str, AfterValidator(clean_path)]
     extensions: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
+    takes_compile_args: bool = False
     run: Annotated[tuple[str, ...], Field(min_length=1)]
     unbuffer: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
@@ -110,5 +119,10 @@ class Runtime(Input):
             raise ValueError("give one of `image` and `extends`, to say what the image starts from")
         if self.preload and not self.forks:
             raise ValueError(f'`preload` needs run = ["python3", "{self.source}"]')
+        if self.takes_compile_args and "{sources}" not in self.compile:
+            raise ValueError(
+                '`takes_compile_args` needs "{sources}" in `compile`, since they go before it; '
+                "add that, or set it to false"
+            )
         check_ceilings(self.limits, self.ceilings, self.name)
         return self

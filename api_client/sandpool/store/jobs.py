@@ -62,7 +62,7 @@ def _arguments(new: NewJob) -> tuple[Argument, ...]:
         *(new.id, new.spec.runtime, job.priority, to_json(new.spec)),
         json.dumps(job.metadata, ensure_ascii=False) if job.metadata else "",
         " ".join(new.digests),
-        job.webhook_url or "",
+        *(job.webhook_url or "", job.webhook_format or ""),
         round(job.start_within_s * 1000) if job.start_within_s else "",
     )
 

@@ -84,7 +84,11 @@ class JobSpec(ProgramSpec):
 
     stdin: Content = Field(default_factory=Content)
     args: list[str] = Field(default_factory=list)
+    compile_args: list[str] = Field(default_factory=list)
     env: dict[str, str] = Field(default_factory=dict)
+    stack_kb: int | None = None
+    max_file_kb: int | None = None
+    merge_stderr: bool = False
     echo_last: bool = False
     cases: Content | None = None
     """`CaseSpecs`, as JSON."""
@@ -110,6 +114,11 @@ class StoredRun(Ending):
     @property
     def digests(self) -> set[str]:
         return blob_digests([self.stdout, self.stderr, *self.files.values(), self.cases])
+
+    @property
+    def leads_to_blobs(self) -> bool:
+        """Whether reading it, or one of its cases, may need the blob store."""
+        return bool(self.digests or (self.cases and b'"sha256"' in self.cases.data))
 
     @property
     def interleaves(self) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from sandpool.models.limits import Limits
-from sandpool.store.records import ProgramSpec
+from sandpool.models.result import Ending
+from sandpool.store.records import JobSpec, ProgramSpec
 from sandpool_worker.engine.api import Outcome, Sandbox, Source, Step
 from sandpool_worker.engine.placeholders import expand_command, expand_env, startup_env
 from sandpool_worker.execution.context import Context, Stoppable
@@ -16,14 +17,23 @@ class Program:
         self.limits = spec.run_limits
         self.files = context.storage.sources({self.runtime.source: spec.source, **spec.files})
         self._context = context
-        # A job's variables and its echo are not for its checkers.
+        # A job's variables and options are not for its checkers.
         self._job = context.spec if spec is context.spec else None
 
     def compile(self, sandbox: Sandbox, files: Mapping[str, Source]) -> Outcome | None:
         """Write the files and compile. Returns the outcome only if that did not succeed."""
-        limits = self.runtime.compile_limits
+        limits, words = self.runtime.compile_limits, self.runtime.compile
+        # A producer checks what one worker has published, and this one may differ.
+        options = self._job.compile_args if self._job else []
+        if options and not self.runtime.takes_compile_args:
+            message = f"Runtime {self.runtime.name!r} takes no compile_args on this worker."
+            return Outcome(Ending(status="failed", message=message), b"", b"")
+        if options:  # They can make a compiler run anything, so the ceilings of a job hold.
+            limits = _within(limits, self.runtime.ceilings)
+        at = words.index("{sources}") if options else 0
+        before, after = (self._command(part, limits, files) for part in (words[:at], words[at:]))
         step = Step(
-            argv=self._command(self.runtime.compile, limits, files),
+            argv=[*before, *options, *after],
             limits=limits,
             env=expand_env(self.runtime, limits),
             files=files,
@@ -37,12 +47,13 @@ class Program:
         runtime, job = self.runtime, self._job
         env, own_env = expand_env(runtime, limits), job.env if job else {}
         prefix = () if buffered or runtime.forks else runtime.unbuffer
+        launcher = _launcher(job) if job else []
         return Step(
-            argv=[*self._command(prefix + runtime.run, limits, {}), *args],
+            argv=[*launcher, *self._command(prefix + runtime.run, limits, {}), *args],
             limits=limits,
             env=env | own_env,
             # Python and the preloaded libraries have already read their variables.
-            fork=runtime.forks and not own_env and env == startup_env(runtime),
+            fork=runtime.forks and not (own_env or launcher) and env == startup_env(runtime),
             echo_last=bool(job and job.echo_last and runtime.forks),
             buffered=buffered,
             collect=True,
@@ -55,6 +66,22 @@ class Program:
         source, *others = {**self.files, **further}
         sources = [source, *(path for path in others if path.endswith(self.runtime.extensions))]
         return expand_command(words, limits, sources)
+
+
+def _launcher(job: JobSpec) -> list[str]:
+    """A shell that sets up what the job asks for, and then becomes the program."""
+    settings = {
+        "exec 2>&1": job.merge_stderr,
+        f"ulimit -s {job.stack_kb}": job.stack_kb,
+        f"ulimit -f {2 * (job.max_file_kb or 0)}": job.max_file_kb,  # In blocks of 512 bytes.
+    }
+    commands = [command for command, wanted in settings.items() if wanted]
+    return ["sh", "-c", " && ".join([*commands, 'exec "$@"']), "sh"] if commands else []
+
+
+def _within(limits: Limits, ceilings: Limits) -> Limits:
+    given = ((name, ceiling, getattr(limits, name)) for name, ceiling in ceilings if ceiling)
+    return limits.model_copy(update={name: min(top, own or top) for name, top, own in given})
 
 
 def _compile_failure(compiled: Outcome) -> Outcome:

@@ -7,14 +7,16 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from sandpool.errors import SandpoolError
+from sandpool.errors import BlobStoreError, RedisUnavailable, SandpoolError
+from sandpool.models.judge0 import CALLBACK_TIMEOUT_S
 from sandpool.models.reports import Delivery
 from sandpool.settings import Settings
-from sandpool.store import fleet, webhooks
+from sandpool.store import blobs, fleet, webhooks
 from sandpool.store.connection import AsyncConnection
 from sandpool.store.webhooks import DueWebhook
 from sandpool_worker.logs import about_job
 from sandpool_worker.metrics import Metrics
+from sandpool_worker.webhooks import callback
 from sandpool_worker.webhooks.message import body_of, signed_headers
 
 logger = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class WebhookSender:
         self._metrics = metrics
         self._redis = AsyncConnection(settings)
         self._stopping = False
+        self._reading = asyncio.Lock()
         self._thread = threading.Thread(
             target=lambda: asyncio.run(self._serve()), name="webhooks", daemon=True
         )
@@ -76,24 +79,42 @@ class WebhookSender:
     async def _try_once(self, hook: DueWebhook) -> None:
         secret = await self._redis.run(fleet.webhook_secret(self._settings))
         try:
-            delivery = await self._post(hook, secret)
-        except Exception as error:  # It counts as a try, or it would be tried for ever.
+            delivery = await self._deliver(hook, secret)
+        except Exception as error:
+            if isinstance(error, BlobStoreError | RedisUnavailable) and not _has_expired(hook):
+                raise  # An outage of ours takes none of the receiver's tries.
+            # It counts as a try, or it would be tried for ever.
             logger.exception("Its webhook could not be sent.")
             cause = f"The worker met a {type(error).__name__}; see its log."
             delivery = Delivery(at=datetime.now(UTC), error=cause)
-        state, retry_in_s = next_step(delivery, int(hook.record["tries"]))
+        rule = callback.next_step if callback.is_callback(hook) else next_step
+        state, retry_in_s = rule(delivery, int(hook.record["tries"]))
         await self._redis.run(webhooks.report(hook, delivery, state, retry_in_s), _HOLD_S)
         self._metrics.tried_webhook(state)
         level = logging.INFO if state == "delivered" else logging.WARNING
         logger.log(level, "Its webhook is %s: %s", state, delivery.error or delivery.status_code)
 
-    async def _post(self, hook: DueWebhook, secret: str) -> Delivery:
-        from sandpool_worker.webhooks.transport import post  # httpx is slow to import.
+    async def _deliver(self, hook: DueWebhook, secret: str) -> Delivery:
+        from sandpool_worker.webhooks.transport import Message, send  # httpx is slow to import.
 
-        body = body_of(hook)
-        headers = signed_headers(hook, body, secret, int(time.time()))
-        allow = self._settings.webhook_allow
-        return await post(hook.record["webhook"], body, headers, allow, _ANSWER_WITHIN_S)
+        if callback.is_callback(hook):
+            method, body, timeout_s = "PUT", await self._callback_body(hook), CALLBACK_TIMEOUT_S
+        else:
+            method, body, timeout_s = "POST", body_of(hook), _ANSWER_WITHIN_S
+        message = Message(method, body, signed_headers(hook, body, secret, int(time.time())))
+        return await send(hook.record["webhook"], message, self._settings.webhook_allow, timeout_s)
+
+    async def _callback_body(self, hook: DueWebhook) -> bytes:
+        if not callback.needs_blobs(hook):
+            return callback.body_of(hook, None)
+        async with self._reading:  # A result is loaded whole, so only one at a time.
+            folder = await self._redis.run(blobs.find(self._settings.blob_store))
+            return await asyncio.to_thread(callback.body_of, hook, folder.open)
+
+
+def _has_expired(hook: DueWebhook) -> bool:
+    """Whether the result's blobs may be gone for good."""
+    return time.time() * 1000 > int(hook.record["finished_at"]) + int(hook.record["ttl_ms"])
 
 
 def next_step(delivery: Delivery, earlier_tries: int) -> tuple[str, float]:

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import ssl
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import httpx
 
@@ -15,16 +16,20 @@ from sandpool.webhook_targets import resolve_target
 _CONNECT_WITHIN_S = 5
 
 
-async def post(
-    url: str, body: bytes, headers: dict[str, str], allow: str, timeout_s: float
-) -> Delivery:
+class Message(NamedTuple):
+    method: str
+    body: bytes
+    headers: dict[str, str]
+
+
+async def send(url: str, message: Message, allow: str, timeout_s: float) -> Delivery:
     """Never raises: a failure is part of the delivery's record."""
     at = datetime.now(UTC)
     try:
         # One bound on the whole, since a receiver could drip its reply for ever.
         async with asyncio.timeout(timeout_s):
             addresses = await asyncio.to_thread(resolve_target, url, allow)
-            code = await _post_to_any(addresses, httpx.URL(url), body, headers)
+            code = await _send_to_any(addresses, httpx.URL(url), message)
     except TimeoutError:
         return Delivery(at=at, error=f"No answer within {timeout_s:g} s.")
     except (InvalidJob, OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
@@ -33,29 +38,27 @@ async def post(
     return Delivery(at=at, status_code=code, error=redirected)
 
 
-async def _post_to_any(
-    addresses: list[str], url: httpx.URL, body: bytes, headers: dict[str, str]
-) -> int:
+async def _send_to_any(addresses: list[str], url: httpx.URL, message: Message) -> int:
     for address in addresses[:-1]:
         try:
-            return await _post_to(address, url, body, headers)
+            return await _send_to(address, url, message)
         except (httpx.ConnectError, httpx.ConnectTimeout):
             continue
-    return await _post_to(addresses[-1], url, body, headers)
+    return await _send_to(addresses[-1], url, message)
 
 
-async def _post_to(address: str, url: httpx.URL, body: bytes, headers: dict[str, str]) -> int:
+async def _send_to(address: str, url: httpx.URL, message: Message) -> int:
     """Connects to the address that was checked, so the name cannot lead elsewhere meanwhile."""
     timeout = httpx.Timeout(None, connect=_CONNECT_WITHIN_S)
     # No proxy from the environment: it would resolve the name again.
     async with (
         httpx.AsyncClient(verify=_tls(), trust_env=False, timeout=timeout) as client,
         client.stream(
-            "POST",
+            message.method,
             url.copy_with(host=address),
-            content=body,
+            content=message.body,
             headers={"host": url.netloc.decode(), "user-agent": f"sandpool/{__version__}"}
-            | headers,
+            | message.headers,
             extensions={"sni_hostname": url.raw_host.decode()},
         ) as response,
     ):

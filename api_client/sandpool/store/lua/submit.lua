@@ -1,9 +1,11 @@
 -- Accepting work. A submission is accepted whole or not at all, so every check precedes any write.
 
+local OPTIONAL_FIELDS = {'metadata', 'blobs', 'webhook', 'webhook_format', 'owner'}
+
 local function read_new_job()
   return {
     id = arg(), runtime = arg(), priority = arg(), spec = arg(), metadata = arg(), blobs = arg(),
-    webhook = arg(), start_within_ms = arg(), owner = OWNER,
+    webhook = arg(), webhook_format = arg(), start_within_ms = arg(), owner = OWNER,
   }
 end
 
@@ -13,7 +15,7 @@ local function create_job(job, ttl_ms)
   call('HSET', key, 'v', int(FORMAT), 'status', 'queued', 'runtime', job.runtime,
     'priority', job.priority, 'spec', job.spec, 'attempts', 0, 'submitted_at', int(now),
     'ttl_ms', ttl_ms)
-  for _, name in ipairs({'metadata', 'blobs', 'webhook', 'owner'}) do
+  for _, name in ipairs(OPTIONAL_FIELDS) do
     set_if_given(key, name, job[name])
   end
   pin_blobs(job.blobs)
@@ -119,7 +121,7 @@ end
 function ops.retry()
   local old_id, id, max_queued, owner_bound = arg(), arg(), tonumber(arg()), tonumber(arg())
   local job = job_of(old_id, 'finished_at', 'retried_as', 'runtime', 'priority', 'spec',
-    'metadata', 'blobs', 'webhook', 'ttl_ms', 'owner')
+    'metadata', 'blobs', 'webhook', 'webhook_format', 'ttl_ms', 'owner')
   if not job or not job.finished_at then
     return {job and 'unfinished' or 'unknown', old_id}
   end
@@ -127,7 +129,7 @@ function ops.retry()
     return {'accepted', job.retried_as}
   end
   job.id, job.start_within_ms = id, ''
-  for _, name in ipairs({'metadata', 'blobs', 'webhook', 'owner'}) do
+  for _, name in ipairs(OPTIONAL_FIELDS) do
     job[name] = job[name] or ''
   end
   local refused = refusal({job}, max_queued, owner_bound)
