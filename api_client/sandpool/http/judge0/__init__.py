@@ -1,6 +1,7 @@
-"""Judge0's API."""
+"""Judge0's API. docs/judge0.md lists what differs."""
 
 from sandpool.http.dialect import Dialect
-from sandpool.http.native import render
+from sandpool.http.judge0 import information, submissions
+from sandpool.http.judge0.protocol import PREFIX, key_of, render
 
-DIALECT = Dialect("/judge0", [], render)
+DIALECT = Dialect(PREFIX, [submissions.router, information.router], render, key_of)
