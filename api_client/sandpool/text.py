@@ -27,7 +27,7 @@ def decode_text(data: bytes) -> str:
 def tidy_text(text: str) -> str:
     """Drop a byte order mark, and end lines with a line feed alone."""
     text = text.removeprefix("\ufeff")
-    return re.sub(r"\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
+    return re.sub(r"(?<!\r)\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
 
 
 def encode_source(code: str, file_name: str) -> bytes:

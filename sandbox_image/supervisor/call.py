@@ -26,7 +26,6 @@ class Call(Run):
         self._pid = resident.pid
         # Copies, since a run closes its descriptors.
         self._stdin_fd = os.dup(resident.commands_fd)
-        self._failure_fd = os.dup(resident.failure_fd)
         self._outputs = {os.dup(fd): kind for fd, kind in outputs.items()}
         self._handlers[resident.replies_fd] = self._on_reply
 
@@ -62,4 +61,4 @@ class Call(Run):
         if self._status is None and self._stopped_for is None:
             self._stopped_for = reason
             self._kill_at = time.monotonic() + _OBEY_INTERRUPT_WITHIN_S
-            self._resident.signal(signal.SIGINT)
+            self._resident.signal(signal.SIGKILL if reason == "memory" else signal.SIGINT)

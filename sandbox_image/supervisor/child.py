@@ -29,30 +29,34 @@ class RunScript(BaseException):
         self.echo_last = echo_last
 
 
-def become_program(
-    step: dict[str, Any], streams: list[int], private: list[int], failure_fd: int
-) -> NoReturn:
-    """Exec the step, or raise `RunScript`. If neither can be done, say why on `failure_fd`."""
+def is_missing(command: str) -> bool:
+    """Whether the image lacks it. What lies in the workspace is the job's own affair."""
+    in_workspace = "/" in command and os.path.abspath(command).startswith("/workspace/")
+    return not in_workspace and not any(os.access(place, os.X_OK) for place in _places(command))
+
+
+def become_program(step: dict[str, Any], streams: list[int], private: list[int]) -> NoReturn:
+    """Exec the step, or raise `RunScript`. If neither can be done, end as a shell would."""
     try:
-        _leave_supervisor(streams, private, step["open_files"])
-        search_path = os.get_exec_path()  # The image's, which a job's own PATH must not hide.
+        _leave_supervisor(streams, private, step)
+        argv = step["argv"]
+        places = _places(argv[0])  # By the image's PATH, which a job's own must not hide.
+        _offer_user_packages()
         if not step["buffered"]:
             os.environ["PYTHONUNBUFFERED"] = "1"
         os.environ.update(step["env"])
-        argv = step["argv"]
         if not step["fork"] or _shadows_a_loaded_module():
             if step["echo_last"]:
                 argv = [argv[0], "-c", _ECHO_LAUNCHER, *argv[1:]]
-            _exec(argv, search_path)
+            _exec(argv, places)
         _refresh_interpreter(step["buffered"])
     except Exception as error:
-        os.write(failure_fd, str(error).encode(errors="replace")[:500])
+        os.write(2, f"{error}\n".encode(errors="replace"))
         os._exit(127)
-    os.close(failure_fd)
     raise RunScript(argv[1:], step["echo_last"])
 
 
-def _leave_supervisor(streams: list[int], private: list[int], open_files: int) -> None:
+def _leave_supervisor(streams: list[int], private: list[int], step: dict[str, Any]) -> None:
     for number, fd in enumerate(streams):
         os.dup2(fd, number)
     for fd in streams + private:
@@ -60,7 +64,9 @@ def _leave_supervisor(streams: list[int], private: list[int], open_files: int) -
     os.setsid()  # `kill 0` then reaches the program's own processes alone.
     linux.set_dumpable(True)  # /dev/stdout and the rest of /proc/self need it.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (step["open_files"],) * 2)
+    if step["guest"]:  # The supervisor is one of this user's.
+        resource.setrlimit(resource.RLIMIT_NPROC, (step["guest"]["processes"] + 1,) * 2)
     try:  # When memory runs out the kernel then picks the program, and the supervisor can tell.
         with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
             file.write(b"1000")
@@ -78,10 +84,24 @@ def _importable(name: str) -> bool:
     return name.endswith((".py", ".pyc", ".so")) or os.path.exists(f"{name}/__init__.py")
 
 
-def _exec(argv: list[str], search_path: list[str]) -> NoReturn:
+def _offer_user_packages() -> None:
+    """Python looks for what `pip install` adds only if the folder was there at its start."""
+    base = os.environ.get("PYTHONUSERBASE", "")
+    if base.startswith("/tmp/"):
+        site = sys.modules["site"]
+        os.makedirs(folder := site.getusersitepackages(), exist_ok=True)
+        system = (at for at, path in enumerate(sys.path) if path.endswith("-packages"))
+        sys.path.insert(next(system, len(sys.path)), folder)
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), f"{base}/bin"])
+
+
+def _places(command: str) -> list[str]:
+    return [command] if "/" in command else [f"{each}/{command}" for each in os.get_exec_path()]
+
+
+def _exec(argv: list[str], places: list[str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
-    places = [argv[0]] if "/" in argv[0] else [f"{folder}/{argv[0]}" for folder in search_path]
     reason = "not found"
     for place in places:
         try:
@@ -99,8 +119,14 @@ def _refresh_interpreter(buffered: bool) -> None:
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     if buffered:
-        raw = io.FileIO(1, "w", closefd=False)
-        raw.name = "<stdout>"
-        stdout = io.TextIOWrapper(io.BufferedWriter(raw), sys.stdout.encoding, sys.stdout.errors)
-        stdout.mode = "w"  # type: ignore[misc]
-        sys.stdout = sys.__stdout__ = stdout  # type: ignore[misc]
+        sys.stdin.reconfigure(write_through=False)  # type: ignore[union-attr]
+        sys.stdout = sys.__stdout__ = _with_buffer(sys.stdout, by_line=False)  # type: ignore[misc]
+        sys.stderr = sys.__stderr__ = _with_buffer(sys.stderr, by_line=True)  # type: ignore[misc]
+
+
+def _with_buffer(old: Any, *, by_line: bool) -> io.TextIOWrapper:
+    raw = io.FileIO(old.fileno(), "w", closefd=False)
+    raw.name = old.name
+    new = io.TextIOWrapper(io.BufferedWriter(raw), old.encoding, old.errors, None, by_line)
+    new.mode = "w"  # type: ignore[misc]
+    return new

@@ -36,6 +36,15 @@ class Meters:
         """How often a new process or thread was refused."""
         return self._number("pids.events" if self._unified else "pids/pids.events", "max")
 
+    def major_faults(self) -> int:
+        """How often a page had to be read from disk."""
+        return self._number("memory.stat" if self._unified else "memory/memory.stat", "pgmajfault")
+
+    def memory_is_full(self, room_bytes: int) -> bool:
+        """Whether less than this is left for the file cache, and so for the program's own code."""
+        limit = self._number("memory.max" if self._unified else "memory/memory.limit_in_bytes")
+        return 0 < limit < self.held_bytes() + room_bytes
+
     def held_bytes(self) -> int:
         """The memory in use that the kernel cannot take back, as it can its file cache."""
         folder = "" if self._unified else "memory/"

@@ -31,10 +31,10 @@ class Resident:
     def __init__(
         self, step: dict[str, Any], streams: list[int], private: list[int], last_figure: int
     ) -> None:
-        commands, replies, failure = os.pipe(), os.pipe(), os.pipe()
+        commands, replies = os.pipe(), os.pipe()
         theirs = [commands[0], replies[1]]
-        self.fds = [commands[1], replies[0], failure[0]]
-        self.commands_fd, self.replies_fd, self.failure_fd = self.fds
+        self.fds = [commands[1], replies[0]]
+        self.commands_fd, self.replies_fd = self.fds
         for fd in theirs:
             os.set_inheritable(fd, True)
         if step["call"]["kind"] == "python":
@@ -43,8 +43,8 @@ class Resident:
             argv = ["bash", "-c", _SHELL.format(commands=theirs[0], replies=theirs[1])]
         self.pid = os.fork()
         if self.pid == 0:
-            become_program({**step, "argv": argv}, streams, private + self.fds, failure[1])
-        for fd in (*theirs, failure[1]):
+            become_program({**step, "argv": argv}, streams, private + self.fds)
+        for fd in theirs:
             os.close(fd)
         for fd in self.fds:
             os.set_blocking(fd, False)

@@ -10,6 +10,7 @@ from supervisor import channel as frames
 from supervisor.channel import CHUNK_BYTES, Channel
 from supervisor.child import become_program
 from supervisor.meters import Meters, disk_is_full
+from supervisor.watches import GuestWatch, HostWatch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,20 +44,19 @@ class Run:
 
     def start(self, private: list[int]) -> None:
         """Fork. `private` are descriptors that the program must not inherit."""
-        stdin, stdout, stderr, failure = (os.pipe() for _ in range(4))
+        stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
         theirs = [stdin[0], stdout[1], stderr[1]]
-        ours = [stdin[1], stdout[0], stderr[0], failure[0]]
+        ours = [stdin[1], stdout[0], stderr[0]]
         self._begin_measuring()
         self._pid = os.fork()
         if self._pid == 0:
-            become_program(self._step, theirs, private + ours, failure[1])
-        for fd in (*theirs, failure[1]):
+            become_program(self._step, theirs, private + ours)
+        for fd in theirs:
             os.close(fd)
         for fd in ours:
             os.set_blocking(fd, False)
         self._stdin_fd: int | None = stdin[1]
         self._outputs = {stdout[0]: frames.STDOUT, stderr[0]: frames.STDERR}
-        self._failure_fd = failure[0]
         if not self._stdin_left:
             self._close_stdin()
 
@@ -64,6 +64,7 @@ class Run:
         """Carry the streams until the main process has ended, then end all the others."""
         while self._status is None:
             self._turn()
+        self._watch.main_process_ended()
         while self._outputs and time.monotonic() < self._ended + _LINGER_S:
             self._paused_until = 0
             self._turn()
@@ -79,8 +80,6 @@ class Run:
                 self._channel.flush()
         for fd in self._outputs:
             os.close(fd)
-        failure = read_ready(self._failure_fd)
-        os.close(self._failure_fd)
         assert self._status is not None
         code = os.waitstatus_to_exitcode(self._status)
         return {
@@ -90,15 +89,13 @@ class Run:
             "wall_s": self._ended - self._started,
             "cpu_s": self._cpu_s(),
             "peak_kb": self._peak_kb,
-            "memory_kills": self._meters.memory_kills() - self._kills,
-            "refused_forks": self._meters.refused_forks() - self._refusals,
             "disk_full": self._disk_full or disk_is_full(),
-            "start_failure": failure.decode(errors="replace") if failure else None,
+            **self._watch.counts(),
         }
 
     def _begin_measuring(self) -> None:
-        self._kills = self._meters.memory_kills()
-        self._refusals = self._meters.refused_forks()
+        guest = self._step["guest"]
+        self._watch = GuestWatch(guest) if guest else HostWatch(self._meters)
         self._cpu_at_start = self._meters.program_cpu_s()
         self._started = self._ended = self._checked = time.monotonic()
 
@@ -185,6 +182,8 @@ class Run:
             self._stop("cpu")
         elif now - self._started > self._step["timeout_s"]:
             self._stop("timeout")
+        elif self._watch.out_of_memory():
+            self._stop("memory")
 
     def _cpu_s(self) -> float:
         return max(0.0, self._meters.program_cpu_s() - self._cpu_at_start)

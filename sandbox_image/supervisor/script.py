@@ -12,26 +12,35 @@ import sys
 def run_script(argv: "list[str]", echo_last: bool) -> None:
     """Run `argv[0]` as `__main__`. With `echo_last`, print the value of a final expression."""
     path = os.path.abspath(argv[0])
-    scope = _become_main(path, argv)
     try:
-        with open(path, "rb") as file:
-            source = file.read()
-        if not echo_last:
-            exec(compile(source, path, "exec", dont_inherit=True), scope)
-            return
-        tree = compile(source, path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
-        assert isinstance(tree, _ast.Module)
-        last = [tree.body.pop()] if tree.body and isinstance(tree.body[-1], _ast.Expr) else []
-        # Compile both before running either, as a syntax error stops a script before it starts.
-        body = compile(tree, path, "exec", dont_inherit=True)
-        echo = compile(_ast.Interactive(last), path, "single", dont_inherit=True)
-        exec(body, scope)
-        exec(echo, scope)
+        _execute(path, _become_main(path, argv), echo_last)
+        return
     except SystemExit:
         raise
-    except BaseException:
-        _hide_our_frames(path)
-        raise
+    except BaseException as error:
+        crash = error
+    _report(crash)  # Outside the handler, where an error of the hook's would be chained to it.
+    if isinstance(crash, KeyboardInterrupt):  # The interpreter then ends by that signal.
+        sys.excepthook = lambda *_: None
+        raise KeyboardInterrupt
+    del crash
+    sys.exit(1)
+
+
+def _execute(path: str, scope: "dict[str, object]", echo_last: bool) -> None:
+    with open(path, "rb") as file:
+        source = file.read()
+    if not echo_last:
+        exec(compile(source, path, "exec", dont_inherit=True), scope)
+        return
+    tree = compile(source, path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(tree, _ast.Module)
+    last = [tree.body.pop()] if tree.body and isinstance(tree.body[-1], _ast.Expr) else []
+    # Compile both before running either, as a syntax error stops a script before it starts.
+    body = compile(tree, path, "exec", dont_inherit=True)
+    echo = compile(_ast.Interactive(last), path, "single", dont_inherit=True)
+    exec(body, scope)
+    exec(echo, scope)
 
 
 def _become_main(path: str, argv: "list[str]") -> "dict[str, object]":
@@ -42,23 +51,33 @@ def _become_main(path: str, argv: "list[str]") -> "dict[str, object]":
         sys.orig_argv = ["python3", *argv]
     sys.path[0] = os.path.dirname(path)
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
-    scope = vars(sys.modules["__main__"])
-    scope.clear()
-    scope.update(__name__="__main__", __doc__=None, __package__=None, __loader__=loader)
-    scope.update(__spec__=None, __annotations__={}, __builtins__=builtins)
+    # A new module, since the old one is frozen, and what it held would never be finalized.
+    main = sys.modules["__main__"] = type(sys)("__main__")
+    scope = vars(main)
+    scope.update(__loader__=loader, __annotations__={}, __builtins__=builtins)
     scope.update(__file__=path, __cached__=None)
     return scope
 
 
-def _hide_our_frames(path: str) -> None:
-    """Have the interpreter report the escaping exception from the program's first frame on."""
-    report = sys.excepthook
+def _report(crash: BaseException) -> None:
+    """Do with an uncaught exception what the interpreter does."""
+    kind, frames = type(crash), _without_our_frames(crash).__traceback__
+    sys.last_type, sys.last_value, sys.last_traceback = kind, crash, frames
+    if sys.version_info >= (3, 12):
+        sys.last_exc = crash
+    try:
+        getattr(sys, "excepthook", sys.__excepthook__)(kind, crash, frames)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        print("Error in sys.excepthook:", file=sys.stderr)
+        sys.__excepthook__(type(error), _without_our_frames(error), error.__traceback__)
+        print("\nOriginal exception was:", file=sys.stderr)
+        sys.__excepthook__(kind, crash, frames)
 
-    def report_program(kind: "type[BaseException]", error: BaseException, _: object) -> None:
-        frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_code.co_filename != path:
-            frames = frames.tb_next
-        sys.excepthook = report
-        report(kind, error.with_traceback(frames), frames)
 
-    sys.excepthook = report_program
+def _without_our_frames(error: BaseException) -> BaseException:
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    return error.with_traceback(frames)

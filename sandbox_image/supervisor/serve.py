@@ -11,7 +11,7 @@ from supervisor import channel as frames
 from supervisor import linux, workspace
 from supervisor.channel import Channel
 from supervisor.checkpoint import Checkpoint
-from supervisor.child import RunScript
+from supervisor.child import RunScript, is_missing
 from supervisor.meters import Meters
 from supervisor.run import Run
 
@@ -73,6 +73,8 @@ class Supervisor:
 
     def _run(self, step: dict[str, Any]) -> None:
         channel = self._channel
+        if is_missing(step["argv"][0]):  # Said before the start, since no program may be blamed.
+            sys.exit(f"{step['argv'][0]} is missing from the image; correct the runtime's table")
         before = workspace.snapshot() if step["collect"] else {}
         self._take_reserve()
         channel.send(frames.BEGUN)

@@ -75,7 +75,7 @@ class Session:
         call.send_to(resident, self._outputs)
         call.follow()
         report = call.report()
-        if report["memory_kills"]:
+        if report["memory_kills"] or report["stopped_for"] == "memory":
             os.ftruncate(self._reserve, 0)
         if report["state_lost"]:
             self._residents.pop(step["call"]["kind"]).close()
@@ -121,7 +121,7 @@ class Session:
 
     def _send_exit(self, code: int, **fields: object) -> None:
         report: dict[str, object] = {"exit_code": code, "disk_full": False}
-        report.update(dict.fromkeys(("signal", "stopped_for", "start_failure")))
+        report.update(dict.fromkeys(("signal", "stopped_for")))
         report.update(dict.fromkeys(("wall_s", "cpu_s", "peak_kb", "memory_kills"), 0))
         self._channel.send_json(frames.EXIT, **{**report, "refused_forks": 0, **fields})
 

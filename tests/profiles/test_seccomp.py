@@ -142,4 +142,4 @@ def test_libseccomp_knows_every_name() -> None:
     since_linux_6_5 = "cachestat fchmodat2 map_shadow_stack futex_wait futex_wake futex_requeue"
 
     # Distributions still ship a libseccomp that is older than these.
-    assert unknown <= set(since_linux_6_5.split())
+    assert unknown <= {*since_linux_6_5.split(), "pselect"}  # As gVisor spells it.

@@ -18,8 +18,8 @@ print("left")
 FIND_TRACES = """
 import glob, os
 print(*(f for f in ("/workspace", "/tmp", "/dev/shm", "/dev/mqueue") if "trace" in os.listdir(f)))
-print(*open("/proc/sysvipc/shm").readlines()[1:])
-print(*(line for line in open("/proc/net/unix") if "trace" in line))
+print(*open("/proc/sysvipc/shm").read().splitlines()[1:])
+print(*(line.strip() for line in open("/proc/net/unix") if "trace" in line))
 print(*(path for path in glob.glob("/proc/*/comm") if "sleep" in open(path).read()))
 """
 

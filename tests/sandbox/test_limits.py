@@ -8,7 +8,7 @@ from tests.support.waiting import until_output
 
 WORK_SO_FAR = "open('so-far', 'w').write('kept'); print('unflushed', end='')\n"
 # Prints how many MiB it holds, until it is stopped.
-GROW = "held = []\nwhile True: held.append(b'x' * 2**20); print(len(held))"
+GROW = "held = []\nwhile True: held.append(b'x' * 2**20); print(len(held), flush=True)"
 
 
 def mib_reached(result):

@@ -13,6 +13,10 @@ class EngineError(Exception):
     """The sandbox failed, through no fault of the program."""
 
 
+class TooMuchToSave(EngineError):
+    """What an earlier step left behind has brought the sandbox down."""
+
+
 @dataclass(frozen=True)
 class Source:
     """Bytes that are read only as they are sent."""
@@ -102,7 +106,7 @@ class Sandbox(Protocol):
         """Whether it is still alive, and ready for a step."""
 
     def save(self, files: Mapping[str, Source], limits: Limits) -> None:
-        """Write these files, then remember everything. Raises `EngineError`."""
+        """Write these files, then remember everything. Raises `EngineError`, or a kind of it."""
 
     def reset(self) -> bool:
         """Return to what was saved. If this is false, the sandbox can only be closed."""

@@ -40,16 +40,14 @@ class Collecting:
         self._left = bounds(step.limits)
         self._files: set[str] = set()
         self._folders: set[str] = set()
-        self._deadline = 0.0
+        limits = step.limits
+        self._left_s = (30 + limits.disk_mb / _SLOWEST_MB_PER_S) / min(1, limits.cpus)
 
     def follow(self) -> frames.Memory:
         """Return at the end of the step, or raise `BrokenChannel`."""
-        limits = self._step.limits
-        allowed_s = (30 + limits.disk_mb / _SLOWEST_MB_PER_S) / min(1, limits.cpus)
-        self._deadline = self._link.now() + allowed_s
         kinds = (frames.DONE, frames.FILE, frames.OMITTED) if self._step.collect else (frames.DONE,)
         while True:
-            kind, payload = self._link.expect(kinds, self._deadline)
+            kind, payload = self._expect(kinds)
             if kind == frames.DONE:
                 return frames.parse(frames.Memory, payload)
             if kind == frames.FILE:
@@ -57,6 +55,13 @@ class Collecting:
             else:
                 omission = frames.parse(frames.Omission, payload)
                 self._omit(omission.path, omission.reason)
+
+    def _expect(self, kinds: tuple[bytes, ...]) -> tuple[bytes, bytes]:
+        """Only the time spent waiting for the container counts, and not that of the blob store."""
+        deadline = self._link.now() + self._left_s
+        frame = self._link.expect(kinds, deadline)
+        self._left_s = deadline - self._link.now()
+        return frame
 
     def _receive(self, header: frames.FileHeader) -> None:
         self._left["files"] -= 1
@@ -86,7 +91,7 @@ class Collecting:
 
     def _chunks(self, size_bytes: int) -> Iterator[bytes]:
         while size_bytes:
-            _, data = self._link.expect((frames.DATA,), self._deadline)
+            _, data = self._expect((frames.DATA,))
             if not 0 < len(data) <= size_bytes:
                 raise BrokenChannel("it sent a file of the wrong size")
             size_bytes -= len(data)

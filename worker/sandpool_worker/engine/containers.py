@@ -130,12 +130,22 @@ class Containers:
         with as_engine_error("list containers"):
             return list(self._api.containers(all=True, filters={"label": wanted}))
 
+    def _default_mtu(self) -> dict[str, str]:
+        """A new network ignores the daemon's `mtu`, without which some hosts' downloads stall."""
+        with suppress(NotFound):
+            options = self._api.inspect_network("bridge")["Options"]
+            return {name: value for name, value in options.items() if name.endswith(".mtu")}
+        return {}
+
     def _ensure_network(self) -> None:
         name, options = hardening.NETWORK, hardening.NETWORK_OPTIONS
         with self._network_lock, as_engine_error(f"make the network {name!r}"):
             if not any(found["Name"] == name for found in self._api.networks(names=[name])):
+                further = hardening.NETWORK_INTERFACE | self._default_mtu()
                 try:
-                    self._api.create_network(name, "bridge", options, check_duplicate=True)
+                    self._api.create_network(
+                        name, "bridge", options | further, check_duplicate=True
+                    )
                 except APIError as error:
                     if error.status_code != 409:  # Another worker was first.
                         raise

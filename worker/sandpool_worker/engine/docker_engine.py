@@ -29,6 +29,8 @@ _PRELOADED_BYTES = 256 * MIB
 _LEAST_AT_START = Size(memory_bytes=32 * MIB, cpus=1, processes=16)
 # gVisor's own kernel lives in the container's cgroup.
 _GUEST_KERNEL = Size(memory_bytes=48 * MIB, cpus=0, processes=96)
+# It needs several of the host's threads for each of its processes, and dies if one is refused.
+_HOST_TASKS_EACH = 16
 
 
 class _Key(NamedTuple):
@@ -134,7 +136,7 @@ class DockerEngine:
         return Size(
             max(step.memory_mb for step in steps) * MIB + held_bytes + _GUEST_KERNEL.memory_bytes,
             steps[-1].cpus,
-            max(step.processes for step in steps) + _GUEST_KERNEL.processes,
+            _HOST_TASKS_EACH * max(step.processes for step in steps) + _GUEST_KERNEL.processes,
         )
 
     def _make(self, shape: Shape, first_step: Limits, fixed: Size | None) -> SupervisedSandbox:

@@ -84,14 +84,13 @@ class Memory(_Payload):
 class Exit(_Payload):
     exit_code: Annotated[int, Field(ge=0, le=255)] | None
     signal: Annotated[int, Field(ge=1, le=64)] | None
-    stopped_for: Literal["request", "cpu", "timeout"] | None
+    stopped_for: Literal["request", "cpu", "timeout", "memory"] | None
     wall_s: _Seconds
     cpu_s: _Seconds
     peak_kb: _Count
     memory_kills: _Count
     refused_forks: _Count
     disk_full: bool
-    start_failure: _Text | None
     state_lost: bool = False
 
 

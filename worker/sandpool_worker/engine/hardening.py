@@ -15,7 +15,10 @@ APPARMOR_PROFILE = "sandpool"
 NETWORK = "sandpool"
 NETWORK_OPTIONS = {"com.docker.network.bridge.enable_icc": "false"}
 """For runtimes with a network: one job cannot reach another."""
+NETWORK_INTERFACE = {"com.docker.network.bridge.name": "sandpool0"}
+"""A name that the operator's firewall rules can rely on."""
 
+_ONLINE_ENV = {"PYTHONUSERBASE": "/tmp/.local"}  # Where `pip install` can write.
 _CPU_PERIOD_US = 100_000
 _ENV = {
     "HOME": "/tmp",
@@ -48,6 +51,7 @@ def container_config(
 ) -> dict[str, Any]:
     """The body of Docker's create request."""
     runtime = shape.runtime
+    env = _ENV | (_ONLINE_ENV if runtime.network else {}) | startup_env(runtime)
     return {
         "Image": shape.image.id,
         "Entrypoint": ["python3", "-u", "/opt/sandpool/supervisor/__main__.py"],
@@ -57,7 +61,7 @@ def container_config(
         # Not root, so a flaw in the kernel's or runc's checks finds no privilege to use.
         "User": "1000:1000",
         # Nothing of the worker's environment, or of the host's name, is passed on.
-        "Env": [f"{name}={value}" for name, value in (_ENV | startup_env(runtime)).items()],
+        "Env": [f"{name}={value}" for name, value in env.items()],
         "Hostname": "sandbox",
         # An image's own health check would start processes that the supervisor does not know.
         "Healthcheck": {"Test": ["NONE"]},
@@ -108,8 +112,8 @@ def _confinement(runtime: Runtime, apparmor: bool) -> dict[str, Any]:
         # The supervisor must be process 1, which is what shields it from signals.
         "Init": False,
         "Ulimits": [
-            # A crash writes no core file, here or through the host's handler.
-            {"Name": "core", "Soft": 0, "Hard": 0},
+            # A crash writes no core file. Only 1, and not 0, keeps it from the host's handler too.
+            {"Name": "core", "Soft": 1, "Hard": 1},
             # Bounds the host's file table. The supervisor lowers it to each step's limit.
             {"Name": "nofile", "Soft": most_open_files, "Hard": most_open_files},
         ],

@@ -80,6 +80,10 @@ class Running:
     def elapsed_s(self) -> float:
         return self._link.now() - self._started
 
+    @property
+    def _overdue(self) -> bool:
+        return self.elapsed_s > self._step.limits.timeout_s + _OVERTIME_S
+
     def follow(self) -> None:
         """Return at the step's exit, or raise `BrokenChannel`."""
         while self.exit is None:
@@ -106,7 +110,9 @@ class Running:
 
     def _send_stdin(self) -> None:
         """Only a window is ever unread, so the supervisor holds little and always hears KILL."""
-        while self._unfed_bytes < _STDIN_WINDOW_BYTES and (piece := next(self._stdin, None)):
+        while self._unfed_bytes < _STDIN_WINDOW_BYTES and not self._overdue:
+            if not (piece := next(self._stdin, None)):
+                return
             self._link.container.send(frames.encode(frames.STDIN, piece))
             self._unfed_bytes += len(piece)
 
@@ -119,7 +125,7 @@ class Running:
             self.stopped_for = "cancel"
         elif any(capture.flooded for capture in self.captures.values()):
             self.stopped_for = "flood"
-        elif self.elapsed_s > self._step.limits.timeout_s + _OVERTIME_S:
+        elif self._overdue:
             self.stopped_for = "timeout"
         else:
             return

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from sandpool.models.base import KIB, MIB
 from sandpool.models.limits import Limits
 from sandpool_worker.engine import frames
-from sandpool_worker.engine.api import EngineError, Observer, Outcome, Source, Step
+from sandpool_worker.engine.api import EngineError, Observer, Outcome, Source, Step, TooMuchToSave
 from sandpool_worker.engine.collecting import Collecting, bounds
 from sandpool_worker.engine.frames import BrokenChannel
 from sandpool_worker.engine.link import Container, Link, Size
@@ -44,7 +44,7 @@ class SupervisedSandbox:
         self._link = Link(container, clock)
         self._bare_bytes = self._trusted_bytes = 0
         self._saved = 0, 0
-        self._idle = False
+        self._idle = self._has_run = False
 
     def await_ready(self) -> None:
         """Wait for the supervisor to have loaded its modules."""
@@ -74,6 +74,7 @@ class SupervisedSandbox:
     def run(self, step: Step, observer: Observer) -> Outcome:
         self._idle = False
         self._begin(step)
+        self._has_run = True
         running = Running(self._link, step, observer)
         collecting = Collecting(self._link, step, observer)
         wreck = None
@@ -85,9 +86,6 @@ class SupervisedSandbox:
             self._idle = True
         except BrokenChannel as error:
             wreck = Wreck(str(error), self._container.cause_of_death() == "memory")
-        if running.exit and running.exit.start_failure:
-            reason = frames.printable(running.exit.start_failure)
-            raise EngineError(f"The runtime's command cannot start ({reason}); correct its table.")
         stdout, stderr = (bytes(capture.kept) for capture in running.captures.values())
         return Outcome(judge(step, running, collecting, wreck), stdout, stderr)
 
@@ -102,6 +100,8 @@ class SupervisedSandbox:
             self._send(_file_frames(files), frames.encode(frames.SAVE))
             self._note_memory(self._await_memory(), limits)
         except BrokenChannel as error:
+            if self._has_run and self._container.cause_of_death():
+                raise TooMuchToSave from None
             raise self._failure("failed before the program started", error) from None
         self._saved = self.held_bytes, self._trusted_bytes
         self._idle = True
@@ -126,7 +126,9 @@ class SupervisedSandbox:
         self.fit(step.limits, step.call.uploaded_bytes if step.call else _footprint(step.files))
         self._trusted_bytes += _footprint(step.files)
         try:
-            self._send(_file_frames(step.files), _run_frame(step))
+            self._send(
+                _file_frames(step.files), _run_frame(step, guest=not self._container.resizable)
+            )
             self._link.expect((frames.BEGUN,), self._link.now() + _ANSWER_WITHIN_S)
         except BrokenChannel as error:
             raise self._failure("failed before the program started", error) from None
@@ -167,7 +169,9 @@ def _file_frames(files: Mapping[str, Source]) -> Iterable[bytes]:
             yield frames.encode(frames.DATA, piece)
 
 
-def _run_frame(step: Step) -> bytes:
+def _run_frame(step: Step, *, guest: bool) -> bytes:
+    """Under a `guest` kernel the cgroup is out of sight and cannot change, so process 1 limits."""
+    own = {"memory_bytes": step.limits.memory_mb * MIB, "processes": step.limits.processes}
     return frames.encode_json(
         frames.RUN,
         argv=step.argv,
@@ -180,5 +184,6 @@ def _run_frame(step: Step) -> bytes:
         timeout_s=step.limits.timeout_s,
         cpu_s=step.limits.cpu_s,
         open_files=step.limits.open_files,
+        guest=own if guest else None,
         collect=bounds(step.limits) if step.collect else None,
     )

@@ -59,10 +59,11 @@ def _limits_reached(step: Step, run: Running, wreck: Wreck | None) -> list[Limit
     # A managed heap, or a temporary file that is gone again, leaves only the program's last words.
     last_words = run.captures["stderr"].tail if exit and exit.exit_code != 0 else b""
     heap_full = any(words.encode() in last_words for words in step.out_of_memory)
+    starved = exit and (exit.memory_kills or exit.stopped_for == "memory")
     reached: dict[LimitName, object] = {
         "timeout": _killed_for(run, "timeout") or (exit and exit.stopped_for == "timeout"),
         "cpu": exit and cpu_s and (exit.stopped_for == "cpu" or exit.cpu_s > cpu_s),
-        "memory": (exit and exit.memory_kills) or heap_full or (wreck and wreck.out_of_memory),
+        "memory": starved or heap_full or (wreck and wreck.out_of_memory),
         "output": any(capture.truncated for capture in run.captures.values()),
         "processes": exit and exit.refused_forks,
         "disk": (exit and exit.disk_full) or b"No space left on device" in last_words,

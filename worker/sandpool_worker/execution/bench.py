@@ -1,6 +1,7 @@
 """A program that is compiled once, and then run again and again from the same clean state."""
 
-from sandpool_worker.engine.api import EngineError, Outcome, Sandbox
+from sandpool.models.result import Ending
+from sandpool_worker.engine.api import EngineError, Outcome, Sandbox, TooMuchToSave
 from sandpool_worker.execution.context import Context
 from sandpool_worker.execution.program import Program
 
@@ -28,7 +29,11 @@ class Bench:
             if failure.ending.status == "cancelled":
                 raise Stopped
             return failure
-        sandbox.save({} if self._compiles else self.program.files, self.program.limits)
+        try:
+            sandbox.save({} if self._compiles else self.program.files, self.program.limits)
+        except TooMuchToSave:
+            message = "What the compiler made is too large to keep between cases."
+            return Outcome(Ending(status="compile_error", message=message), b"", b"")
         return None
 
     def clean_sandbox(self) -> Sandbox:
