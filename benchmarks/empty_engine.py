@@ -1,7 +1,7 @@
 """A real worker on an engine that runs nothing, and answers each job with its own code."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sandpool.models.limits import Limits
 from sandpool.models.result import Ending
@@ -25,6 +25,9 @@ class _Echo:
 
     def is_waiting(self) -> bool:
         return True
+
+    def preload(self, modules: Iterable[str]) -> None:
+        pass
 
     def save(self, files: Mapping[str, Source], limits: Limits) -> None:
         raise NotImplementedError("The benchmark sends no cases.")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # From the worker.
-RUN, STDIN, KILL, SAVE, RESET = (bytes([kind]) for kind in b"RIKVW")
+RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
 # To the worker.
 READY, BEGUN, STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"YBOEAXSZ")
 # Both ways.

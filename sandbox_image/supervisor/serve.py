@@ -36,6 +36,13 @@ def serve(preload: list[str]) -> tuple[list[str], bool]:
         return script.argv, script.echo_last
 
 
+def _load(modules: list[str]) -> None:
+    for name in modules:
+        __import__(name)
+    linux.handle_no_signals()
+    gc.freeze()  # A child then neither copies nor scans what was loaded, even as it exits.
+
+
 class Supervisor:
     def __init__(self, preload: list[str]) -> None:
         linux.set_dumpable(False)
@@ -45,10 +52,7 @@ class Supervisor:
         self._reserve = os.memfd_create("reserve")
         self._checkpoint: Checkpoint | None = None
         self._session: Session | None = None
-        for name in preload:
-            __import__(name)
-        linux.handle_no_signals()
-        gc.freeze()  # A child then neither copies nor scans what was loaded, even as it exits.
+        _load(preload)
 
     def serve(self) -> NoReturn:
         self._take_reserve()
@@ -60,6 +64,8 @@ class Supervisor:
             elif kind == frames.RUN:
                 step = json.loads(payload)
                 (self._call if step["call"] else self._run)(step)
+            elif kind == frames.LOAD:
+                _load(payload.decode().split())
             elif kind == frames.SAVE:
                 self._take_reserve()
                 self._checkpoint = Checkpoint()

@@ -105,6 +105,9 @@ class Sandbox(Protocol):
     def is_waiting(self) -> bool:
         """Whether it is still alive, and ready for a step."""
 
+    def preload(self, modules: Iterable[str]) -> None:
+        """Import these once, for every forked step. Only before any file or step."""
+
     def save(self, files: Mapping[str, Source], limits: Limits) -> None:
         """Write these files, then remember everything. Raises `EngineError`, or a kind of it."""
 

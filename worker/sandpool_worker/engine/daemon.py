@@ -24,7 +24,10 @@ DOCKER_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.
 def connect(timeout_s: int = 30) -> docker.APIClient:
     """A client of a daemon that answers. Raises `DockerUnavailable`."""
     with reaching_docker():
-        return docker.APIClient(**_endpoint(), timeout=timeout_s, max_pool_size=_CONNECTIONS)
+        api = docker.APIClient(**_endpoint(), timeout=timeout_s, max_pool_size=_CONNECTIONS)
+    # No proxy applies to a socket or to SSH, and looking for one doubles the cost of a request.
+    api.trust_env = not api.base_url.startswith("http+docker://")
+    return api
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from sandpool_worker.engine.host import assess, has_security_option
 from sandpool_worker.engine.link import Size
 from sandpool_worker.engine.pool import WarmPool
 from sandpool_worker.engine.sandbox import SupervisedSandbox, size_for
-from sandpool_worker.images import Image, build_image, find_image
+from sandpool_worker.images import Image, build_image, find_images
 
 # Guesses at what a sandbox holds before its job, until one has been measured.
 _BARE_BYTES = 8 * MIB
@@ -71,10 +71,10 @@ class DockerEngine:
     def survey(self) -> set[str]:
         try:
             with reaching_docker():
-                found = {name: find_image(self._api, each) for name, each in self._runtimes.items()}
+                images = find_images(self._api, self._runtimes)
         except APIError as error:
             raise DockerUnavailable(f"Docker reports an error ({error.explanation}).") from error
-        self._images = images = {name: image for name, image in found.items() if image}
+        self._images = images
         current = {(name, image.id) for name, image in images.items()}
         self._pool.retain(lambda key: isinstance(key, _Key) and key[:2] in current)
         if "python" in images:

@@ -7,6 +7,7 @@ sandbox_image/supervisor/channel.py. After one READY, each step goes:
     supervisor  BEGUN  (STDOUT | STDERR | FED)*  EXIT  (FILE DATA* | OMITTED)*  DONE
 
 Between steps, (FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each.
+Before any file, LOAD has the supervisor import modules, and gets no answer.
 """
 
 import json
@@ -15,7 +16,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
-RUN, STDIN, KILL, SAVE, RESET = (bytes([kind]) for kind in b"RIKVW")
+RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
 READY, BEGUN, STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"YBOEAXSZ")
 FILE, DATA = b"F", b"D"
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from sandpool.models.base import KIB, MIB
 from sandpool.models.limits import Limits
@@ -88,6 +89,11 @@ class SupervisedSandbox:
             wreck = Wreck(str(error), self._container.cause_of_death() == "memory")
         stdout, stderr = (bytes(capture.kept) for capture in running.captures.values())
         return Outcome(judge(step, running, collecting, wreck), stdout, stderr)
+
+    def preload(self, modules: Iterable[str]) -> None:
+        assert not self._has_run
+        with suppress(BrokenChannel):  # The next step finds that out.
+            self._container.send(frames.encode(frames.LOAD, " ".join(modules).encode()))
 
     def save(self, files: Mapping[str, Source], limits: Limits) -> None:
         self._idle = False

@@ -5,6 +5,10 @@ from sandpool_worker.engine.api import EngineError, Outcome, Sandbox, TooMuchToS
 from sandpool_worker.execution.context import Context
 from sandpool_worker.execution.program import Program
 
+# Importing these takes longer than most cases do. None does anything else when it is imported.
+_COMMON_MODULES = ("bisect", "copy", "heapq", "math", "mmap", "random", "string", "typing")
+_WORTH_PRELOADING = 10
+
 
 class Stopped(Exception):
     """The attempt was told to stop."""
@@ -13,10 +17,13 @@ class Stopped(Exception):
 class Bench:
     """Moves to a new sandbox whenever a run has left something that a reset cannot undo."""
 
-    def __init__(self, context: Context, program: Program, *, compiles: bool = True) -> None:
+    def __init__(
+        self, context: Context, program: Program, *, compiles: bool = True, runs: int = 1
+    ) -> None:
         self.program = program
         self._context = context
         self._compiles = compiles and bool(program.runtime.compile)
+        self._preloads = program.runtime.forks and runs >= _WORTH_PRELOADING
         self._sandbox: Sandbox | None = None
         self._used = False
 
@@ -25,6 +32,8 @@ class Bench:
         self.close()
         self._sandbox = sandbox = self._context.open_sandbox(self.program.spec)
         self._used = False
+        if self._preloads:
+            sandbox.preload(_COMMON_MODULES)
         if self._compiles and (failure := self.program.compile(sandbox, self.program.files)):
             if failure.ending.status == "cancelled":
                 raise Stopped

@@ -32,7 +32,7 @@ class _Cases:
         self._cases = cases
         self._program = Program(context, context.spec)
         shares_code = any(case.source is None for case in cases)
-        self._bench = Bench(context, self._program, compiles=shares_code)
+        self._bench = Bench(context, self._program, compiles=shares_code, runs=len(cases))
         self._judge = Judge(context)
         self._results: list[StoredCase] = []
         self._output_bytes = self._files = self._file_bytes = 0

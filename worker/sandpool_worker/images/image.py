@@ -1,5 +1,6 @@
 """A built image, and how to find the current one of a runtime."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
@@ -46,6 +47,14 @@ def find_image(api: docker.APIClient, runtime: Runtime) -> Image | None:
     with reaching_docker():
         details = inspect(api, tag)
     return None if details is None else Image.from_details(tag, details)
+
+
+def find_images(api: docker.APIClient, runtimes: Mapping[str, Runtime]) -> dict[str, Image]:
+    """Those that the daemon has, by runtime. A shared one is asked for once."""
+    tags = {name: top_layer(runtime).tag for name, runtime in runtimes.items()}
+    askers = {tag: runtimes[name] for name, tag in tags.items()}
+    found = {tag: find_image(api, runtime) for tag, runtime in askers.items()}
+    return {name: image for name, tag in tags.items() if (image := found[tag])}
 
 
 def inspect(api: docker.APIClient, name: str) -> dict[str, Any] | None:

@@ -38,7 +38,7 @@ class Dispatch:
         self._isolate_each = isolate_each
         self._flight = Flight(client)
         self._unpacked = (each for each in samples if state.verdicts[each.index] is None)
-        self._unpacked_count = len(state.verdicts) - state.done
+        self._count = self._unpacked_count = len(state.verdicts) - state.done
         self._packed: deque[Parcel] = deque()
         self._unscored: dict[int, str] = {}
         self._slots = 1
@@ -93,7 +93,8 @@ class Dispatch:
                 self._packed.popleft()
 
     def _pack(self) -> Parcel:
-        size = 1 if self._isolate_each else parcel_size(self._unpacked_count, self._slots)
+        shared = parcel_size(self._unpacked_count, self._count, self._slots)
+        size = 1 if self._isolate_each else shared
         samples, chars = [], 0
         for sample in self._unpacked:
             samples.append(sample)

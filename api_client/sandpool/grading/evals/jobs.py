@@ -13,7 +13,7 @@ from sandpool.grading.evals.errors import InvalidEval
 from sandpool.grading.evals.samples import Sample
 
 SAMPLES_PER_JOB = 200
-_WORTH_A_CONTAINER = 20
+_WORTH_A_CONTAINER = 50
 """A container takes about as long to start as this many samples take to run."""
 _WALL_FACTORS = (1, 6, 30)
 """For a sample's first, second and third try."""
@@ -83,10 +83,10 @@ class Parcel:
         )
 
 
-def parcel_size(samples_left: int, slots: int) -> int:
+def parcel_size(samples_left: int, samples_in_all: int, slots: int) -> int:
     """Jobs shrink towards the end, so that every slot has work until then."""
-    smallest = min(_WORTH_A_CONTAINER, math.ceil(samples_left / slots))
-    return max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / (2 * slots))))
+    smallest = min(_WORTH_A_CONTAINER, math.ceil(samples_in_all / slots))
+    return max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / slots)))
 
 
 def _case(name: str, sample: Sample, secret: str) -> Case:
