@@ -7,6 +7,7 @@ from tests.support.server import Server
 
 KEYS = [f"a-key-for-tests-{number:04}" for number in range(500)]
 _unused_keys = itertools.cycle(KEYS)
+PLAIN = {"onyx_runtime": "python", "openai_runtime": "python"}
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def server(shared_fleet):
         "MAX_FILE_SIZE_MB": "3",
         "FILE_TTL_SEC": "500",
     }
-    with Server(shared_fleet, env=onyx, api_keys=",".join(KEYS), onyx_runtime="python") as server:
+    with Server(shared_fleet, env=onyx, api_keys=",".join(KEYS), **PLAIN) as server:
         yield server
 
 
@@ -50,6 +51,12 @@ def api(server, new_key):
 
 
 @pytest.fixture
+def sdk(server, api):
+    """OpenAI's client with the key of `api`, which closes its containers afterwards."""
+    return server.openai(api.headers["authorization"].removeprefix("Bearer "))
+
+
+@pytest.fixture
 def stalled(stalled_server, new_key):
     return stalled_server.http(new_key())
 
@@ -60,7 +67,7 @@ def own_server(base_images, tmp_path_factory):
     fleet = Fleet(tmp_path_factory.mktemp("own"))
     try:
         worker = fleet.start_worker(wait=False, max_sessions=3, webhook_allow="127.0.0.1")
-        with Server(fleet, api_keys=",".join(KEYS), onyx_runtime="python") as server:
+        with Server(fleet, api_keys=",".join(KEYS), openai_auto_kept_s=0.001, **PLAIN) as server:
             worker.await_ready()
             yield server
     finally:

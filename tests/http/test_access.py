@@ -174,6 +174,7 @@ def test_the_commands_refuse_an_open_address_and_a_taken_port(stalled_server, co
         ("PORT", "http"),
         ("MEMORY_LIMIT_MB", "0"),
         ("FILE_TTL_SEC", "x"),
+        ("SANDPOOL_OPENAI_AUTO_KEPT_S", "0"),
     ],
 )
 def test_a_wrong_variable_is_named(environment, name, value):

@@ -48,14 +48,27 @@ def real_ids(http):
     }
 
 
+def real_openai_ids(http):
+    container = http.post("/openai/v1/containers", json={"name": "fuzzed"}).json()["id"]
+    inside = http.post(f"/openai/v1/containers/{container}/files", files={"file": ("a", b"a")})
+    thread = {"messages": [{"role": "user", "content": "1"}]}
+    run = http.post("/openai/v1/threads/runs", json={"assistant_id": "", "thread": thread}).json()
+    return {
+        "/openai/v1/containers": {"container_id": container, "file_id": inside.json()["id"]},
+        "/openai/v1/threads": {"thread_id": run["thread_id"], "run_id": run["id"]},
+    }
+
+
 @pytest.mark.timeout(0 if "FUZZ_EXAMPLES" in os.environ else 300)
 def test_schemathesis_finds_no_fault(own_server, new_key):
     http = own_server.http(new_key())
     schema = schemathesis.openapi.from_url(f"{own_server.url}/openapi.json")
     key = {"Authorization": http.headers["authorization"]}
-    ids, statuses = real_ids(http), set()
+    ids_under, statuses = {**real_openai_ids(http), "/": real_ids(http)}, set()
 
     def try_out(operation, mode):
+        ids = next(ids for path, ids in ids_under.items() if operation.path.startswith(path))
+
         @SEARCH
         @given(case=operation.as_strategy(generation_mode=mode), made_up=st.booleans())
         def send(case, made_up):
@@ -71,8 +84,12 @@ def test_schemathesis_finds_no_fault(own_server, new_key):
             send()
 
     operations = [each.ok() for each in schema.get_all_operations()]
-    for operation in sorted(operations, key=lambda each: each.method.upper() == "DELETE"):
+    # What is deleted goes last, and a container after its file.
+    operations.sort(key=lambda each: (1, -len(each.path)) if each.method == "delete" else (0, 0))
+    for operation in operations:
         for mode in schemathesis.GenerationMode:
             try_out(operation, mode)
+    for session in http.get("/v1/sessions").json()["sessions"]:
+        http.delete(f"/v1/sessions/{session['id']}")
 
     assert statuses >= {200, 201, 202, 204, 404, 422}

@@ -46,6 +46,19 @@ class Server:
         )
         return self._clients.enter_context(client)
 
+    def openai(self, key, **options):
+        """OpenAI's own client, which checks every reply against its types."""
+        import openai  # It takes a second to load, which most tests need not spend.
+
+        client = openai.OpenAI(
+            base_url=f"{self.url}/openai/v1",
+            api_key=key,
+            http_client=openai.DefaultHttpxClient(trust_env=False, verify=False),
+            _strict_response_validation=True,
+            **{"timeout": 120, "max_retries": 0, **options},
+        )
+        return self._clients.enter_context(client)
+
     def __enter__(self):
         return self
 

@@ -5,7 +5,7 @@ import os
 import socket
 from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -18,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8000
 _DEFAULT_FILE_MB = 100
 _SHORTEST_SOUND_KEY = 16
+_Variables = TypeVar("_Variables", bound=BaseSettings)
 
 
 class OnyxSettings(BaseSettings):
@@ -33,10 +34,22 @@ class OnyxSettings(BaseSettings):
     file_ttl_sec: Annotated[float, Field(gt=0, le=10 * 365 * 86400)] | None = None
 
 
+class OpenAISettings(BaseSettings):
+    """The variables of /openai/v1. docs/openai.md explains each."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="SANDPOOL_OPENAI_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    runtime: Annotated[str, Field(max_length=64)] = "python-data"
+    auto_kept_s: Annotated[float, Field(gt=0)] = 10
+
+
 @dataclass(frozen=True)
 class Config:
     settings: Settings
     onyx: OnyxSettings
+    openai: OpenAISettings
     host: str
     port: int
     owners: frozenset[str]
@@ -82,7 +95,8 @@ def load_config(
     if not keys and not is_loopback(host):
         warnings.append(f"No key is needed: whoever reaches {host} can run code.")
     owners = frozenset(map(owner_of, keys))
-    return Config(settings, _onyx(), host, _port(port, settings), owners, tuple(warnings))
+    onyx, openai = _read(OnyxSettings), _read(OpenAISettings)
+    return Config(settings, onyx, openai, host, _port(port, settings), owners, tuple(warnings))
 
 
 def owner_of(key: str) -> str:
@@ -152,9 +166,10 @@ def _keys(settings: Settings) -> list[str]:
     return keys
 
 
-def _onyx() -> OnyxSettings:
+def _read(variables: type[_Variables]) -> _Variables:
     try:
-        return OnyxSettings()
+        return variables()
     except ValidationError as error:
         first = error.errors()[0]
-        raise ConfigError(f"{str(first['loc'][0]).upper()} is wrong: {first['msg']}.") from None
+        name = f"{variables.model_config['env_prefix']}{first['loc'][0]}".upper()
+        raise ConfigError(f"{name} is wrong: {first['msg']}.") from None

@@ -1,7 +1,7 @@
 """Server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -28,23 +28,29 @@ class EventStream(Response):
     """
 
     media_type = "text/event-stream"
+    comment = ": waiting\n\n"
 
     def __init__(
-        self, frames: AsyncGenerator[str, None], on_error: Callable[[Problem], str]
+        self,
+        frames: AsyncGenerator[str, None],
+        on_error: Callable[[Problem], str],
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self._frames = frames
         self._on_error = on_error
         self.status_code, self.background = 200, None
-        self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+        self.init_headers(
+            {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", **(headers or {})}
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(text: str, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
         async def keep_alive() -> None:
-            while True:
+            while self.comment:
                 await asyncio.sleep(_KEEP_ALIVE_S)
-                await write(": waiting\n\n")
+                await write(self.comment)
 
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         comments, last = asyncio.create_task(keep_alive()), ""
@@ -57,6 +63,13 @@ class EventStream(Response):
         finally:
             comments.cancel()
         await write(last, more=False)
+
+
+class LateReply(EventStream):
+    """Sends its headers at once, and then one piece of JSON when the work is done."""
+
+    media_type = "application/json"
+    comment = ""  # Any byte would start the caller's own timeout anew.
 
 
 async def call_events(

@@ -1,25 +1,30 @@
 """Uploads, as chunks for `client.upload`. None is ever held whole, in memory or on a disk."""
 
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from fastapi import Request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from sandpool import AsyncClient, SandpoolError, StoredFile
 from sandpool.http.bodies import Body
 from sandpool.http.problems import FieldError, Problem
 from sandpool.models.base import KIB, size_text
 
 _FRAMING_BYTES = 64 * KIB
 """What a form may hold besides its file."""
+_IN_TRANSIT_S = 3600
 
 
 @dataclass(frozen=True)
 class Upload:
     name: str
     chunks: AsyncIterator[bytes]
+    fields: Callable[[], Awaitable[dict[str, str]]]
+    """The form's other parts. Some may follow the file, so call this after the last chunk."""
 
 
 def is_form(request: Request) -> bool:
@@ -33,16 +38,29 @@ def raw_upload(request: Request, most_bytes: int) -> AsyncIterator[bytes]:
 
 
 async def form_upload(request: Request, most_bytes: int) -> Upload:
-    """The part `file` of a multipart form. Other parts are passed over."""
+    """The part `file` of a multipart form."""
     if is_form(request):
         form = _Form(request, most_bytes)
         while form.name is None and await form.read_more():
             pass
         if form.name is not None:
-            return Upload(form.name or "unnamed", form.chunks())
+            return Upload(form.name or "unnamed", form.chunks(), form.fields)
     remedy = "Send a multipart form with the part `file`, as `curl -F file=@data.csv` does"
     missing = FieldError(type="missing", loc=["body", "file"], msg=remedy)
     raise Problem(422, "invalid", f"{remedy}.", fields=[missing])
+
+
+@asynccontextmanager
+async def in_transit(
+    caller: AsyncClient, chunks: AsyncIterator[bytes]
+) -> AsyncIterator[StoredFile]:
+    """Holds an upload in the blob store, until it has been put where it belongs."""
+    file = await caller.upload(chunks, ttl_s=_IN_TRANSIT_S)
+    try:
+        yield file
+    finally:
+        with suppress(SandpoolError):
+            await caller.delete_file(file.id)
 
 
 class _Form:
@@ -55,6 +73,8 @@ class _Form:
         self._file_bytes = self._body_bytes = 0
         self._ready: deque[bytes] = deque()
         self._complete = False
+        self._others: dict[str, bytearray] = {}
+        self._other = bytearray()
         self._header = self._value = self._disposition = b""
         options = parse_options_header(request.headers["content-type"])[1]
         try:
@@ -95,6 +115,12 @@ class _Form:
             elif not await self.read_more():
                 raise _malformed("it ends in the middle of the file")
 
+    async def fields(self) -> dict[str, str]:
+        while self._body_bytes - self._file_bytes <= _FRAMING_BYTES:
+            if not await self.read_more():
+                return {name: text.decode(errors="replace") for name, text in self._others.items()}
+        raise _malformed(f"it holds over {size_text(_FRAMING_BYTES)} besides the part `file`")
+
     def _on_header_field(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
 
@@ -110,11 +136,16 @@ class _Form:
         options, self._disposition = parse_options_header(self._disposition)[1], b""
         if self.name is None and options.get(b"name") == b"file":
             self.name = options.get(b"filename", b"").decode(errors="replace")
+        else:
+            name = options.get(b"name", b"").decode(errors="replace")
+            self._other = self._others[name] = bytearray()
 
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
         if self.name is not None and not self._complete:
             self._file_bytes += end - start
             self._ready.append(data[start:end])
+        else:
+            self._other += data[start:end]
 
     def _on_part_end(self) -> None:
         self._complete = self.name is not None

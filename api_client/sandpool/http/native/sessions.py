@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt, model_validator
 
-from sandpool import Entry, File, Limits, Result, SandpoolError, SessionInfo
+from sandpool import AsyncClient, Entry, File, Limits, Result, SandpoolError, SessionInfo
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller, Configured
 from sandpool.http.downloads import download
@@ -18,13 +18,12 @@ from sandpool.http.onyx import terms
 from sandpool.http.openapi import DOWNLOAD, ERRORS, EVENTS, RAW_BODY, body_like
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, call_events
-from sandpool.http.uploads import raw_upload
+from sandpool.http.uploads import in_transit, raw_upload
 from sandpool.http.waiting import while_wanted
 from sandpool.models.base import Input
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"], responses=ERRORS)
 
-_IN_TRANSIT_S = 3600
 Streamed = Annotated[bool, Query(description="Send `output` events, and then `finished`.")]
 
 
@@ -51,13 +50,15 @@ class SessionRequest(BaseModel):
             raise ValueError(f"there is no field {next(iter(self.model_extra))[:60]!r}")
         return self
 
-    def options(self, config: Config, files: dict[str, Any]) -> dict[str, Any]:
+    async def options(
+        self, caller: AsyncClient, config: Config, files: dict[str, Any]
+    ) -> dict[str, Any]:
         """The arguments of `client.session`."""
         from_onyx = self.runtime is None
         has_ttl = from_onyx or "ttl_seconds" in self.model_fields_set
         ttl_s = self.ttl_seconds if has_ttl else None
         stored = [file for file in files.values() if isinstance(file, File)]
-        limits = terms.session_limits(config, stored) if from_onyx else {}
+        limits = await terms.session_limits(caller, config, stored) if from_onyx else {}
         return {
             "runtime": config.settings.onyx_runtime if from_onyx else self.runtime,
             "limits": Limits(**limits | self.limits.model_dump(exclude_unset=True)),
@@ -110,7 +111,7 @@ async def open_session(
         files: dict[str, Any] = terms.checked(await terms.find_files(caller, body.files))
     else:
         files = await Resolver(caller).contents(body.files)
-    session = caller.session(**body.options(config, files))
+    session = caller.session(**await body.options(caller, config, files))
     try:
         async with while_wanted(request):
             for path, content in files.items():
@@ -194,13 +195,9 @@ async def write_workspace_file(
     request: Request, caller: Caller, config: Configured, session: terms.NamedSession, path: str
 ) -> None:
     """Save the body in the workspace, making folders."""
-    file = await caller.upload(raw_upload(request, config.max_file_bytes), ttl_s=_IN_TRANSIT_S)
-    try:
-        async with while_wanted(request):
-            await session.write(path, file)
-    finally:
-        with suppress(SandpoolError):
-            await caller.delete_file(file.id)
+    chunks = raw_upload(request, config.max_file_bytes)
+    async with in_transit(caller, chunks) as file, while_wanted(request):
+        await session.write(path, file)
 
 
 async def _answer(

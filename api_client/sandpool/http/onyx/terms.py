@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from fastapi import Depends
 from pydantic import BaseModel, Field, StrictStr
 
-from sandpool import AsyncClient, AsyncSession, File, InvalidJob, Limits, Result
+from sandpool import AsyncClient, AsyncSession, File, InvalidJob, Result
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller
 from sandpool.http.problems import unavailable
-from sandpool.models.base import MIB
+from sandpool.http.room import room_for
 from sandpool.models.inputs import MAX_FILES
 from sandpool.models.paths import clean_path
 
@@ -73,12 +73,11 @@ def run_limits(config: Config, timeout_ms: int) -> dict[str, Any]:
     }
 
 
-def session_limits(config: Config, files: Iterable[File]) -> dict[str, Any]:
-    """Onyx cannot ask for a larger workspace, so its files come on top of the usual room."""
-    limits = {"memory_mb": config.onyx.memory_limit_mb}
-    if files_mb := sum(file.size_bytes for file in files) // MIB:
-        limits["disk_mb"] = Limits().disk_mb + files_mb
-    return limits
+async def session_limits(
+    caller: AsyncClient, config: Config, files: Iterable[File]
+) -> dict[str, Any]:
+    room = await room_for(caller, config.settings.onyx_runtime, files)
+    return {"memory_mb": config.onyx.memory_limit_mb, **room}
 
 
 def ending(result: Result) -> dict[str, Any]:

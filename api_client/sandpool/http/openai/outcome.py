@@ -1,0 +1,45 @@
+"""What a result means in OpenAI's terms."""
+
+import re
+from typing import Literal
+
+from sandpool import File, Result
+
+_IMAGE_TYPES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "gif": "gif", "webp": "webp"}
+
+Outcome = Literal["completed", "limit", "cancelled", "failed"]
+
+
+def outcome_of(result: Result) -> Outcome:
+    """A program that crashes has completed: its traceback is its answer."""
+    if result.status in ("cancelled", "failed"):
+        return result.status
+    return "completed" if result.status in ("ok", "error", "compile_error") else "limit"
+
+
+def remark(result: Result, logs: str) -> str:
+    """What has to follow `logs`, since the program's own output does not tell it."""
+    has_traceback = result.status == "error" and result.exit_code == 1 and result.stderr
+    more_to_say = result.state_lost or result.limits_hit or result.files_omitted
+    return as_note(logs, "" if has_traceback and not more_to_say else result.message)
+
+
+def as_note(logs: str, message: str) -> str:
+    return f"{line_break(logs)}[sandpool] {message}\n" if message else ""
+
+
+def line_break(text: str) -> str:
+    """What it takes to be at the start of a line after `text`."""
+    return "\n" if text and not text.endswith("\n") else ""
+
+
+def produced(result: Result) -> list[File]:
+    """With figure-9 before figure-10."""
+    return sorted(
+        result.files.values(), key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(9), file.path)
+    )
+
+
+def image_type(file: File) -> str | None:
+    kind = _IMAGE_TYPES.get(file.path.rpartition(".")[2].lower()) if "." in file.path else None
+    return kind and f"image/{kind}"

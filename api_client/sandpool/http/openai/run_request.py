@@ -1,0 +1,89 @@
+"""The body of POST /threads/runs."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool, Tag
+
+from sandpool.http.openai.fields import TEXT_OR_OTHER, Fields, FileIds, Labels, Name, code_of
+from sandpool.http.openai.response_request import InterpreterChoice, PlainFormat
+from sandpool.http.openapi import body_like
+
+_TEXT, _OTHER = Tag("<text>"), Tag("<other>")
+
+
+class TextPart(Fields):
+    type: Literal["text"]
+    text: str
+
+
+class Attachment(Fields):
+    file_id: Name
+    tools: list[InterpreterChoice] = Field(default_factory=list)
+
+
+class ThreadMessage(Fields):
+    moot = ("metadata",)
+
+    role: Literal["user"] = Field(description="A run starts afresh, so it can have no history.")
+    content: Annotated[Annotated[str, _TEXT] | Annotated[list[TextPart], _OTHER], TEXT_OR_OTHER]
+    attachments: list[Attachment] = Field(default_factory=list)
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.content] if isinstance(self.content, str) else [p.text for p in self.content]
+
+
+class InterpreterFiles(Fields):
+    file_ids: FileIds = Field(default_factory=list)
+
+
+class ToolResources(Fields):
+    code_interpreter: InterpreterFiles = Field(default_factory=InterpreterFiles)
+
+
+class Thread(Fields):
+    messages: list[ThreadMessage]
+    metadata: Labels = Field(default_factory=dict)
+    tool_resources: ToolResources = Field(default_factory=ToolResources)
+
+
+class ThreadRunRequest(Fields):
+    """The messages are the code. Fields that only steer a language model do nothing."""
+
+    model_config = body_like(
+        {"assistant_id": "any", "thread": {"messages": [{"role": "user", "content": "6 * 7"}]}}
+    )
+    moot = (
+        *("instructions", "max_completion_tokens", "max_prompt_tokens", "parallel_tool_calls"),
+        *("temperature", "top_p"),
+    )
+
+    assistant_id: Name
+    thread: Thread
+    stream: StrictBool = False
+    model: Name = "sandpool"
+    metadata: Labels = Field(default_factory=dict)
+    tool_resources: ToolResources = Field(default_factory=ToolResources)
+    # These are taken only with the values that describe what happens anyway.
+    tools: list[InterpreterChoice] | None = Field(default=None, min_length=1)
+    tool_choice: Annotated[
+        Annotated[Literal["auto", "required"], _TEXT] | Annotated[InterpreterChoice, _OTHER],
+        TEXT_OR_OTHER,
+    ] = "auto"
+    response_format: Annotated[
+        Annotated[Literal["auto"], _TEXT] | Annotated[PlainFormat, _OTHER], TEXT_OR_OTHER
+    ] = "auto"
+    truncation_strategy: dict[Literal["type"], Literal["auto"]] | None = None
+
+    @property
+    def code(self) -> str:
+        texts = (text for message in self.thread.messages for text in message.texts)
+        return code_of(texts, "thread.messages")
+
+    @property
+    def file_ids(self) -> list[str]:
+        return [
+            *self.tool_resources.code_interpreter.file_ids,
+            *self.thread.tool_resources.code_interpreter.file_ids,
+            *(each.file_id for message in self.thread.messages for each in message.attachments),
+        ]
