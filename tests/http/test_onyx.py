@@ -1,11 +1,14 @@
 """Onyx's contract, and none of the defects of its own server."""
 
+import asyncio
 import re
 import time
 import uuid
 
 import pytest
 
+from sandpool import AsyncClient, File
+from sandpool.http.room import room_for
 from tests.support.server import Server, events_of, upload
 from tests.support.waiting import eventually
 
@@ -188,6 +191,39 @@ def test_a_session_keeps_files_and_processes_but_no_shell_state(api):
     assert api.delete(f"/v1/sessions/{session_id}").status_code == 204
     for gone in (bash("true"), api.delete(f"/v1/sessions/{session_id}")):
         assert (gone.status_code, "not found" in gone.json()["detail"].lower()) == (404, True)
+
+
+def test_a_command_neither_kills_nor_hears_the_processes_of_an_earlier_one(api, shared_fleet):
+    opened = api.post("/v1/sessions", json={}).json()
+    session = shared_fleet.client.session(id=opened["id"])
+
+    def bash(cmd, **fields):
+        url = f"/v1/sessions/{opened['session_id']}/bash"
+        result = api.post(url, json={"cmd": cmd, **fields}).json()
+        return result["stdout"], result["stderr"], result["exit_code"]
+
+    bash("(until [ -e go ]; do sleep 0.02; done; echo late; : > said; sleep 60) & echo $! > pid")
+    session.write("go", "")
+    eventually(lambda: "said" in [entry.path for entry in session.list()])
+
+    assert bash("echo own") == ("own\n", "", 0)
+    assert bash("trap '' INT; echo $$ > deaf; sleep 60", timeout_ms=500) == ("", "", None)
+    assert bash("kill 0") == ("", "", 143)
+    assert bash("yes")[1:] == ("", 137)
+    alive = "for name in pid deaf; do kill -0 $(cat $name) 2>/dev/null && echo $name; done"
+    assert bash(alive)[0] == "pid\n"
+
+
+def test_a_sessions_files_come_on_top_of_its_runtimes_own_room(bare_fleet, tmp_path, monkeypatch):
+    (tmp_path / "more.toml").write_text('[roomy]\nextends = "python"\nlimits = { disk_mb = 2000 }')
+    monkeypatch.setenv("SANDPOOL_RUNTIMES", str(tmp_path / "more.toml"))
+
+    async def disk_mb(files_mb):
+        file = File(id="", path="", size_bytes=files_mb * 2**20, sha256="")
+        async with AsyncClient(bare_fleet.redis.url, namespace=bare_fleet.namespace) as client:
+            return (await room_for(client, "roomy", [file]))["disk_mb"]
+
+    assert [asyncio.run(disk_mb(files_mb)) for files_mb in (5, 500)] == [2005, 2048]
 
 
 def test_a_session_ends_with_its_ttl(api):

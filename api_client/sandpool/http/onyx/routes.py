@@ -19,6 +19,17 @@ from sandpool.http.waiting import while_wanted
 
 router = APIRouter(prefix="/v1", tags=["Onyx"], responses=ERRORS)
 
+_KILLED = 137
+# In a process group of its own, which a limit kills at once. Earlier commands' processes live on.
+_APART = """(
+cd /workspace || exit
+trap 'kill -KILL -- -$! 2>/dev/null; exit' INT
+set -m
+bash -c -- {} &
+set +m
+wait $! 2>/dev/null
+)"""
+
 
 class BashRequest(BaseModel):
     model_config = body_like({"cmd": "ls -l"})
@@ -75,9 +86,11 @@ async def bash(
 ) -> Response:
     """Run a command in a new Bash. Files and background processes last; variables do not."""
     limits = Limits(**terms.run_limits(config, body.timeout_ms))
-    command = f"(cd /workspace && exec bash -c -- {shlex.quote(body.cmd)})"
     async with while_wanted(request):
-        result = await session.shell(command, limits=limits)
+        await session.shell(":")  # Takes what background processes have printed since the last.
+        result = await session.shell(_APART.format(shlex.quote(body.cmd)), limits=limits)
+    if result.status in ("cpu_limit", "output_limit"):  # The session reports its own interrupt.
+        result = result.model_copy(update={"exit_code": _KILLED})
     return reply(terms.output(result) | terms.ending(result))
 
 
