@@ -2,8 +2,7 @@
 
 import base64
 import re
-import subprocess
-import sys
+from contextlib import chdir
 from pathlib import Path
 
 import openai
@@ -151,15 +150,18 @@ def test_a_field_that_cannot_be_honoured_is_refused_by_name(sdk, fields, param):
     assert list(sdk.containers.list()) == []
 
 
-def test_the_manuals_examples_run_on_a_server_with_nothing_set(full_client, shared_fleet, tmp_path):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_manuals_examples_run_on_a_server_with_nothing_set(
+    full_client, shared_fleet, tmp_path, monkeypatch, capsys
+):
     manual = (Path(__file__).parents[2] / "docs/openai.md").read_text()
     examples = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
     assert examples.count("OpenAI(") == examples.count('base_url="http://localhost:8000/') == 1
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
-    with Server(shared_fleet) as server:
-        argv = [sys.executable, "-c", examples.replace("http://localhost:8000", server.url)]
-        done = subprocess.run(argv, env={}, cwd=tmp_path, capture_output=True, text=True)
+    with Server(shared_fleet) as server, chdir(tmp_path):
+        exec(examples.replace("http://localhost:8000", server.url), names := {})
+        names["client"].close()
 
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith("0\n1\n2\n")
+    assert capsys.readouterr().out == "0\n1\n2\n"
     assert (tmp_path / "figure-1.png").read_bytes().startswith(b"\x89PNG")

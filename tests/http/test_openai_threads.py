@@ -1,11 +1,12 @@
 """Assistants runs, through OpenAI's own client."""
 
 import re
-from contextlib import suppress
+import uuid
 
-import docker.errors
 import openai
 import pytest
+
+from sandpool.store import leases
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -124,25 +125,25 @@ def test_a_limit_fails_the_run_and_is_named(sdk):
 
 
 def test_our_own_failure_is_tried_again_in_a_new_step_and_then_fails_the_run(
-    own_server, new_key, docker_api
+    stalled_server, new_key
 ):
-    events = []
-    for event in own_server.openai(new_key()).beta.threads.create_and_run(
-        **asking(SLEEPS), stream=True
-    ):
-        events.append(event)
-        if is_log(event) and "begun" in str(event.data):
-            for container in own_server.fleet.containers():
-                with suppress(docker.errors.APIError):  # It has gone already.
-                    if len(docker_api.top(container["Id"])["Processes"]) > 1:
-                        docker_api.kill(container["Id"])
+    """The test plays a worker that gives up, which spares it the pauses between attempts."""
+    sdk, client = stalled_server.openai(new_key()), stalled_server.fleet.client
+    run_steps = client._connection.run
 
-    failed = [event.data for event in events if event.event == "thread.run.step.failed"]
-    assert len({step.id for step in failed}) == 4
-    assert "message.created" not in names(events)
-    assert (events[-1].event, events[-1].data.last_error.code) == (
-        "thread.run.failed",
+    with sdk.beta.threads.create_and_run_stream(**asking("1")) as stream:
+        job_id = str(uuid.UUID(next(stream).data.id.removeprefix("thread_")))
+        for _ in range(4):
+            lease = run_steps(leases.claim(job_id, "worker"))
+            next(event for event in stream if event.event == "thread.run.step.in_progress")
+            run_steps(leases.give_up(lease, "Docker is away.", back_off=False))
+        rest, run = names(stream), stream.get_final_run()
+
+    assert len(stream.get_final_run_steps()) == 4
+    assert rest[-2:] == ["run.step.failed", "run.failed"]
+    assert (run.last_error.code, "Docker is away" in run.last_error.message) == (
         "server_error",
+        True,
     )
 
 

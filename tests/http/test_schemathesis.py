@@ -66,11 +66,11 @@ def test_schemathesis_finds_no_fault(own_server, new_key):
     key = {"Authorization": http.headers["authorization"]}
     ids_under, statuses = {**real_openai_ids(http), "/": real_ids(http)}, set()
 
-    def try_out(operation, mode):
+    def try_out(operation, cases):
         ids = next(ids for path, ids in ids_under.items() if operation.path.startswith(path))
 
         @SEARCH
-        @given(case=operation.as_strategy(generation_mode=mode), made_up=st.booleans())
+        @given(case=cases, made_up=st.booleans())
         def send(case, made_up):
             for name in ids.keys() & (case.path_parameters or {}).keys() if not made_up else ():
                 case.path_parameters[name] = ids[name]
@@ -88,7 +88,9 @@ def test_schemathesis_finds_no_fault(own_server, new_key):
     operations.sort(key=lambda each: (1, -len(each.path)) if each.method == "delete" else (0, 0))
     for operation in operations:
         for mode in schemathesis.GenerationMode:
-            try_out(operation, mode)
+            try_out(operation, operation.as_strategy(generation_mode=mode))
+        for example in operation.get_strategies_from_examples():  # Few made-up bodies get to run.
+            try_out(operation, example)
     for session in http.get("/v1/sessions").json()["sessions"]:
         http.delete(f"/v1/sessions/{session['id']}")
 
