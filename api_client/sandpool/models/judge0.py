@@ -61,11 +61,11 @@ def finished(result: Result) -> dict[str, Any]:
         return unfinished(result.job_id, _OURS) | {"message": result.message.encode() or None}
     if result.status == "compile_error":
         said = result.stderr_bytes or result.message.encode()
-        message = result.message.encode() if result.limits_hit else None
-        compiled = {"compile_output": said, "message": message}
+        why = result.message.encode() if result.limits_hit else None
+        compiled = {"compile_output": said, "message": why}
         return unfinished(result.job_id, _NOT_COMPILED) | compiled
     runs: list[RunResult] = []
-    for run in result.cases or [result]:
+    for run in [*result.cases] or [result]:
         runs.append(run)
         status_id, message = _verdict(run, result.metadata.get(ANSWER_KEY))
         if status_id != _ACCEPTED:

@@ -25,8 +25,8 @@ PER_PROCESS = (
 
 _WORDS = {
     "missing": "can't be blank",
-    "less_than_equal": "must be less than or equal to {le:g}",
-    "greater_than_equal": "must be greater than or equal to {ge:g}",
+    "less_than_equal": "must be less than or equal to {le:.10g}",
+    "greater_than_equal": "must be greater than or equal to {ge:.10g}",
     "string_too_long": "is too long (maximum is {max_length} characters)",
     "string_type": "must be text",
     "string_unicode": "is not valid text",

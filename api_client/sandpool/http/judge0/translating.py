@@ -86,7 +86,9 @@ def _within_ceilings(given: Submission, runtime: RuntimeInfo) -> Note:
     }
     over = {name: most for name, most in ceilings.items() if getattr(given, name) > most}
     if asked := sorted(over.keys() & given.model_fields_set):
-        raise Refused({name: [f"must be less than or equal to {over[name]:g}"] for name in asked})
+        raise Refused(
+            {name: [f"must be less than or equal to {over[name]:.10g}"] for name in asked}
+        )
     options = {name: getattr(given, name) for name in Options.model_fields}
     own = {"enable_network": runtime.network, "language_name": name_of(runtime)[:200]}
     return Note.model_construct(None, **options | over | own)
