@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -64,8 +64,9 @@ def finished(result: Result) -> dict[str, Any]:
         why = result.message.encode() if result.limits_hit else None
         compiled = {"compile_output": said, "message": why}
         return unfinished(result.job_id, _NOT_COMPILED) | compiled
+    given: Sequence[RunResult] = result.cases
     runs: list[RunResult] = []
-    for run in [*result.cases] or [result]:
+    for run in given or [result]:
         runs.append(run)
         status_id, message = _verdict(run, result.metadata.get(ANSWER_KEY))
         if status_id != _ACCEPTED:
