@@ -41,9 +41,8 @@ class Channel:
         self._outgoing = bytearray()
 
     @property
-    def backed_up(self) -> bool:
-        """Whether frames are waiting to leave."""
-        return bool(self._outgoing)
+    def unsent_bytes(self) -> int:
+        return len(self._outgoing)
 
     def send(self, kind: bytes, payload: bytes = b"") -> None:
         """Queue a frame. It leaves in a later `wait`."""
@@ -76,9 +75,11 @@ class Channel:
                 return frame
             self.wait([], [], None)
 
-    def wait(self, readers: list[int], writers: list[int], timeout_s: float | None) -> list[int]:
+    def wait(
+        self, readers: list[int], writers: list[int], timeout_s: float | None, send: bool = True
+    ) -> list[int]:
         """Move frames both ways, and return those of the given descriptors that are ready."""
-        own_writers = [self.write_fd] if self._outgoing else []
+        own_writers = [self.write_fd] if self._outgoing and send else []
         readable, writable, _ = select.select(
             [self.read_fd, *readers], own_writers + writers, [], timeout_s
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from supervisor.meters import WRITABLE_MOUNTS
+from supervisor.meters import WRITABLE_MOUNTS, short_text
 
 _SHARED_TABLES = (
     "/proc/self/limits",
@@ -109,7 +109,6 @@ def _lingering_sockets() -> list[bytes]:
 
 def _text_of(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        return short_text(path)
     except FileNotFoundError:
         return b""

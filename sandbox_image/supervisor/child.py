@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _ROOT = os.path.dirname(os.path.dirname(__file__))
+# The image's, which a job's own PATH must not hide.
+_SEARCH_PATH = os.environ.get("PATH", os.defpath).split(os.pathsep)
 _ECHO_LAUNCHER = (
     f"import sys; sys.path[0] = {_ROOT!r}; from supervisor.script import run_script; "
     "run_script(sys.argv[1:], True)"
@@ -40,7 +42,6 @@ def become_program(step: dict[str, Any], streams: list[int], private: list[int])
     try:
         _leave_supervisor(streams, private, step)
         argv = step["argv"]
-        places = _places(argv[0])  # By the image's PATH, which a job's own must not hide.
         _offer_user_packages()
         if not step["buffered"]:
             os.environ["PYTHONUNBUFFERED"] = "1"
@@ -48,7 +49,7 @@ def become_program(step: dict[str, Any], streams: list[int], private: list[int])
         if not step["fork"] or _shadows_a_loaded_module():
             if step["echo_last"]:
                 argv = [argv[0], "-c", _ECHO_LAUNCHER, *argv[1:]]
-            _exec(argv, places)
+            _exec(argv)
         _refresh_interpreter(step["buffered"])
     except Exception as error:
         os.write(2, f"{error}\n".encode(errors="replace"))
@@ -92,18 +93,18 @@ def _offer_user_packages() -> None:
         os.makedirs(folder := site.getusersitepackages(), exist_ok=True)
         system = (at for at, path in enumerate(sys.path) if path.endswith("-packages"))
         sys.path.insert(next(system, len(sys.path)), folder)
-        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), f"{base}/bin"])
+        os.environ["PATH"] = os.pathsep.join([*_SEARCH_PATH, f"{base}/bin"])
 
 
 def _places(command: str) -> list[str]:
-    return [command] if "/" in command else [f"{each}/{command}" for each in os.get_exec_path()]
+    return [command] if "/" in command else [f"{each}/{command}" for each in _SEARCH_PATH]
 
 
-def _exec(argv: list[str], places: list[str]) -> NoReturn:
+def _exec(argv: list[str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
     reason = "not found"
-    for place in places:
+    for place in _places(argv[0]):
         try:
             os.execv(place, argv)
         except FileNotFoundError:

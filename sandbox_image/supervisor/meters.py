@@ -49,17 +49,24 @@ class Meters:
         """The memory in use that the kernel cannot take back, as it can its file cache."""
         folder = "" if self._unified else "memory/"
         used = self._number("memory.current" if self._unified else "memory/memory.usage_in_bytes")
-        cache = sum(self._number(f"{folder}memory.stat", f"{x}active_file") for x in ("", "in"))
-        return max(0, used - cache)
+        return max(0, used - self._number(f"{folder}memory.stat", "active_file", "inactive_file"))
 
-    def _number(self, name: str, key: str | None = None) -> int:
-        """A file's only number, or the one after `key`. Zero where there is none."""
+    def _number(self, name: str, *keys: str) -> int:
+        """A file's only number, or the sum of those after `keys`. Zero where there is none."""
         try:
-            with open(f"{self._root}/{name}", "rb", buffering=0) as file:
-                words = file.read().split()
-            return int(words[0 if key is None else words.index(key.encode()) + 1])
+            words = short_text(f"{self._root}/{name}").split()
+            return sum(int(words[at]) for at in [words.index(k.encode()) + 1 for k in keys] or [0])
         except (OSError, ValueError, IndexError):
             return 0
+
+
+def short_text(path: str) -> bytes:
+    """One of the kernel's small files, in half the system calls that `open` would make."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 16384)
+    finally:
+        os.close(fd)
 
 
 def disk_is_full() -> bool:

@@ -41,6 +41,8 @@ class Run:
         self._peak_kb = 0
         self._disk_full = False
         self._paused_until = 0.0
+        self._quiet_until = 0.0
+        """A case that ends before this sends its output together with its exit."""
 
     def start(self, private: list[int]) -> None:
         """Fork. `private` are descriptors that the program must not inherit."""
@@ -59,6 +61,8 @@ class Run:
         self._outputs = {stdout[0]: frames.STDOUT, stderr[0]: frames.STDERR}
         if not self._stdin_left:
             self._close_stdin()
+        if self._step["buffered"] and not self._step["guest"]:
+            self._quiet_until = self._started + _CHECK_EVERY_S
 
     def follow(self) -> None:
         """Carry the streams until the main process has ended, then end all the others."""
@@ -103,11 +107,13 @@ class Run:
         self._obey()
         pause_s = self._paused_until - time.monotonic()
         # While the worker is behind, the program waits: nothing piles up here.
-        listening = pause_s <= 0 and not self._channel.backed_up
+        holding = time.monotonic() < self._quiet_until and self._channel.unsent_bytes < CHUNK_BYTES
+        listening = pause_s <= 0 and (holding or not self._channel.unsent_bytes)
         ready = self._channel.wait(
             [*self._handlers, *(self._outputs if listening else ())],
             [self._stdin_fd] if self._stdin and self._stdin_fd is not None else [],
             pause_s if pause_s > 0 else _CHECK_EVERY_S,
+            send=not holding,
         )
         if self._stdin_fd in ready:
             self._feed()
@@ -143,6 +149,7 @@ class Run:
         self._stdin_left -= written
         if self._stdin_left:
             self._channel.send(frames.FED, b"%d" % written)
+            self._quiet_until = 0
         else:
             self._close_stdin()
 

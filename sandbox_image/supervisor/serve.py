@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
     from supervisor.session import Session
 
-# Files outlive the program that filled the memory with them. Giving this back when a run ends
-# leaves the supervisor room to send them.
+# Files outlive the program that filled the memory with them. Giving this back after such a
+# run leaves the supervisor room to send them.
 _RESERVE_BYTES = 2 * 1024 * 1024
+_AMPLE_BYTES = 4 * _RESERVE_BYTES
 
 
 def serve(preload: list[str]) -> tuple[list[str], bool]:
@@ -71,15 +72,12 @@ class Supervisor:
                 self._checkpoint = Checkpoint()
                 self._report(frames.READY)
             elif kind == frames.RESET:
-                if not (self._checkpoint and self._checkpoint.restore()):
-                    sys.exit("A case has left something that cannot be undone.")
-                self._take_reserve()
-                self._report(frames.READY)
+                self._reset()
             # Anything else was meant for a run that has ended since.
 
     def _run(self, step: dict[str, Any]) -> None:
         channel = self._channel
-        if is_missing(step["argv"][0]):  # Said before the start, since no program may be blamed.
+        if not step["fork"] and is_missing(step["argv"][0]):  # Before a program could be blamed.
             sys.exit(f"{step['argv'][0]} is missing from the image; correct the runtime's table")
         before = workspace.snapshot() if step["collect"] else {}
         self._take_reserve()
@@ -89,11 +87,21 @@ class Supervisor:
         private = [channel.read_fd, channel.write_fd, self._child_exits, self._reserve]
         run.start([*private, self._checkpoint.fd] if self._checkpoint else private)
         run.follow()
-        os.ftruncate(self._reserve, 0)
+        if self._meters.memory_is_full(_AMPLE_BYTES):
+            os.ftruncate(self._reserve, 0)
         channel.send_json(frames.EXIT, **run.report())
         if step["collect"]:
             workspace.send_changes(channel, before, step["collect"])
-        self._report(frames.DONE, _RESERVE_BYTES)
+        self._report(frames.DONE, _RESERVE_BYTES - os.fstat(self._reserve).st_size)
+        if step["then_reset"]:
+            channel.flush()
+            self._reset()
+
+    def _reset(self) -> None:
+        if not (self._checkpoint and self._checkpoint.restore()):
+            sys.exit("A case has left something that cannot be undone.")
+        self._take_reserve()
+        self._report(frames.READY)
 
     def _call(self, step: dict[str, Any]) -> None:
         if self._session is None:
@@ -109,4 +117,5 @@ class Supervisor:
         self._channel.send_json(kind, held_bytes=self._meters.held_bytes() + further_bytes)
 
     def _take_reserve(self) -> None:
-        os.posix_fallocate(self._reserve, 0, _RESERVE_BYTES)
+        if os.fstat(self._reserve).st_size < _RESERVE_BYTES:
+            os.posix_fallocate(self._reserve, 0, _RESERVE_BYTES)

@@ -25,7 +25,8 @@ _TOO_DEEP = 33
 def receive_file(channel: Channel, header: dict[str, Any]) -> None:
     """Write the file whose data frames come next."""
     path = f"{WORKSPACE}/{header['path']}"
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if "/" in header["path"]:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file:
         while file.tell() < header["size"]:
             data = channel.receive()[1]

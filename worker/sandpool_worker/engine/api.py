@@ -61,6 +61,8 @@ class Step:
     buffered: bool = False
     collect: bool = False
     """Whether to pass new and changed files to the observer."""
+    then_reset: bool = False
+    """Whether `reset` comes next, which the sandbox can then begin at once."""
     call: SessionCall | None = None
     expected_bytes: int = 0
     """How much it should print. It is not stopped for that much, whatever is kept."""

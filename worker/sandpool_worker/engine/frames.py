@@ -7,7 +7,8 @@ sandbox_image/supervisor/channel.py. After one READY, each step goes:
     supervisor  BEGUN  (STDOUT | STDERR | FED)*  EXIT  (FILE DATA* | OMITTED)*  DONE
 
 Between steps, (FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each.
-Before any file, LOAD has the supervisor import modules, and gets no answer.
+A RUN can ask for that RESET itself. Before any file,
+LOAD has the supervisor import modules, and gets no answer.
 """
 
 import json

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from sandpool.models.base import KIB, MIB
 from sandpool.models.limits import Limits
@@ -45,7 +46,7 @@ class SupervisedSandbox:
         self._link = Link(container, clock)
         self._bare_bytes = self._trusted_bytes = 0
         self._saved = 0, 0
-        self._idle = self._has_run = False
+        self._idle = self._has_run = self._resetting = False
 
     def await_ready(self) -> None:
         """Wait for the supervisor to have loaded its modules."""
@@ -74,7 +75,8 @@ class SupervisedSandbox:
 
     def run(self, step: Step, observer: Observer) -> Outcome:
         self._idle = False
-        self._begin(step)
+        step = self._begin(step)
+        self._resetting = step.then_reset
         self._has_run = True
         running = Running(self._link, step, observer)
         collecting = Collecting(self._link, step, observer)
@@ -118,7 +120,9 @@ class SupervisedSandbox:
         self._idle = False
         saved_bytes, self._trusted_bytes = self._saved
         try:
-            self._container.send(frames.encode(frames.RESET))
+            if not self._resetting:
+                self._container.send(frames.encode(frames.RESET))
+            self._resetting = False
             self.held_bytes = self._await_memory().held_bytes
         except BrokenChannel:
             return False
@@ -128,16 +132,20 @@ class SupervisedSandbox:
     def close(self) -> None:
         self._container.destroy(force=not self._idle)
 
-    def _begin(self, step: Step) -> None:
+    def _begin(self, step: Step) -> Step:
+        """Returns what is left of the step: a short input has left with it."""
         self.fit(step.limits, step.call.uploaded_bytes if step.call else _footprint(step.files))
         self._trusted_bytes += _footprint(step.files)
+        start = _run_frame(step, guest=not self._container.resizable)
+        if 0 < step.stdin.size_bytes <= frames.CHUNK_BYTES:
+            start += frames.encode(frames.STDIN, b"".join(step.stdin.chunks()))
+            step = replace(step, stdin=Source.of(b""))
         try:
-            self._send(
-                _file_frames(step.files), _run_frame(step, guest=not self._container.resizable)
-            )
+            self._send(_file_frames(step.files), start)
             self._link.expect((frames.BEGUN,), self._link.now() + _ANSWER_WITHIN_S)
         except BrokenChannel as error:
             raise self._failure("failed before the program started", error) from None
+        return step
 
     def _send(self, first: Iterable[bytes], last: bytes) -> None:
         """Small frames travel together."""
@@ -190,6 +198,7 @@ def _run_frame(step: Step, *, guest: bool) -> bytes:
         timeout_s=step.limits.timeout_s,
         cpu_s=step.limits.cpu_s,
         open_files=step.limits.open_files,
+        then_reset=step.then_reset,
         guest=own if guest else None,
         collect=bounds(step.limits) if step.collect else None,
     )
