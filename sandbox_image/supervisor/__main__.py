@@ -1,12 +1,36 @@
 """Usage: python3 -u __main__.py [MODULE_TO_PRELOAD ...], as process 1 of a container."""
 
+import marshal
 import os
 import sys
 
-sys.path[0] = os.path.dirname(sys.path[0])
+_HERE = sys.path[0]
+sys.path[0] = os.path.dirname(_HERE)
+
+
+class _Bundle:
+    """Finds the supervisor's imports in the one file that make_bundle.py wrote."""
+
+    def __init__(self) -> None:
+        with open(f"{_HERE}/bundle", "rb") as file:
+            self._modules = marshal.loads(file.read())
+
+    def find_spec(self, name: str, *_: object) -> object:
+        if name not in self._modules:
+            return None
+        origin, code = self._modules.pop(name)
+        spec = sys.modules["_frozen_importlib_external"].spec_from_file_location(name, origin)
+        if code is not None:  # Once. After that it is the loader that the module would have had.
+            spec.loader.get_code = lambda _: vars(spec.loader).pop("get_code") and code
+        return spec
+
+
+sys.meta_path.insert(0, _Bundle())  # type: ignore[arg-type]
 
 from supervisor.script import run_script  # noqa: E402
 from supervisor.serve import serve  # noqa: E402
+
+del sys.meta_path[0]
 
 # `serve` returns only in a forked child. The program then runs near the bottom of the stack, and
 # leaves through the interpreter's normal shutdown.

@@ -79,6 +79,7 @@ def _supervisor_steps() -> tuple[Step, ...]:
         copy_of(asset("sandbox_image", "supervisor"), "/opt/sandpool/supervisor"),
         copy_of(asset("sandbox_image", "helpers"), "/opt/sandpool/helpers"),
         Run(("python3", "-m", "compileall", "-q", "-f", "/opt/sandpool")),
+        Run(("python3", "/opt/sandpool/supervisor/make_bundle.py")),
     )
 
 
