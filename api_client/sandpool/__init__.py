@@ -5,7 +5,8 @@
     with Client.local() as client:
         print(client.run("print(6 * 7)").stdout)
 
-The names below and those of `sandpool.testing` are the public library. Other modules may change.
+The public library is the names below, and those that `sandpool.agents`, `sandpool.grading` and
+`sandpool.testing` export. Other modules may change.
 """
 
 from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle
