@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from supervisor.resident import Resident
 
 _OBEY_INTERRUPT_WITHIN_S = 2
+# Until it has begun the command, a resident ignores an interrupt, as one meant for the last.
+_HAS_BEGUN_AFTER_S = 0.3
 
 
 class Call(Run):
@@ -21,7 +23,7 @@ class Call(Run):
     def send_to(self, resident: Resident, outputs: dict[int, bytes]) -> None:
         self._resident = resident
         self._replied = False
-        self._kill_at = float("inf")
+        self._interrupt_at = self._kill_at = float("inf")
         self._begin_measuring()
         self._pid = resident.pid
         # Copies, since a run closes its descriptors.
@@ -32,6 +34,9 @@ class Call(Run):
     def follow(self) -> None:
         while self._status is None:
             self._turn()
+            if self._status is None and time.monotonic() > self._interrupt_at:
+                self._interrupt_at = float("inf")
+                self._resident.signal(signal.SIGINT)
             if self._status is None and time.monotonic() > self._kill_at:
                 self._resident.signal(signal.SIGKILL)
         self._peak_kb = max(self._peak_kb, self._resident.peak_kb())
@@ -60,5 +65,6 @@ class Call(Run):
     def _stop(self, reason: str) -> None:
         if self._status is None and self._stopped_for is None:
             self._stopped_for = reason
-            self._kill_at = time.monotonic() + _OBEY_INTERRUPT_WITHIN_S
-            self._resident.signal(signal.SIGKILL if reason == "memory" else signal.SIGINT)
+            self._interrupt_at = max(time.monotonic(), self._started + _HAS_BEGUN_AFTER_S)
+            obeyed_by = self._interrupt_at + _OBEY_INTERRUPT_WITHIN_S
+            self._kill_at = 0 if reason == "memory" else obeyed_by

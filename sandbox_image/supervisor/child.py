@@ -42,10 +42,10 @@ def become_program(step: dict[str, Any], streams: list[int], private: list[int])
     try:
         _leave_supervisor(streams, private, step)
         argv = step["argv"]
-        _offer_user_packages()
         if not step["buffered"]:
             os.environ["PYTHONUNBUFFERED"] = "1"
         os.environ.update(step["env"])
+        _offer_user_packages()
         if not step["fork"] or _shadows_a_loaded_module():
             if step["echo_last"]:
                 argv = [argv[0], "-c", _ECHO_LAUNCHER, *argv[1:]]
@@ -88,12 +88,12 @@ def _importable(name: str) -> bool:
 def _offer_user_packages() -> None:
     """Python looks for what `pip install` adds only if the folder was there at its start."""
     base = os.environ.get("PYTHONUSERBASE", "")
-    if base.startswith("/tmp/"):
+    if base == "/tmp/.local":
         site = sys.modules["site"]
         os.makedirs(folder := site.getusersitepackages(), exist_ok=True)
         system = (at for at, path in enumerate(sys.path) if path.endswith("-packages"))
         sys.path.insert(next(system, len(sys.path)), folder)
-        os.environ["PATH"] = os.pathsep.join([*_SEARCH_PATH, f"{base}/bin"])
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{base}/bin"
 
 
 def _places(command: str) -> list[str]:

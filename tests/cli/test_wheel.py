@@ -4,6 +4,7 @@ import venv
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 
 CHECKOUT = Path(__file__).parents[2]
@@ -31,14 +32,21 @@ def environment_with_only(distributions, folder):
     return folder / "bin/python"
 
 
-def test_the_wheel_and_its_declared_dependencies_run_a_program(base_images, alone, tmp_path):
+@pytest.mark.parametrize("origin", ["folder", "git"])
+def test_a_wheel_and_its_declared_dependencies_run_a_program(origin, base_images, alone, tmp_path):
     def run(*argv):
         return subprocess.check_output(
             argv, env=alone, cwd=tmp_path, stdin=subprocess.DEVNULL, text=True
         )
 
     python = environment_with_only(needed_by("sandpool"), tmp_path / "venv")
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, CHECKOUT)
+    if origin == "folder":
+        run(sys.executable, "-m", "build", "-w", "--no-isolation", "--outdir", tmp_path, CHECKOUT)
+    elif (CHECKOUT / ".git").exists():
+        offline = "--no-deps", "--no-index", "--no-build-isolation"
+        run(sys.executable, "-m", "pip", "wheel", *offline, f"git+{CHECKOUT.as_uri()}")
+    else:
+        pytest.skip("This is no git checkout.")
     (wheel,) = tmp_path.glob("*.whl")
     pip = sys.executable, "-m", "pip", "--python", python
     run(*pip, "install", "--no-deps", "--no-index", "--no-compile", wheel)

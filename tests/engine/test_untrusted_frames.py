@@ -162,6 +162,24 @@ def test_a_container_that_reads_slowly_cannot_put_off_the_deadline():
     assert container.sent == [frames.RUN, frames.STDIN, frames.KILL]
 
 
+def test_a_program_that_ends_while_its_input_is_sent_keeps_its_result():
+    class Leaving(FakeContainer):
+        def send(self, data):
+            if data.startswith(frames.STDIN):
+                raise frames.BrokenChannel("its container ended")
+
+    container = Leaving([BEGUN, exit_frame(), DONE])
+
+    assert container.sandbox().run(STEP, Recorder()).ending.status == "ok"
+
+
+def test_a_container_that_dies_between_a_compile_and_a_run_is_the_programs_result():
+    sandbox = FakeContainer([BEGUN, exit_frame(), DONE]).sandbox()
+    sandbox.run(replace(STEP, collect=False), Recorder())
+
+    assert sandbox.run(STEP, Recorder()).ending.status == "error"
+
+
 def test_a_slow_blob_store_does_not_count_against_the_program():
     container = FakeContainer([BEGUN, exit_frame(), file_frames("a"), file_frames("b"), DONE])
 

@@ -10,7 +10,10 @@ import uuid
 import pytest
 
 from sandpool import BlobStoreError, Case, Client, ConfigError, NotFound
+from sandpool.store import blobs
 from sandpool.store.blob_bucket import BlobBucket
+from sandpool.store.connection import Connection
+from sandpool_worker.execution.storage import Storage
 from tests.support.fleet import Fleet
 from tests.support.s3_server import S3Server
 from tests.support.waiting import free_port
@@ -134,6 +137,18 @@ def test_a_url_that_is_no_bucket_is_refused_without_being_repeated(url):
     assert "secret" not in str(caught.value)
 
 
+def test_input_is_fetched_before_the_step_that_reads_it(site):
+    storage = Storage(Connection(site.settings), site.settings.blob_store)
+    data = random.Random(2).randbytes(200_000)
+    content = storage.put(data)
+
+    source = storage.at_hand(storage.source(content))
+    Connection(site.settings).run(blobs.find(site.settings.blob_store)).delete(content.digest)
+
+    assert b"".join(source.chunks()) == data
+    storage.close()
+
+
 FORKS = """
 import os, sandpool
 client = sandpool.Client()
@@ -158,3 +173,16 @@ def test_a_fork_works_before_the_first_file_and_is_explained_after_it(site):
     before, after = output.decode().splitlines()
     assert before == "made"
     assert "forked after its parent had used S3" in after
+
+
+def test_an_outage_costs_a_call_its_files_alone(site, s3):
+    """Last, since it ends the server."""
+    with site.client.session() as session:
+        session.run("kept = 41")
+        s3.kill()
+
+        result = session.run("open('f', 'w').write('x'); print('y' * 99_999); kept + 1")
+
+        assert (result.status, result.files, result.stdout_truncated) == ("ok", {}, True)
+        assert "stay in the workspace" in result.message
+        assert session.run("kept, open('f').read()").stdout == "(41, 'x')\n"

@@ -52,6 +52,19 @@ def test_a_low_job_with_cases_lends_its_slot_to_urgent_jobs_alone_and_waits_for_
     assert also_low.result(60).ok
 
 
+def test_a_job_that_is_tried_again_borrows_a_slot_too(fleet):
+    first = fleet.start_worker(slots=1, warm=0)
+    held = hold(fleet.client, priority="low")
+    lender = fleet.client.submit("import time; time.sleep(1)", cases=[Case()] * 500, priority="low")
+    fleet.start_worker(slots=1, warm=0)
+    eventually(lambda: lender.status() == "running")
+
+    first.stop()
+
+    await_attempt(held, 2)
+    assert lender.status() == "running"
+
+
 def test_a_cancel_stops_a_running_job_and_keeps_its_output(fleet):
     fleet.start_worker(slots=1, warm=0)
     running, queued = hold(fleet.client), submit_held(fleet.client)

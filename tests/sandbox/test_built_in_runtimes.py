@@ -188,3 +188,15 @@ SIZES = [Case(args=["120"]), Case(args=["300"])]
 def test_a_heap_follows_the_memory_limit_and_its_end_is_named(result):
     endings = [(case.status, case.stdout) for case in result.cases]
     assert endings == [("ok", "120"), ("memory_limit", "")]
+
+
+@runs(
+    program(
+        "c",
+        "char large[9 << 20] = {1}; int main() {}",
+        disk_mb=12,
+        cases=[Case(files={"more": bytes(6 << 20)}), Case()],
+    )
+)
+def test_a_binary_that_leaves_a_case_no_room_is_no_failure_of_ours(result):
+    assert ([case.status for case in result.cases], result.attempts) == (["error", "ok"], 1)

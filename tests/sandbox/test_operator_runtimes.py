@@ -268,6 +268,14 @@ def test_a_job_installs_a_package_and_then_uses_it(target, index_url):
     assert [(each.stdout, each.files) for each in results] == [("tiny\ntiny\n", {})] * 2
 
 
+def test_a_job_without_a_network_installs_a_wheel_and_then_uses_it(target):
+    code = "import os; os.system('pip install -q wheels/*'); import tiny; os.system('tiny')"
+
+    result = target.run(program("python", code, files={f"wheels/{WHEEL}": wheel()}))
+
+    assert (result.status, result.stdout) == ("ok", "tiny\n")
+
+
 def test_a_running_worker_moves_to_a_rebuilt_image(operator, docker_api, monkeypatch):
     monkeypatch.setattr(origin, "_pull", lambda api, name: None)
     monkeypatch.setattr(

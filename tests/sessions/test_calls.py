@@ -135,6 +135,16 @@ def test_a_call_that_its_caller_leaves_is_interrupted(session, obeys):
     assert not session.run("pass").state_lost
 
 
+def test_a_call_that_is_stopped_before_its_code_has_begun_keeps_the_state(session):
+    session.run("import time; kept = 1")
+    slow_to_compile = "time.sleep(300)\n" + "a = [1, 2, 3]\n" * 3000
+
+    stopped = session.run(slow_to_compile, limits=Limits(timeout_s=0.001))
+
+    assert (stopped.status, stopped.state_lost) == ("timeout", False)
+    assert session.run("kept").stdout == "1\n"
+
+
 def test_streamed_output_adds_up_to_the_result(session):
     events = []
 

@@ -13,8 +13,8 @@ _SHARE_FOR_JOBS = 0.75
 _USUAL_JOB_MB = 544
 _SAVE_UP_S = 1
 """Then the worker looks again: the job may have been cancelled, or have started elsewhere."""
-BORROWERS = ("high", "normal")
-"""The priorities to which a low-priority job with cases lends its slot, between two cases."""
+BORROWERS = ("retry", "high", "normal")
+"""The tiers to which a low-priority job with cases lends its slot, between two cases."""
 
 
 @dataclass(frozen=True)

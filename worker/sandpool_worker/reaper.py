@@ -62,8 +62,10 @@ class Reaper:
                     logger.info("Removed %d containers that no worker held.", count)
 
     def _collect_blobs(self) -> None:
-        with suppress(BlobStoreError):  # The blob check reports it.
+        try:
             folder = self._redis.run(blobs.find(self._store), 0)
             folder.sweep_staging()  # First, since it raises if this is not the fleet's store.
-            while self._redis.run(blobs.collect(folder), 0):
-                pass
+        except BlobStoreError:
+            return  # The blob check reports it. It deletes nothing, so a failure below is logged.
+        while self._redis.run(blobs.collect(folder), 0):
+            pass

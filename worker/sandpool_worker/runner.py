@@ -16,7 +16,7 @@ from sandpool.models.runtime import Runtime
 from sandpool.settings import BlobStore
 from sandpool.store import leases
 from sandpool.store.connection import Connection
-from sandpool.store.leases import Lease
+from sandpool.store.leases import Lease, Offer
 from sandpool.store.records import JobSpec, ProgramSpec, StoredRun
 from sandpool.store.steps import Steps, T
 from sandpool_worker.capacity import BORROWERS, Capacity
@@ -69,10 +69,10 @@ class Runner:
             if reason := self.health.hopeless(program.runtime):
                 return self._fail(job_id, task_id, spec.runtime, reason)
             self.health.want(program.runtime)
-        return self._admit(job_id, task_id, spec, borrows=offer.priority in BORROWERS)
+        return self._admit(job_id, task_id, spec, offer)
 
-    def _admit(self, job_id: str, task_id: str, spec: JobSpec, *, borrows: bool) -> Report:
-        lends = not borrows and spec.cases is not None
+    def _admit(self, job_id: str, task_id: str, spec: JobSpec, offer: Offer) -> Report:
+        borrows, lends = offer.tier in BORROWERS, offer.priority == "low" and bool(spec.cases)
         memory_mb = self._memory_mb(spec, spec)
         memory_mb += max((self._memory_mb(spec, checker) for checker in spec.checkers), default=0)
         can_check = all(self.health.can_run(checker.runtime) for checker in spec.checkers)

@@ -8,6 +8,7 @@ from typing import Literal
 from sandpool.models.result import FINAL_STATUSES
 from sandpool.store import output
 from sandpool.store.jobs import read_jobs
+from sandpool.store.queues import parse_queue
 from sandpool.store.records import FORMAT, StoredRun, to_json
 from sandpool.store.steps import Steps, call
 
@@ -23,6 +24,7 @@ class Offer:
 
     runtime: str
     priority: str
+    tier: str
     spec_json: str
     needs_blobs: bool
 
@@ -57,11 +59,12 @@ class Reaping:
 
 def peek(job_id: str) -> Steps[Offer | None]:
     """The job, if it waits for a worker and is in a format that this release reads."""
-    (job,) = yield from read_jobs([job_id], "v queue runtime priority spec blobs needs_blobs")
+    (job,) = yield from read_jobs([job_id], "v queue priority spec blobs needs_blobs")
     if "queue" not in job or int(job["v"]) > FORMAT:
         return None
     needs_blobs = "blobs" in job or "needs_blobs" in job
-    return Offer(job["runtime"], job["priority"], job["spec"], needs_blobs)
+    tier, runtime = parse_queue(job["queue"])
+    return Offer(runtime, job["priority"], tier, job["spec"], needs_blobs)
 
 
 def put_back(job_id: str) -> Steps[None]:

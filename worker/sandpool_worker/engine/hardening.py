@@ -8,7 +8,7 @@ from typing import Any
 from sandpool.assets import asset
 from sandpool.models.runtime import Runtime
 from sandpool_worker.engine.link import Size
-from sandpool_worker.engine.placeholders import startup_env
+from sandpool_worker.engine.placeholders import PIP_ENV, startup_env
 from sandpool_worker.images import Image
 
 APPARMOR_PROFILE = "sandpool"
@@ -18,7 +18,6 @@ NETWORK_OPTIONS = {"com.docker.network.bridge.enable_icc": "false"}
 NETWORK_INTERFACE = {"com.docker.network.bridge.name": "sandpool0"}
 """A name that the operator's firewall rules can rely on."""
 
-_ONLINE_ENV = {"PYTHONUSERBASE": "/tmp/.local"}  # Where `pip install` can write.
 _CPU_PERIOD_US = 100_000
 _ENV = {
     "HOME": "/tmp",
@@ -51,7 +50,7 @@ def container_config(
 ) -> dict[str, Any]:
     """The body of Docker's create request."""
     runtime = shape.runtime
-    env = _ENV | (_ONLINE_ENV if runtime.network else {}) | startup_env(runtime)
+    env = _ENV | (PIP_ENV if runtime.network else {}) | startup_env(runtime)
     return {
         "Image": shape.image.id,
         "Entrypoint": ["python3", "-u", "/opt/sandpool/supervisor/__main__.py"],

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from sandpool.models.limits import Limits
 from sandpool.models.runtime import Runtime
 
+PIP_ENV = {"PYTHONUSERBASE": "/tmp/.local"}
+"""With this, the supervisor lets a program use at once what it has installed."""
+
 
 def expand_command(command: Iterable[str], limits: Limits, sources: Sequence[str]) -> list[str]:
     # A compiler would take a file named `-o` or `@list` for an option.

@@ -113,7 +113,10 @@ class Running:
         while self._unfed_bytes < _STDIN_WINDOW_BYTES and not self._overdue:
             if not (piece := next(self._stdin, None)):
                 return
-            self._link.container.send(frames.encode(frames.STDIN, piece))
+            try:
+                self._link.container.send(frames.encode(frames.STDIN, piece))
+            except BrokenChannel:  # Its last frames may still be there to read.
+                self._stdin = iter(())
             self._unfed_bytes += len(piece)
 
     def _enforce(self) -> None:

@@ -21,6 +21,7 @@ _ANSWER_WITHIN_S = 120
 _DRIFT_BYTES = 16 * MIB
 # A step gets its memory_mb and up to this much more, so most need no `docker update`.
 _SLACK_BYTES = 4 * MIB
+_NO_COMMAND = "is missing from the image"  # The supervisor's words.
 _PAGE, _INODE = 4 * KIB, KIB
 
 
@@ -75,13 +76,20 @@ class SupervisedSandbox:
 
     def run(self, step: Step, observer: Observer) -> Outcome:
         self._idle = False
-        step = self._begin(step)
-        self._resetting = step.then_reset
-        self._has_run = True
+        refusal = wreck = None
+        try:
+            step = self._begin(step)
+        except BrokenChannel as error:
+            # Once a compiler has run, the job may be the cause, by filling the workspace for one.
+            if step.call or not self._has_run or _NO_COMMAND in self._container.diagnostics():
+                raise self._failure("failed before the program started", error) from None
+            refusal = error
+        self._has_run, self._resetting = True, step.then_reset
         running = Running(self._link, step, observer)
         collecting = Collecting(self._link, step, observer)
-        wreck = None
         try:
+            if refusal:
+                raise refusal
             running.follow()
             report = collecting.follow()
             if step.call is None:  # What a session's code keeps goes on counting against it.
@@ -140,11 +148,8 @@ class SupervisedSandbox:
         if 0 < step.stdin.size_bytes <= frames.CHUNK_BYTES:
             start += frames.encode(frames.STDIN, b"".join(step.stdin.chunks()))
             step = replace(step, stdin=Source.of(b""))
-        try:
-            self._send(_file_frames(step.files), start)
-            self._link.expect((frames.BEGUN,), self._link.now() + _ANSWER_WITHIN_S)
-        except BrokenChannel as error:
-            raise self._failure("failed before the program started", error) from None
+        self._send(_file_frames(step.files), start)
+        self._link.expect((frames.BEGUN,), self._link.now() + _ANSWER_WITHIN_S)
         return step
 
     def _send(self, first: Iterable[bytes], last: bytes) -> None:

@@ -84,7 +84,7 @@ class _Cases:
         step = replace(
             step,
             files=files,
-            stdin=storage.source(case.stdin),
+            stdin=storage.at_hand(storage.source(case.stdin)),
             then_reset=case is not self._cases[-1],
             expected_bytes=case.expected.size_bytes if case.expected else 0,
             collect=self._files < _FILES_PER_JOB and self._file_bytes < _FILE_BYTES_PER_JOB,

@@ -25,5 +25,5 @@ def run_once(context: Context) -> StoredRun:
         files = {}
     # Unbuffered, so that a kill loses nothing that was printed.
     step = program.run_step(spec.args, program.limits, buffered=False)
-    step = replace(step, files=files, stdin=storage.source(spec.stdin))
+    step = replace(step, files=files, stdin=storage.at_hand(storage.source(spec.stdin)))
     return storage.record(sandbox.run(step, _Live(context)))

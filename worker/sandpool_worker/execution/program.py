@@ -6,7 +6,7 @@ from sandpool.models.limits import Limits
 from sandpool.models.result import Ending
 from sandpool.store.records import JobSpec, ProgramSpec
 from sandpool_worker.engine.api import Outcome, Sandbox, Source, Step
-from sandpool_worker.engine.placeholders import expand_command, expand_env, startup_env
+from sandpool_worker.engine.placeholders import PIP_ENV, expand_command, expand_env, startup_env
 from sandpool_worker.execution.context import Context, Stoppable
 
 
@@ -47,11 +47,12 @@ class Program:
         runtime, job = self.runtime, self._job
         env, own_env = expand_env(runtime, limits), job.env if job else {}
         prefix = () if buffered or runtime.forks else runtime.unbuffer
+        has_wheel = any(path.endswith(".whl") for path in self.files)
         launcher = _launcher(job) if job else []
         return Step(
             argv=[*launcher, *self._command(prefix + runtime.run, limits, {}), *args],
             limits=limits,
-            env=env | own_env,
+            env=env | (PIP_ENV if has_wheel else {}) | own_env,
             # Python and the preloaded libraries have already read their variables.
             fork=runtime.forks and not (own_env or launcher) and env == startup_env(runtime),
             echo_last=bool(job and job.echo_last and runtime.forks),

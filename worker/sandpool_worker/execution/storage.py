@@ -1,7 +1,10 @@
 """One attempt's way to the blob store, which it touches only if the job needs it."""
 
+import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from functools import cached_property, partial
+from pathlib import Path
 from typing import BinaryIO
 
 from sandpool.errors import BlobStoreError
@@ -14,6 +17,7 @@ from sandpool.store.leases import Lease
 from sandpool.store.records import Content, StoredRun
 from sandpool.store.steps import Steps, T
 from sandpool_worker.engine.api import Outcome, Source
+from sandpool_worker.engine.frames import CHUNK_BYTES
 from sandpool_worker.leases import REDIS_PATIENCE_S
 
 
@@ -22,11 +26,30 @@ class Storage:
         self._redis = redis
         self._store = store
         self._staged: dict[str, Staged] = {}
+        self._copies = ExitStack()
 
     def source(self, content: Content) -> Source:
         if content.sha256 is None:
             return Source.of(content.data)
         return Source(content.size_bytes, partial(self._chunks, content))
+
+    def at_hand(self, source: Source) -> Source:
+        """For what is read during a step, whose clock must not run while a bucket answers.
+
+        It is good until the next call of this.
+        """
+        if isinstance(self._store, Path) or source.size_bytes <= CHUNK_BYTES:
+            return source  # A short input is read before the step starts.
+        self._copies.close()
+        try:
+            copy = self._copies.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            copy.writelines(source.chunks())
+            copy.seek(0)
+        except OSError as error:
+            raise BlobStoreError(
+                f"The temporary folder cannot be used ({error.strerror}); check TMPDIR."
+            ) from error
+        return Source(source.size_bytes, lambda: iter(partial(copy.read, MIB), b""))
 
     def sources(self, contents: Mapping[str, Content]) -> dict[str, Source]:
         return {path: self.source(content) for path, content in contents.items()}
@@ -68,6 +91,7 @@ class Storage:
         self._do(leases.attach_blobs(lease, run.digests))
 
     def close(self) -> None:
+        self._copies.close()
         for staged in self._staged.values():
             self._folder.discard(staged)
 

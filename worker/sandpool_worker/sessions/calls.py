@@ -10,9 +10,9 @@ from sandpool.models.limits import Limits
 from sandpool.models.result import Stream
 from sandpool.models.runtime import Runtime
 from sandpool.store.output import Chunk
-from sandpool.store.records import Content, StoredRun
+from sandpool.store.records import INLINE_BYTES, Content, StoredRun
 from sandpool.store.sessions import Request
-from sandpool_worker.engine.api import Observer, Sandbox, SessionCall, Source, Step
+from sandpool_worker.engine.api import Observer, Outcome, Sandbox, SessionCall, Source, Step
 from sandpool_worker.engine.placeholders import startup_env
 from sandpool_worker.engine.sandbox import footprint_bytes
 from sandpool_worker.execution.storage import Storage
@@ -66,7 +66,10 @@ class Calls:
             if content.sha256:
                 storage.open(content).close()
         outcome = self._sandbox.run(self._step(request, storage), observer)
-        run = storage.record(outcome)
+        try:
+            run = storage.record(outcome)
+        except BlobStoreError as error:
+            run, observer.blob_error = _without_blobs(outcome), error
         if observer.blob_error and not runs_code:
             raise observer.blob_error
         state_lost = run.state_lost or request.kind in self._unheard_losses
@@ -113,4 +116,13 @@ _LOST = {
 def _joined(storage: Storage, contents: list[Content]) -> Source:
     sources = [storage.source(content) for content in contents]
     size_bytes = sum(source.size_bytes for source in sources)
-    return Source(size_bytes, lambda: chain.from_iterable(each.chunks() for each in sources))
+    joined = Source(size_bytes, lambda: chain.from_iterable(each.chunks() for each in sources))
+    return storage.at_hand(joined)
+
+
+def _without_blobs(outcome: Outcome) -> StoredRun:
+    fields = dict(outcome.ending)
+    for name, data in (("stdout", outcome.stdout), ("stderr", outcome.stderr)):
+        fields[name] = Content(data=data[:INLINE_BYTES])
+        fields[f"{name}_truncated"] |= len(data) > INLINE_BYTES
+    return StoredRun(**fields)
