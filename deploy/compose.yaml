@@ -77,6 +77,8 @@ services:
       SANDPOOL_MAX_FILE_MB:
       SANDPOOL_FILE_TTL_S:
       SANDPOOL_ONYX_RUNTIME:
+      SANDPOOL_OPENAI_RUNTIME:
+      SANDPOOL_OPENAI_AUTO_KEPT_S:
     ports: ["${API_ADDRESS:-127.0.0.1:8000}:8000"]
     volumes: ["blobs:/var/lib/sandpool/blobs"]
     stop_grace_period: 10m

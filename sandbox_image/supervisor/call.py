@@ -23,7 +23,8 @@ class Call(Run):
     def send_to(self, resident: Resident, outputs: dict[int, bytes]) -> None:
         self._resident = resident
         self._replied = False
-        self._interrupt_at = self._kill_at = float("inf")
+        self._owes_interrupt = False
+        self._has_begun_at = self._kill_at = float("inf")
         self._begin_measuring()
         self._pid = resident.pid
         # Copies, since a run closes its descriptors.
@@ -34,8 +35,9 @@ class Call(Run):
     def follow(self) -> None:
         while self._status is None:
             self._turn()
-            if self._status is None and time.monotonic() > self._interrupt_at:
-                self._interrupt_at = float("inf")
+            has_begun = time.monotonic() > self._has_begun_at
+            if self._status is None and self._owes_interrupt and has_begun:
+                self._owes_interrupt = False
                 self._resident.signal(signal.SIGINT)
             if self._status is None and time.monotonic() > self._kill_at:
                 self._resident.signal(signal.SIGKILL)
@@ -65,6 +67,9 @@ class Call(Run):
     def _stop(self, reason: str) -> None:
         if self._status is None and self._stopped_for is None:
             self._stopped_for = reason
-            self._interrupt_at = max(time.monotonic(), self._started + _HAS_BEGUN_AFTER_S)
-            obeyed_by = self._interrupt_at + _OBEY_INTERRUPT_WITHIN_S
-            self._kill_at = 0 if reason == "memory" else obeyed_by
+            self._owes_interrupt = True
+            self._kill_at = 0 if reason == "memory" else time.monotonic() + _OBEY_INTERRUPT_WITHIN_S
+
+    def _close_stdin(self) -> None:
+        super()._close_stdin()
+        self._has_begun_at = min(self._has_begun_at, time.monotonic() + _HAS_BEGUN_AFTER_S)

@@ -7,7 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandpool import AsyncClient, Case, Checker, Client, InvalidJob, QueueFull, WaitTimeout
+from sandpool import (
+    AsyncClient,
+    Case,
+    Checker,
+    Client,
+    InvalidJob,
+    QueueFull,
+    SessionRefused,
+    WaitTimeout,
+)
 from sandpool.testing import AsyncFakeClient, FakeClient, FakeResult
 
 
@@ -203,3 +212,8 @@ def test_a_held_queue_fills_up(monkeypatch):
 
     with pytest.raises(QueueFull):
         client.submit("")
+
+
+def test_a_session_is_refused_at_once():
+    with pytest.raises(SessionRefused, match="no sessions"):
+        FakeClient().session()

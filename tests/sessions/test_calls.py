@@ -137,9 +137,9 @@ def test_a_call_that_its_caller_leaves_is_interrupted(session, obeys):
 
 def test_a_call_that_is_stopped_before_its_code_has_begun_keeps_the_state(session):
     session.run("import time; kept = 1")
-    slow_to_compile = "time.sleep(300)\n" + "a = [1, 2, 3]\n" * 3000
+    slow_to_arrive = "time.sleep(300)  # " + "x" * 200_000
 
-    stopped = session.run(slow_to_compile, limits=Limits(timeout_s=0.001))
+    stopped = session.run(slow_to_arrive, limits=Limits(timeout_s=0.001))
 
     assert (stopped.status, stopped.state_lost) == ("timeout", False)
     assert session.run("kept").stdout == "1\n"

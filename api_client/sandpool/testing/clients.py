@@ -11,6 +11,7 @@ import fakeredis
 from sandpool.client.aio import AsyncClient
 from sandpool.client.core import Core, Deadline
 from sandpool.client.sync import Client
+from sandpool.errors import SessionRefused
 from sandpool.models.job import Job
 from sandpool.settings import load_settings
 from sandpool.store.connection import AsyncConnection, Connection
@@ -113,6 +114,8 @@ class _Fake(ABC):
         match step:
             case Blocking(partial(func=function, args=args)) if function is resolve_target:
                 return offline.check_target(*args)
+            case Call("create_session"):
+                raise SessionRefused("A fake has no sessions; test those on `Client.local()`.")
             case ReadStream():
                 self._worker.catch_up()
         reply = yield step

@@ -24,7 +24,7 @@ def doctor(
     with Console(stderr=True).status("Checking this host"):
         findings = list(examine(load_settings(), runtime))
     if as_json:
-        print(json.dumps([asdict(finding) for finding in findings], indent=2))
+        print(json.dumps([asdict(finding) for finding in findings]))
     else:
         _print_table(findings)
     raise typer.Exit(int(any(finding.verdict == "fail" for finding in findings)))
