@@ -102,10 +102,10 @@ class Session:
 
     def _transfer(self, step: dict[str, Any]) -> None:
         call, found = step["call"], {}
-        path = call["path"]
+        path, unread = call["path"], bytearray()
         try:
             for path, size in call["sizes"].items():
-                transfers.write(self._channel, path, size)
+                transfers.write(self._channel, path, size, unread)
             if call["kind"] != "write":
                 found = transfers.entries(path, call["recursive"])
         except OSError as error:

@@ -26,19 +26,25 @@ _PARTIAL = ".sandpool-partial"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def write(channel: Channel, path: str, size: int) -> None:
-    """Save the next `size` bytes of standard input. A failure leaves the old file as it was."""
+def write(channel: Channel, path: str, size: int, unread: bytearray) -> None:
+    """Save the next `size` bytes of standard input. A failure leaves the old file as it was.
+
+    `unread` holds what a frame has brought beyond the last file.
+    """
     folder, name = _open_parent(path, make=True)
     try:
         _discard_partial(folder)
         fd = os.open(_PARTIAL, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
         with open(fd, "wb") as file:
             while file.tell() < size:
-                data = channel.receive()[1]
+                while len(unread) < min(size - file.tell(), len(b"\x7fELF")):
+                    unread += (piece := channel.receive()[1])
+                    channel.send(frames.FED, b"%d" % len(piece))
+                data = unread[: size - file.tell()]
+                del unread[: len(data)]
                 if file.tell() == 0 and data.startswith((b"#!", b"\x7fELF")):
                     os.fchmod(fd, 0o755)
                 file.write(data)
-                channel.send(frames.FED, b"%d" % len(data))
         os.replace(_PARTIAL, name, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         _discard_partial(folder)

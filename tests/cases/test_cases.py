@@ -248,4 +248,5 @@ def test_test_data_is_stored_once_however_many_jobs_use_it(bare_fleet):
     last = [bare_fleet.client.submit(f"print({n})", cases=cases) for n in range(1, 10)][-1]
 
     assert stored_bytes() == once
-    assert bare_fleet.redis.client.memory_usage(f"{bare_fleet.namespace}:job:{last.id}") < 4000
+    record = bare_fleet.redis.client.hvals(f"{bare_fleet.namespace}:job:{last.id}")
+    assert sum(map(len, record)) < 4000

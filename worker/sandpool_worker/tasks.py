@@ -78,7 +78,8 @@ class _QueueOrders:
 class _PromptConsumer(Consumer):
     def ensure_connected(self, conn: Any) -> Any:
         """Celery's own pauses grow to 30 s, for which the worker would idle after an outage."""
-        conn.transport_cls = WorkerTransport  # A Unix socket's URL leaves no way to name it.
+        # A Unix socket's URL leaves no way to name it. As text, since Flower gets it as JSON.
+        conn.transport_cls = f"{WorkerTransport.__module__}:{WorkerTransport.__name__}"
         return conn.ensure_connection(
             interval_start=0.1, interval_step=0.2, interval_max=1, callback=state.maybe_shutdown
         )

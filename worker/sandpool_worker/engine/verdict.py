@@ -31,7 +31,7 @@ class Wreck:
 def judge(step: Step, run: Running, files: Collecting, wreck: Wreck | None) -> Ending:
     exit = run.exit
     reached = _limits_reached(step, run, wreck)
-    status = _status(run, reached)
+    status = _status(run, reached, wreck)
     notes = [_cause(status, step, run, wreck)]
     notes += [_also(name, step.limits) for name in reached if _STOPPED_BY.get(name) != status]
     if files.omitted_count:
@@ -76,7 +76,7 @@ def _killed_for(run: Running, reason: str) -> bool:
     return run.stopped_for == reason and (run.exit is None or run.exit.stopped_for == "request")
 
 
-def _status(run: Running, reached: list[LimitName]) -> FinalStatus:
+def _status(run: Running, reached: list[LimitName], wreck: Wreck | None) -> FinalStatus:
     if _killed_for(run, "cancel"):
         return "cancelled"
     # By the amount, so that it does not matter whether the program ended before the kill.
@@ -85,7 +85,7 @@ def _status(run: Running, reached: list[LimitName]) -> FinalStatus:
     for name in ("cpu", "timeout"):
         if name in reached:
             return _STOPPED_BY[name]
-    if run.exit and run.exit.exit_code == 0:
+    if run.exit and run.exit.exit_code == 0 and not wreck:
         return "ok"
     return "memory_limit" if "memory" in reached else "error"
 

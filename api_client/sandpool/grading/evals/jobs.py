@@ -85,7 +85,7 @@ class Parcel:
 
 def parcel_size(samples_left: int, samples_in_all: int, slots: int) -> int:
     """Jobs shrink towards the end, so that every slot has work until then."""
-    smallest = min(_WORTH_A_CONTAINER, math.ceil(samples_in_all / slots))
+    smallest = min(_WORTH_A_CONTAINER, samples_in_all // slots)
     return max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / slots)))
 
 
