@@ -39,9 +39,9 @@ class DockerRun:
 
 
 def bare_python(code: str) -> str:
-    """Without this environment's packages, which a sandbox's Python does not have either."""
+    """Without `site`, whose cost depends on what this machine has installed."""
     python = Path(sys.base_prefix, "bin", "python3")
-    return subprocess.check_output([python, "-I", "-c", code], text=True)
+    return subprocess.check_output([python, "-I", "-S", "-c", code], text=True)
 
 
 class Packages:
