@@ -185,8 +185,9 @@ def test_a_killed_server_takes_its_own_stack_and_containers_along(wire, base_ima
     eventually(lambda: not containers_of(namespace))
 
 
-def test_a_root_that_is_no_folder_is_refused_at_once(bare_fleet, tmp_path):
-    done = bare_fleet.command("mcp", "--root", tmp_path / "missing")
+@pytest.mark.parametrize("root", ["missing", ""])
+def test_a_root_that_is_no_folder_is_refused_at_once(bare_fleet, tmp_path, root):
+    done = bare_fleet.command("mcp", "--root", root, cwd=tmp_path)
 
     assert (done.returncode, done.stdout) == (1, "")
     assert "is not a folder; give the full path" in done.stderr

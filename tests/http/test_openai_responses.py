@@ -51,6 +51,19 @@ def test_an_auto_container_goes_on_from_an_earlier_response_and_runs_only_what_i
     assert len(list(sdk.containers.list())) == 1
 
 
+def test_an_attached_file_replaces_a_later_version_and_returns_after_its_deletion(sdk):
+    container = sdk.containers.create(name="versions").id
+    old, new = (sdk.files.create(file=("v", text), purpose="user_data") for text in (b"1", b"2"))
+
+    def read_and(then, file):
+        code = {"type": "input_text", "text": f"import os; print(open('v').read()); {then}"}
+        parts = [{"type": "input_file", "file_id": file.id}, code]
+        return sdk.responses.create(**asking([{"role": "user", "content": parts}], container))
+
+    steps = [("", old), ("", new), ("os.remove('v')", old), ("", old)]
+    assert [read_and(*step).output_text for step in steps] == ["1\n", "2\n", "1\n", "1\n"]
+
+
 def test_the_stream_helper_gets_every_event_and_a_file_to_download(sdk):
     code = "with open('a.png', 'w') as file: print('\\u2028', file.write('picture'))"
 
@@ -119,6 +132,8 @@ def test_when_room_runs_out_only_the_callers_own_stalest_auto_container_gives_wa
     autos = [sdk.responses.create(**asking("1")).output[0].container_id for _ in range(3)]
     with pytest.raises(openai.RateLimitError):
         other.responses.create(**asking("1"))
+    with pytest.raises(openai.RateLimitError):  # Closing a smaller one might not make the room.
+        sdk.containers.create(name="large", memory_limit="4g")
 
     left = [container.id for container in sdk.containers.list(order="asc")]
     for id in left:

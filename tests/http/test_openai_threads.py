@@ -166,3 +166,11 @@ def test_a_field_that_cannot_be_honoured_is_refused_by_name(sdk, api, fields, pa
 
     assert refusal.value.param == param
     assert api.get("/v1/jobs").json() == {"jobs": []}
+
+
+def test_a_run_that_is_sent_again_with_its_idempotency_key_is_the_same_run(sdk):
+    request = asking("1", extra_headers={"Idempotency-Key": uuid.uuid4().hex})
+
+    first, second = (sdk.beta.threads.create_and_run(**request) for _ in range(2))
+
+    assert first.id == second.id

@@ -200,3 +200,8 @@ def test_a_heap_follows_the_memory_limit_and_its_end_is_named(result):
 )
 def test_a_binary_that_leaves_a_case_no_room_is_no_failure_of_ours(result):
     assert ([case.status for case in result.cases], result.attempts) == (["error", "ok"], 1)
+
+
+@runs(program("c", "int main() {}", files={"__MACOSX/._helper.c": b"\0\5\26\7Mac OS X"}))
+def test_what_macos_adds_to_a_zip_is_not_compiled(result):
+    assert result.ok

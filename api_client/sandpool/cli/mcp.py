@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
 
 def mcp(
     root: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="DIR", help="The one folder that the model may read and write."),
     ] = None,
     runtime: Annotated[
@@ -34,9 +34,10 @@ def mcp(
     file of this machine.
     """
     _require_sdk()
-    folder = root and root.expanduser()  # No shell stands between a host and this command.
-    if folder and not folder.is_dir():
-        raise ConfigError(f"--root {root} is not a folder; give the full path of one that exists.")
+    # No shell stands between a host and this command. An empty path would be the current folder.
+    folder = None if root is None else Path(root).expanduser()
+    if folder and not (root and folder.is_dir()):
+        raise ConfigError(f"--root {root!r} is not a folder; give the full path of one.")
     given: dict[str, Any] = {"memory_mb": memory_mb, "disk_mb": disk_mb}
     limits = Limits(**{name: value for name, value in given.items() if value is not None})
 

@@ -8,7 +8,6 @@ from sandpool.errors import SandpoolError
 from sandpool.http.config import load_config, url_of
 from sandpool.local.process import report_failure, report_ready
 
-_GRACE_S = 20
 _EMBEDDED_GRACE_S = 1
 """`sandpool up` has let the running jobs end before it stops its server."""
 
@@ -45,7 +44,7 @@ def serve(
         print(f"The API is at {url_of(config.host, bound_port)}/docs", flush=True)
 
     if not embedded:
-        return server.serve(config, _GRACE_S, announce)
+        return server.serve(config, config.settings.http_grace_s, announce)
     try:
         server.serve(config, _EMBEDDED_GRACE_S, lambda _: report_ready())
     except SandpoolError as error:

@@ -19,7 +19,7 @@ from sandpool.models.limits import given_limits
 from sandpool.store import fleet, jobs
 from sandpool.store.jobs import NewJob, Submission
 from sandpool.store.records import Content
-from sandpool.store.steps import Steps, blocking
+from sandpool.store.steps import Blocking, Steps
 from sandpool.webhook_targets import resolve_target
 
 MAX_BATCH_JOBS = 10_000
@@ -117,7 +117,8 @@ def _check_all(given: Sequence[Job], hook: str | None, published: fleet.Publishe
     for url in {hook, *(job.webhook_url for job in given)}:
         if url is not None:
             with suppress(OSError):  # The name may resolve later, or only where the workers are.
-                yield from blocking(partial(resolve_target, url, published.policy.webhook_allow))
+                lookup = partial(resolve_target, url, published.policy.webhook_allow)
+                yield Blocking(lookup, open_ended=True)
 
 
 def _accepted(verdict: str, detail: str, core: Core, policy: fleet.Policy) -> str:

@@ -21,6 +21,7 @@ env:
 
 sandboxes:
   # The runtimes whose images each worker gets before it starts.
+  # Onyx's and OpenAI's routes need python-data, and Judge0's each language that you offer.
   runtimes: [python, bash]
   # Where `sandpool build --push` sent them. Without it, each new pod builds its own.
   repository: ""
@@ -29,6 +30,7 @@ sandboxes:
 
 api:
   replicas: 2
+  # Open requests get all but 30 s of this.
   graceSeconds: 600
   serviceType: ClusterIP
   resources:
@@ -42,7 +44,7 @@ worker:
   replicas: 2
   # Given, because the daemon reports the whole node. The daemon's container requests this much.
   slots: 2
-  memoryMb: 2048
+  memoryMb: 4096
   # A drain: 60 s to compile, 300 s to run, and time to store the files.
   graceSeconds: 600
   resources:

@@ -65,7 +65,9 @@ class Program:
         self, words: tuple[str, ...], limits: Limits, further: Mapping[str, Source]
     ) -> list[str]:
         source, *others = {**self.files, **further}
-        sources = [source, *(path for path in others if path.endswith(self.runtime.extensions))]
+        # macOS puts a `._` twin of each file in a zip.
+        own = (path for path in others if not path.rpartition("/")[2].startswith("._"))
+        sources = [source, *(path for path in own if path.endswith(self.runtime.extensions))]
         return expand_command(words, limits, sources)
 
 

@@ -120,7 +120,7 @@ async def open_container(
         "idle_timeout_s": idle_minutes * 60,
         "metadata": {"openai": label.model_dump()},
     }
-    session = await _open_session(caller, options, settings.auto_kept_s)
+    session = await _open_session(caller, options, label, settings.auto_kept_s)
     try:
         await Workspace(session).add(files)
         return Container(session, await session.info(), label)
@@ -157,12 +157,14 @@ async def check_options(
         )
 
 
-async def _open_session(caller: AsyncClient, options: Json, auto_kept_s: float) -> AsyncSession:
+async def _open_session(
+    caller: AsyncClient, options: Json, label: Label, auto_kept_s: float
+) -> AsyncSession:
     """Nobody deletes an auto container, so when room runs out the caller's stalest gives way."""
     try:
         return await caller.session(**options)
     except SessionRefused:
-        if not await _close_stalest_auto(caller, auto_kept_s):
+        if not await _close_stalest_auto(caller, _memory_mb(label.memory_limit), auto_kept_s):
             raise
     deadline = time.monotonic() + _FREED_WITHIN_S  # Its worker frees the room without telling us.
     while time.monotonic() < deadline:
@@ -172,14 +174,16 @@ async def _open_session(caller: AsyncClient, options: Json, auto_kept_s: float) 
     return await caller.session(**options)
 
 
-async def _close_stalest_auto(caller: AsyncClient, kept_s: float) -> bool:
+async def _close_stalest_auto(caller: AsyncClient, wanted_mb: int, kept_s: float) -> bool:
+    """Only one that is as large, or a request that can never fit would close them all."""
     idle = [it for it in await Container.all(caller) if it.label.auto and not it.info.busy]
-    stalest = min(idle, key=lambda it: it.info.used_at, default=None)
+    large = [it for it in idle if _memory_mb(it.label.memory_limit) >= wanted_mb]
+    stalest = min(large, key=lambda it: it.info.used_at, default=None)
     if stalest is None or (datetime.now(UTC) - stalest.info.used_at).total_seconds() < kept_s:
         return False
     await stalest.session.close()
     return True
 
 
-def _memory_mb(limit: MemoryLimit) -> int:
-    return int(limit.removesuffix("g")) * 1024
+def _memory_mb(limit: MemoryLimit | None) -> int:
+    return int(limit.removesuffix("g")) * 1024 if limit else 0

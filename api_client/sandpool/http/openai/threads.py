@@ -6,6 +6,7 @@ from fastapi import Depends, Query, Response
 
 from sandpool import Job, RedisUnavailable
 from sandpool.http.dialect import Caller, Configured
+from sandpool.http.native.inputs import IdempotencyKey
 from sandpool.http.openai import ids, stored
 from sandpool.http.openai.errors import NO_RETRY, new_router, unknown
 from sandpool.http.openai.pages import Paging
@@ -46,7 +47,10 @@ Named = Annotated[Run, Depends(_run)]
 
 @router.post("/runs", responses=EVENTS)
 async def create_thread_and_run(
-    caller: Caller, config: Configured, body: ThreadRunRequest
+    caller: Caller,
+    config: Configured,
+    body: ThreadRunRequest,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Run the thread's messages as Python, in a job. There is no language model."""
     label = RunLabel(assistant_id=body.assistant_id, model=body.model, metadata=body.metadata)
@@ -56,6 +60,7 @@ async def create_thread_and_run(
         echo_last=True,
         files={**await stored.inputs(caller, body.file_ids, "file_ids")},
         metadata={"openai": label.model_dump()},
+        idempotency_key=idempotency_key,
     )
     try:
         run = await Run.read(await caller.submit(job))

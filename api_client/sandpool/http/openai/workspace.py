@@ -23,6 +23,7 @@ _NOTES = "/tmp/.sandpool-uploads"
 # What background processes print comes in the same stream, so each record is set off by NULs.
 _RECORD = r"\0file %i:%T@ %s %p\0"
 _RECORDS = re.compile(rb"\0file (\d+:(\d{1,11}\.\d{1,12})) (\d{1,18}) \./([^\0]+)\0")
+_MARKS = re.compile(rb"([0-9a-f]{24}):([0-9a-f]{24})")
 _UPLOAD = r"\0upload %i:%T@\0"
 _UPLOADS = re.compile(rb"\0upload ([\d:.]+)\0")
 
@@ -59,9 +60,20 @@ class Workspace:
         await self._shell(f"{{ {found}; echo {marks}; }} >> {_NOTES}")
 
     async def add_new(self, files: Mapping[str, File]) -> None:
-        """Leaves out those that were added before, which the code may have changed since."""
-        notes = await self._shell(f"cat {_NOTES}") if files else b""
-        await self.add({k: v for k, v in files.items() if _mark(k, v).encode() not in notes})
+        """Leaves out a file that was the last added at its path: the code may have edited it."""
+        if not files:
+            return
+        find = f"find {_arguments(files)} -maxdepth 0 -type f -printf '{_RECORD}'"
+        text = await self._shell(f"cat {_NOTES}; {find}")
+        there = {path for *_, path in _RECORDS.findall(text)}
+        latest = {b"%b:%b" % pair for pair in dict(_MARKS.findall(text)).items()}
+        await self.add(
+            {
+                path: file
+                for path, file in files.items()
+                if path.encode() not in there or _mark(path, file).encode() not in latest
+            }
+        )
 
     async def delete(self, path: str) -> None:
         await self.file(path)
@@ -100,4 +112,4 @@ def _arguments(paths: Iterable[str]) -> str:
 
 
 def _mark(path: str, file: File) -> str:
-    return hashlib.sha256(f"{file.sha256}{path}".encode()).hexdigest()[:24]
+    return f"{hashlib.sha256(path.encode()).hexdigest()[:24]}:{file.sha256[:24]}"

@@ -22,6 +22,7 @@ spec:
             {{- include "sandpool.redisEnv" . | nindent 12 }}
             {{- include "sandpool.blobEnv" . | nindent 12 }}
             {{- include "sandpool.fromSecret" (list . "SANDPOOL_API_KEYS" "api-keys" false) | nindent 12 }}
+            - { name: SANDPOOL_HTTP_GRACE_S, value: {{ max 0 (sub .Values.api.graceSeconds 30) | quote }} }
             {{- include "sandpool.env" . | nindent 12 }}
           ports:
             - { name: http, containerPort: 8000 }
