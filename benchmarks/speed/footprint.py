@@ -81,6 +81,14 @@ def _cases(client: Client, number: int) -> Callable[[], None]:
     return run
 
 
+def _measure(pid: int, work: Callable[[], None]) -> tuple[float, float]:
+    """Its seconds, and how far the worker's memory rose meanwhile."""
+    settle()
+    machine.forget_peak(pid)
+    before_mb = machine.memory_mb(pid)
+    return timed(work), machine.memory_mb(pid, peak=True) - before_mb
+
+
 def growth(lab: Lab) -> Iterator[Row]:
     pid = lab.site.workers[0].pid
     kinds = [
@@ -90,16 +98,10 @@ def growth(lab: Lab) -> Iterator[Row]:
         (_cases, 100, "cases"),
     ]
     for prepare, usual, unit in kinds:
-        seconds, further_mb = [], []
-        for size in (usual, 10 * usual):
-            machine.forget_peak(pid)
-            before_mb, own = machine.memory_mb(pid), []
-            for _ in range(lab.rounds(5)):
-                work = prepare(lab.client, size)
-                settle()
-                own.append(timed(work))
-            seconds.append(median(own))
-            further_mb.append(machine.memory_mb(pid, peak=True) - before_mb)
+        sizes = [usual, 10 * usual] * lab.rounds(3)  # In turns, so that drift touches both.
+        runs = [_measure(pid, prepare(lab.client, size)) for size in sizes]
+        seconds = [median(each for each, _ in runs[first::2]) for first in (0, 1)]
+        further_mb = [max(each for _, each in runs[first::2]) for first in (0, 1)]
         ratio = seconds[1] / seconds[0]
         yield Row(
             f"{usual:,}, then {10 * usual:,} {unit}",

@@ -23,6 +23,7 @@ _CORES = os.cpu_count() or 1
 _AT_ONCE = (_CORES, 2 * _CORES, 4 * _CORES)
 """A peer is credited with its best rate among these."""
 _EMPTY_THE_POOL = 8 * _CORES
+_COMPILE = "cat > main.cpp && g++ -std=gnu++23 -O2 -pthread -pipe -o main main.cpp"
 
 
 def sustained(lab: Lab) -> Iterator[Row]:
@@ -109,27 +110,41 @@ def compiled_cases(lab: Lab) -> Iterator[Row]:
         passed = [case.passed for result in lab.client.map(jobs) for case in result.cases]
         check(passed, [True] * count * len(tests))
 
-    def theirs() -> None:
+    def theirs(submissions: int, compiles_once: bool) -> float:
+        settle()
+        started = time.perf_counter()
         with ThreadPoolExecutor(2 * _CORES) as pool:
-            list(pool.map(partial(_container_for_each_case, lab, tests), range(count)))
+            made: list[bytes | None] = [None] * submissions
+            if compiles_once:
+                made = list(pool.map(partial(_compiled, lab), range(submissions)))
+            runs = [(n, binary, test) for n, binary in enumerate(made) for test in tests]
+            list(pool.map(lambda run: _one_case(lab, *run), runs))
+        return submissions / (time.perf_counter() - started)
 
     settle()
-    our_s = timed(ours)
-    settle()
-    their_s = timed(theirs)
-    yield Row(
-        f"{count} C++ submissions of {len(tests)} cases",
-        f"{our_s:.1f} s",
-        f"`docker run` to compile, then for each case, {their_s:.0f} s",
-        times(their_s / our_s),
-        "10\N{MULTIPLICATION SIGN}",
-        their_s >= 10 * our_s,
-    )
+    rate = count / timed(ours)
+    # Compiling for each case is slow enough for a few submissions to give its rate.
+    peers = {
+        "compiles and runs each case": theirs(lab.rounds(3), compiles_once=False),
+        "compiles, and another runs each case": theirs(lab.rounds(15), compiles_once=True),
+    }
+    for way, their_rate in peers.items():
+        yield Row(
+            f"{count} C++ submissions of {len(tests)} cases",
+            f"{60 * rate:.0f} a minute",
+            f"One `docker run` {way}: {60 * their_rate:.1f} a minute",
+            times(rate / their_rate),
+            "10\N{MULTIPLICATION SIGN}",
+            rate >= 10 * their_rate,
+        )
 
 
-def _container_for_each_case(lab: Lab, tests: list[tuple[str, str]], number: int) -> None:
-    script = "cat > main.cpp && g++ -std=gnu++23 -O2 -pthread -pipe -o main main.cpp && cat main"
-    binary = lab.docker("cpp", ["sh", "-c", script], submission(number).encode())
-    for given, answer in tests:
-        script = f"cat > main && chmod +x main && echo {given} | ./main"
-        check(lab.docker("cpp", ["sh", "-c", script], binary).decode(), answer)
+def _compiled(lab: Lab, number: int) -> bytes:
+    return lab.docker("cpp", ["sh", "-c", f"{_COMPILE} && cat main"], submission(number).encode())
+
+
+def _one_case(lab: Lab, number: int, binary: bytes | None, test: tuple[str, str]) -> None:
+    given, answer = test
+    first = "cat > main && chmod +x main" if binary else _COMPILE
+    argv = ["sh", "-c", f"{first} && echo {given} | ./main"]
+    check(lab.docker("cpp", argv, binary or submission(number).encode()).decode(), answer)

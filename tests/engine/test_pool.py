@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -142,3 +143,28 @@ def test_a_pool_of_no_capacity_makes_nothing():
     pool = WarmPool(0, 1)
 
     assert (pool.take("a", pytest.fail), len(pool)) == (None, 0)
+
+
+@pytest.mark.parametrize(("nothing_runs", "at_once"), [(False, 1), (True, 3)])
+def test_a_dry_pool_starts_several_at_once_only_while_no_program_runs(nothing_runs, at_once):
+    asked, go, begun = threading.Semaphore(0), threading.Event(), []
+
+    def is_idle():
+        asked.release()
+        return nothing_runs
+
+    def make():
+        begun.append(go.is_set())
+        go.wait(30)
+        return Box("a")
+
+    pool = WarmPool(4, 1, nothing_runs=is_idle)
+    for _ in range(4):
+        pool.take("a", make)
+    assert asked.acquire(timeout=30)
+    eventually(lambda: len(begun) >= at_once)
+    go.set()
+    eventually(lambda: len(pool) == 4)
+    pool.close()
+
+    assert begun.count(False) == at_once

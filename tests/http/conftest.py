@@ -20,6 +20,7 @@ def new_key():
 def server(shared_fleet):
     """Its jobs run. Its Onyx limits are small, so that tests can reach them."""
     onyx = {
+        "MAX_EXEC_TIMEOUT_MS": "70000",
         "MAX_OUTPUT_BYTES": "1000",
         "CPU_TIME_LIMIT_SEC": "1",
         "MEMORY_LIMIT_MB": "64",

@@ -117,7 +117,7 @@ def test_a_stream_is_ascii_stops_at_the_cap_and_ends_with_the_result(api):
 
 
 def test_a_run_is_cancelled_when_its_caller_leaves(api):
-    request = {"code": "import time; print(1); time.sleep(60)", "timeout_ms": 60_000}
+    request = {"code": "import time; print(1); time.sleep(60)", "timeout_ms": 70_000}
     with api.stream("POST", "/v1/execute/stream", json=request) as response:
         next(events_of(response))
 
@@ -138,7 +138,7 @@ def test_a_run_that_never_started_is_an_error_and_no_result(stalled):
 @pytest.mark.parametrize(
     ("fields", "status", "words"),
     [
-        ({"timeout_ms": 60_001}, 422, "timeout_ms exceeds maximum"),
+        ({"timeout_ms": 70_001}, 422, "timeout_ms exceeds maximum"),
         ({"timeout_ms": "5"}, 422, "int_type"),
         ({"timeout_ms": 0}, 422, "greater_than_equal"),
         ({"code": 5}, 422, "string_type"),
@@ -187,7 +187,7 @@ def test_a_session_keeps_files_and_processes_but_no_shell_state(api):
     late = bash("sleep 60", timeout_ms=200).json()
     assert (late["timed_out"], late["exit_code"]) == (True, None)
     assert bash('kill -0 "$(cat pid)" && echo "[$A] $PWD"').json()["stdout"] == "[] /workspace\n"
-    assert bash("true", timeout_ms=60_001).status_code == 422
+    assert bash("true", timeout_ms=70_001).status_code == 422
     assert api.delete(f"/v1/sessions/{session_id}").status_code == 204
     for gone in (bash("true"), api.delete(f"/v1/sessions/{session_id}")):
         assert (gone.status_code, "not found" in gone.json()["detail"].lower()) == (404, True)

@@ -1,9 +1,11 @@
 """The engine that runs each sandbox as a Docker container."""
 
 import math
+import threading
 from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakSet
 
 import docker
 from docker.errors import APIError
@@ -65,8 +67,12 @@ class DockerEngine:
         self._runtimes = runtimes
         self._images: dict[str, Image] = {}
         self._held_bytes: dict[str, int] = {}
-        # Each start stretches the wall time of running jobs, so leave those half of the cores.
-        self._pool: WarmPool[SupervisedSandbox] = WarmPool(warm, max(1, daemon.host.cpus // 2))
+        self._handed_out: WeakSet[SupervisedSandbox] = WeakSet()
+        self._lock = threading.Lock()
+        refillers = max(1, daemon.host.cpus // 2)  # Running jobs keep half of the cores.
+        self._pool: WarmPool[SupervisedSandbox] = WarmPool(
+            warm, refillers, nothing_runs=self._nothing_runs
+        )
 
     def survey(self) -> set[str]:
         try:
@@ -90,8 +96,11 @@ class DockerEngine:
         usual = key == self._recipe(runtime, runtime.limits, 0)[0]
         sandbox = self._pool.take(key, make, standing=usual)
         if sandbox is None:
-            return make()
-        sandbox.was_warm = True
+            sandbox = make()
+        else:
+            sandbox.was_warm = True
+        with self._lock:
+            self._handed_out.add(sandbox)
         return sandbox
 
     def overhead_mb(self, runtime: Runtime) -> int:
@@ -111,6 +120,10 @@ class DockerEngine:
         self._pool.close()
         self._pool.join()
         self.containers.close()
+
+    def _nothing_runs(self) -> bool:
+        with self._lock:
+            return not any(sandbox.in_step for sandbox in self._handed_out)
 
     def _held(self, runtime: Runtime) -> int:
         guess = _PRELOADED_BYTES if runtime.preload else _BARE_BYTES

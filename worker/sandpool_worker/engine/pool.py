@@ -33,25 +33,35 @@ class _Demand(Generic[S]):
     asked_at: deque[float]
     standing: bool = False
     """Whether to keep one however long ago the last job came."""
+    ran_dry: bool = False
     failed_at: float = float("-inf")
     ready: deque[S] = field(default_factory=deque)
     starting: int = 0
 
 
 class WarmPool(Generic[S]):
-    """Shares at most `capacity` sandboxes among the keys that were asked for lately."""
+    """Shares at most `capacity` sandboxes among the keys that were asked for lately.
+
+    A start stretches the wall time of running programs, so only `refillers` go on at once. Up to
+    three times as many do for a key that has run dry, while `nothing_runs`.
+    """
 
     def __init__(
-        self, capacity: int, refillers: int, clock: Callable[[], float] = time.monotonic
+        self,
+        capacity: int,
+        refillers: int,
+        clock: Callable[[], float] = time.monotonic,
+        nothing_runs: Callable[[], bool] = lambda: False,
     ) -> None:
+        self._nothing_runs = nothing_runs
         self._capacity = capacity
         self._now = clock
         self._demands: dict[Hashable, _Demand[S]] = {}
         self._changed = threading.Condition()
         self._closed = False
         self._threads = [
-            threading.Thread(target=self._refill, name="refill", daemon=True)
-            for _ in range(refillers if capacity else 0)
+            threading.Thread(target=self._refill, args=[n >= refillers], name="refill", daemon=True)
+            for n in range(3 * refillers if capacity else 0)
         ]
         for thread in self._threads:
             thread.start()
@@ -66,6 +76,7 @@ class WarmPool(Generic[S]):
             demand = self._note(key, make, standing)
             demand.asked_at.append(self._now())
             self._drop_dead(demand)
+            demand.ran_dry = not demand.ready
             return demand.ready.popleft() if demand.ready else None
 
     def keep_one(self, key: Hashable, make: Callable[[], S]) -> None:
@@ -99,8 +110,8 @@ class WarmPool(Generic[S]):
             self._changed.notify_all()
         return demand
 
-    def _refill(self) -> None:
-        while (chosen := self._await_shortfall()) is not None:
+    def _refill(self, spare: bool) -> None:
+        while (chosen := self._await_shortfall(spare)) is not None:
             key, demand = chosen
             sandbox = None
             try:
@@ -117,7 +128,7 @@ class WarmPool(Generic[S]):
                 else:
                     sandbox.close()
 
-    def _await_shortfall(self) -> tuple[Hashable, _Demand[S]] | None:
+    def _await_shortfall(self, spare: bool) -> tuple[Hashable, _Demand[S]] | None:
         with self._changed:
             while not self._closed:
                 shares = self._shares()
@@ -128,6 +139,8 @@ class WarmPool(Generic[S]):
                     rested = self._now() - demand.failed_at > _RETRY_AFTER_S
                     if rested and len(demand.ready) + demand.starting < shares[key]:
                         short.append((key, demand))
+                if spare:
+                    short = [pair for pair in short if pair[1].ran_dry and self._nothing_runs()]
                 if short:
                     key, demand = min(short, key=lambda pair: len(pair[1].ready))
                     demand.starting += 1

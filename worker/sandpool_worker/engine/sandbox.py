@@ -41,6 +41,7 @@ class SupervisedSandbox:
 
     def __init__(self, container: Container, clock: Callable[[], float] = time.monotonic) -> None:
         self.was_warm = False
+        self.in_step = False
         self.held_bytes = 0
         """The memory that is in use before the next step."""
         self._container = container
@@ -75,6 +76,13 @@ class SupervisedSandbox:
             self._container.resize(wanted)
 
     def run(self, step: Step, observer: Observer) -> Outcome:
+        self.in_step = True
+        try:
+            return self._run(step, observer)
+        finally:
+            self.in_step = False
+
+    def _run(self, step: Step, observer: Observer) -> Outcome:
         self._idle = False
         refusal = wreck = None
         try:
