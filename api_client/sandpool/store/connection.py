@@ -28,6 +28,8 @@ _OPTIONS: dict[str, Any] = {
 }
 _PASSING = ("BUSY", "MASTERDOWN", "MISCONF", "TRYAGAIN")
 _RETRY_EVERY_S = 0.1
+_SLOW_CONNECTS = 3
+"""Tried again whatever the time: a burst can stall an event loop for longer than the timeout."""
 
 
 @functools.cache
@@ -82,13 +84,17 @@ class _Base:
         if isinstance(step, Blocking | Pause):
             return (yield step)
         give_up_at = time.monotonic() + patience_s
+        excuses = _SLOW_CONNECTS if patience_s >= _OPTIONS["socket_connect_timeout"] else 0
         while True:
             try:
                 reply = yield step
             except (exceptions.RedisError, OSError) as error:
                 # A Redis that has never answered is more likely a wrong address than an outage.
                 hopeful = self._has_answered or isinstance(error, exceptions.BusyLoadingError)
-                if not (hopeful and _may_pass(error)) or time.monotonic() >= give_up_at:
+                excused = excuses > 0 and "Timeout connecting" in str(error)
+                excuses -= excused
+                patient = excused or time.monotonic() < give_up_at
+                if not (hopeful and patient and _may_pass(error)):
                     raise self._translate(error) from error
                 yield Pause(_RETRY_EVERY_S)
             else:
