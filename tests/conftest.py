@@ -81,3 +81,8 @@ def bare_fleet(tmp_path):
 def fleet(base_images, bare_fleet):
     """An installation that a test may start workers in, and break."""
     return bare_fleet
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Every process must collect the same names, and an archive's bytes hold the time."""
+    return argname if isinstance(val, bytes) else None
