@@ -77,7 +77,7 @@ def test_windows_1252_is_read_and_mentioned(files, caplog):
         (json.dumps(sample([RIGHT])), "line 1: 'completion' is .*, not text"),
         ('{"task_id": "add/0", "solution": ""}', "no 'completion' .*'task_id', 'solution'"),
         ("\n", "holds no samples"),
-        (gzip.compress(GOOD.encode())[:-12], "damaged gzip"),
+        (gzip.compress(GOOD.encode(), mtime=0)[:-12], "damaged gzip"),
         (GOOD.encode("utf-16")[:-1], "not valid text"),
         (b"PAR1\0\0", "is a Parquet file"),
     ],
