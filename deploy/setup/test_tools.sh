@@ -33,8 +33,13 @@ ensure_registry() {
 
 # ensure_conda_tool COMMAND PACKAGE
 ensure_conda_tool() {
+  have "$1" || fetch_conda_tool "$@"
+}
+
+# fetch_conda_tool COMMAND PACKAGE, whatever PATH has.
+fetch_conda_tool() {
   local action=create
-  if have "$1" || [[ -x $TOOLS/bin/$1 ]]; then
+  if [[ -x $TOOLS/bin/$1 ]]; then
     return
   elif ! have micromamba; then
     say "Going on without $1, which some tests need. Install it, or micromamba to have it fetched."
@@ -47,6 +52,10 @@ ensure_conda_tool() {
     say "Going on without $1, which some tests need."
 }
 
+# Compose 1, which Debian 12 ships, is too old for the tests.
 ensure_compose() {
-  docker compose version >/dev/null 2>&1 || ensure_conda_tool docker-compose docker-compose
+  docker compose version >/dev/null 2>&1 && return
+  if ! have docker-compose || [[ $(docker-compose version --short) == 1.* ]]; then
+    fetch_conda_tool docker-compose docker-compose
+  fi
 }

@@ -38,7 +38,7 @@ def contents(result):
 def container_of(fleet, api, process):
     """The id of the installation's container in which a process with this command is running."""
     for container in fleet.containers():
-        running = container["State"] == "running"
-        if running and any(row[-1] == process for row in api.top(container["Id"])["Processes"]):
+        rows = api.top(container["Id"])["Processes"] if container["State"] == "running" else None
+        if any(row[-1] == process for row in rows or ()):
             return container["Id"]
     return None

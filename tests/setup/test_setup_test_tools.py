@@ -37,6 +37,17 @@ def test_compose_is_fetched_only_where_docker_lacks_it(machine: Machine) -> None
     assert fetched(machine) == [("create", "docker-compose")]
 
 
+@pytest.mark.parametrize(("version", "fetches"), [("1.29.2", 1), ("2.40.0", 0)])
+def test_only_compose_1_on_the_path_counts_as_missing(machine, version, fetches):
+    machine.command("micromamba", MICROMAMBA)
+    machine.command("docker", f'[ "$1" != compose ] || exit 1\n{DOCKER}')
+    machine.command("docker-compose", f"echo {version}")
+
+    machine.setup("test")
+
+    assert fetched(machine) == [("create", "docker-compose")] * fetches
+
+
 @pytest.mark.parametrize("micromamba", [None, "exit 1"])
 def test_a_tool_that_cannot_be_fetched_is_a_warning(
     machine: Machine, micromamba: str | None

@@ -38,7 +38,7 @@ def release(fleet):
     with connect() as api:
         for container in fleet.containers():
             try:
-                if len(api.top(container["Id"])["Processes"]) > 1:
+                if len(api.top(container["Id"])["Processes"] or ()) > 1:
                     api.exec_start(api.exec_create(container["Id"], ["touch", "/tmp/go"]), True)
             except OSError:
                 continue  # It was starting, or leaving.
