@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from sandpool.http.config import OpenAISettings
 from sandpool.settings import Settings
 from tests.deploy.tools import CHECKOUT, LONGEST_DRAIN_S
 
@@ -62,7 +63,7 @@ def test_each_service_is_confined_and_gets_only_what_it_uses(project):
     assert knowing("SANDPOOL_FLOWER_PASSWORD") == {"flower"}
     names = {name for each in services.values() for name in each["environment"]}
     ours = {name[9:].lower() for name in names if name.startswith("SANDPOOL_")}
-    assert ours <= Settings.model_fields.keys()
+    assert ours <= {*Settings.model_fields, *(f"openai_{n}" for n in OpenAISettings.model_fields)}
 
 
 def test_a_stop_covers_a_drain(project):
