@@ -40,7 +40,7 @@ def leads_somewhere(page, link):
     if not anchor or not target.is_file():
         return target.exists() and not anchor
     text = target.read_text()
-    return anchor in anchors(text) or (target.name == "performance.md" and not text)
+    return anchor in anchors(text)
 
 
 def commands(group, *above):
