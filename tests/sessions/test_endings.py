@@ -19,10 +19,11 @@ def threads():
         yield pool
 
 
-def begin(threads, session, code):
+def begin(threads, session, code, before=""):
     """Start a call, and return its future once it is running."""
     running = threading.Event()
-    future = threads.submit(session.run, f"print(1)\n{code}", on_output=lambda _: running.set())
+    code = f"{before}\nprint(1)\n{code}"
+    future = threads.submit(session.run, code, on_output=lambda _: running.set())
     assert running.wait(60)
     return future
 
@@ -69,6 +70,25 @@ def test_sessions_are_bounded_and_hold_no_job_slot(fleet):
     assert second.id in fleet.command("status").stdout
     second.close()
     assert fleet.client.session(limits=SMALL).run("pass").ok
+
+
+@pytest.mark.parametrize("bound", [{"max_sessions": 1}, {"worker_memory_mb": 250}], ids=str)
+def test_the_room_of_a_closed_session_goes_to_the_next_at_once(fleet, threads, bound):
+    fleet.start_worker(warm=0, **bound)
+    first = fleet.client.session(limits=SMALL)
+    with pytest.raises(SessionRefused):
+        fleet.client.session(limits=SMALL)
+    begin(
+        threads, first, "time.sleep(120)", "import signal, time; signal.signal(2, signal.SIG_IGN)"
+    )
+
+    first.close()  # Its container takes two seconds to go.
+    openings = [threads.submit(fleet.client.session, limits=SMALL) for _ in range(2)]
+
+    [refused] = [each.exception() for each in openings if each.exception()]
+    [opened] = [each.result() for each in openings if not each.exception()]
+    assert isinstance(refused, SessionRefused)
+    assert opened.run("pass").ok
 
 
 def test_a_killed_worker_loses_its_sessions_and_says_so(fleet, threads):

@@ -14,7 +14,11 @@ from sandpool.store.records import StoredRun, limits_from
 from sandpool.store.sessions import Posted, Request, SessionSpec
 from sandpool_worker.capacity import Capacity
 from sandpool_worker.duty import Duty
+from sandpool_worker.leases import REDIS_PATIENCE_S
 from sandpool_worker.sessions.hosted import HostedSession, Services
+
+_ROOM_WITHIN_S = 30
+"""How long an opening waits for the containers of sessions that have ended."""
 
 
 class SessionHost:
@@ -77,28 +81,45 @@ class SessionHost:
         except ValidationError:
             spec, refusal = None, "The worker cannot read the request; upgrade it."
         if spec and not refusal:
+            ending = self._ending()
             refusal = self._admit(posted, spec)
+            if refusal and ending:  # Not on this thread, which carries every session's calls.
+                threading.Thread(target=self._open_later, args=(posted, spec), daemon=True).start()
+                return
         if refusal:
-            redis = self._services.redis
-            now_ms = redis.run(sessions.begin(self._services.worker, posted), 0) or 0
-            run = StoredRun(status="failed", message=refusal)
-            redis.run(sessions.answer(posted, now_ms, run, ending="its worker refused it"), 0)
+            self._refuse(posted, refusal, patience_s=0)
+
+    def _open_later(self, posted: Posted, spec: SessionSpec) -> None:
+        """A session is over for its caller before its container has gone, and its room is free."""
+        deadline = time.monotonic() + _ROOM_WITHIN_S
+        while True:
+            ending = self._ending()
+            if not (refusal := self._admit(posted, spec)):
+                return
+            if not ending or time.monotonic() >= deadline:
+                break
+            ending[0].thread.join(deadline - time.monotonic())
+        with suppress(SandpoolError):  # The caller sees the same outage.
+            self._refuse(posted, refusal, REDIS_PATIENCE_S)
+
+    def _ending(self) -> list[HostedSession]:
+        with self._starting:
+            return [] if self._leaving else [s for s in list(self._hosted.values()) if s.is_ending]
+
+    def _refuse(self, posted: Posted, refusal: str, patience_s: float) -> None:
+        redis = self._services.redis
+        now_ms = redis.run(sessions.begin(self._services.worker, posted), patience_s) or 0
+        run = StoredRun(status="failed", message=refusal)
+        redis.run(sessions.answer(posted, now_ms, run, ending="its worker refused it"), patience_s)
 
     def _refusal(self, spec: SessionSpec) -> str | None:
         worker, runtime = (
             f"Worker {self._services.worker}",
             self._services.runtimes.get(spec.runtime),
         )
-        if self._leaving:
-            return f"{worker} is shutting down; start another with `sandpool worker`."
         if runtime is None:
             return (
                 f"{worker} has no runtime {spec.runtime!r}; add it to its SANDPOOL_RUNTIMES file."
-            )
-        if len(self._hosted) >= self._most:
-            return (
-                f"{worker} has its maximum of {self._most} sessions; close one, add a worker, or "
-                "raise SANDPOOL_MAX_SESSIONS."
             )
         try:
             check_ceilings(limits_from(spec.limits), runtime.ceilings, runtime.name)
@@ -107,16 +128,25 @@ class SessionHost:
         return None
 
     def _admit(self, posted: Posted, spec: SessionSpec) -> str | None:
+        """Start the session, or return why there is no room for it."""
         services, limits = self._services, limits_from(spec.limits)
         overhead_mb = services.engine.overhead_mb(services.runtimes[spec.runtime])
         memory_mb = limits.memory_mb + limits.disk_mb + overhead_mb  # Uploads come on top.
-        if not self._capacity.hold(memory_mb):
-            return (
-                f"Worker {services.worker} cannot spare {memory_mb} MB for a session; close one, "
-                "lower limits.memory_mb, or add a worker."
-            )
+        worker = f"Worker {services.worker}"
         on_end = partial(self._forget, posted.session_id, memory_mb)
         with self._starting:
+            if self._leaving:
+                return f"{worker} is shutting down; start another with `sandpool worker`."
+            if len(self._hosted) >= self._most:
+                return (
+                    f"{worker} has its maximum of {self._most} sessions; close one, add a worker, "
+                    "or raise SANDPOOL_MAX_SESSIONS."
+                )
+            if not self._capacity.hold(memory_mb):
+                return (
+                    f"{worker} cannot spare {memory_mb} MB for a session; close one, lower "
+                    "limits.memory_mb, or add a worker."
+                )
             session = self._hosted[posted.session_id] = HostedSession(
                 services, posted, spec, on_end
             )

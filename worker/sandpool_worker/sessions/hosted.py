@@ -65,6 +65,11 @@ class HostedSession:
         self._ends_at = float("inf")
         self.thread = threading.Thread(target=self._live, name="session", daemon=True)
 
+    @property
+    def is_ending(self) -> bool:
+        """True before any caller can learn of the end."""
+        return self._reason is not None
+
     def post(self, posted: Posted) -> None:
         # A caller sends a call again if Redis lost both it and its reply.
         if posted.call_id not in self._recent_calls:
@@ -104,8 +109,9 @@ class HostedSession:
             self._await_image()
             sandbox = self._services.engine.open(self._runtime, self._limits, 0)
         except EngineError as error:
+            self._reason = self._reason or "it could not be opened"
             self._do(answer(StoredRun(status="failed", message=str(error))))
-            raise _Ended("it could not be opened") from None
+            return
         with closing(sandbox):
             self._do(answer(StoredRun(status="ok")))
             logger.info("Session %s has opened on %s.", self.id, self._spec.runtime)
