@@ -5,7 +5,6 @@ import functools
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from typing import Any
 
@@ -17,6 +16,7 @@ from sandpool.errors import ConfigError, QueueFull, RedisUnavailable, SandpoolEr
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url, without_secrets
 from sandpool.store.steps import Blocking, Call, Pause, ReadStream, Step, Steps, T
+from sandpool.threads import in_own_thread
 
 # Each uses only those before it.
 _LUA_FILES = "prelude queue blobs files webhooks lifecycle submit reaper fleet sessions reading"
@@ -198,7 +198,7 @@ class AsyncConnection(_Base):
 
     async def _perform(self, step: Step) -> Any:
         if isinstance(step, Blocking):
-            return await (_in_own_thread if step.open_ended else asyncio.to_thread)(step.function)
+            return await (in_own_thread if step.open_ended else asyncio.to_thread)(step.function)
         if isinstance(step, Pause):
             return await asyncio.sleep(step.seconds)
         task = asyncio.current_task()
@@ -222,11 +222,3 @@ class AsyncConnection(_Base):
             client = self._opener()
             self._pools[loop] = client, client.register_script(lua_source())
         return self._pools[loop]
-
-
-async def _in_own_thread(function: Callable[[], T], /) -> T:
-    executor = ThreadPoolExecutor(1)
-    try:
-        return await asyncio.get_running_loop().run_in_executor(executor, function)
-    finally:
-        executor.shutdown(wait=False)

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import ssl
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ import httpx
 
 from sandpool.errors import InvalidJob
 from sandpool.models.reports import Delivery
+from sandpool.threads import in_own_thread
 from sandpool.version import __version__
 from sandpool.webhook_targets import resolve_target
 
@@ -29,7 +29,7 @@ async def send(url: str, message: Message, allow: str, timeout_s: float) -> Deli
     try:
         # One bound on the whole, since a receiver could drip its reply for ever.
         async with asyncio.timeout(timeout_s):
-            addresses = await _look_up(url, allow)
+            addresses = await in_own_thread(functools.partial(resolve_target, url, allow))
             code = await _send_to_any(addresses, httpx.URL(url), message)
     except TimeoutError:
         return Delivery(at=at, error=f"No answer within {timeout_s:g} s.")
@@ -37,15 +37,6 @@ async def send(url: str, message: Message, allow: str, timeout_s: float) -> Deli
         return Delivery(at=at, error=(str(error) or type(error).__name__)[:300])
     redirected = "Redirects are not followed; give the final URL." if 300 <= code < 400 else None
     return Delivery(at=at, status_code=code, error=redirected)
-
-
-async def _look_up(url: str, allow: str) -> list[str]:
-    """On a thread of its own: no timeout ends a lookup, so slow ones would fill any pool."""
-    own = ThreadPoolExecutor(1, "lookup")
-    try:
-        return await asyncio.get_running_loop().run_in_executor(own, resolve_target, url, allow)
-    finally:
-        own.shutdown(wait=False)
 
 
 async def _send_to_any(addresses: list[str], url: httpx.URL, message: Message) -> int:
