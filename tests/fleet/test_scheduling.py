@@ -1,4 +1,5 @@
 import signal
+from itertools import islice
 
 from sandpool import Case, Job
 from sandpool.settings import Settings
@@ -50,6 +51,31 @@ def test_a_low_job_with_cases_lends_its_slot_to_urgent_jobs_alone_and_waits_for_
     # The case that was under way when the slot was taken may overlap.
     assert all(sum(begin < start < end for start in starts) <= 1 for begin, end in spans)
     assert also_low.result(60).ok
+
+
+def test_a_slot_is_not_lent_beyond_the_memory_or_during_a_drain(fleet):
+    client = fleet.client
+    worker = fleet.start_worker(slots=1, warm=0, worker_memory_mb=400)
+    small, large = {"memory_mb": 128}, {"memory_mb": 300}
+    code = "import time; time.sleep(0.05)"
+    lender = client.submit(code, cases=[Case()] * 1000, priority="low", limits=small)
+    cases = (event for event in lender.events(60) if event.type == "case")
+
+    next(cases)
+    too_large = client.submit("pass", priority="high", limits=large)
+    assert len(list(islice(cases, 30))) == 30  # Longer than it takes to see an urgent job.
+    assert too_large.status() == "queued"
+    too_large.cancel()
+    assert client.run("pass", priority="high", limits=small, timeout=60).ok
+
+    worker.signal(signal.SIGTERM)
+    eventually(lambda: client.status().workers[0].state == "draining")
+    late = client.submit("pass", priority="high", limits=small)
+    assert len(list(islice(cases, 60))) == 60
+    lender.cancel()
+
+    assert worker.process.wait(60) == 0
+    assert (late.status(), late.info().attempts) == ("queued", 0)
 
 
 def test_a_job_that_is_tried_again_borrows_a_slot_too(fleet):

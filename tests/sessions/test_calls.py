@@ -4,10 +4,13 @@ import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+import redis
 
 from sandpool import AsyncClient, InvalidJob, Limits, UnknownRuntime
+from tests.support.waiting import eventually
 
 SOON = Limits(timeout_s=0.5)
 
@@ -133,6 +136,35 @@ def test_a_call_that_its_caller_leaves_is_interrupted(session, obeys):
 
     assert (after.stdout, after.state_lost) == (f"{obeys}\n", not obeys)
     assert not session.run("pass").state_lost
+
+
+def test_a_call_that_its_caller_leaves_before_its_turn_is_skipped(session, shared_fleet):
+    given = shared_fleet.settings
+    last_posted = partial(_last_posted, shared_fleet, session.info().worker)
+
+    async def leave_both():
+        async with AsyncClient(
+            given.redis_url, blob_url=given.blob_url, namespace=given.namespace
+        ) as client:
+            same, running = await client.session(id=session.id), asyncio.Event()
+            code = "import time; print('on'); time.sleep(300)"
+            first = asyncio.create_task(same.run(code, on_output=lambda _: running.set()))
+            await running.wait()
+            second = asyncio.create_task(same.run("skipped = False"))
+            await asyncio.to_thread(eventually, lambda: b"request" in last_posted())
+            for call in (second, first):
+                call.cancel()
+                await asyncio.wait([call])
+
+    asyncio.run(leave_both())
+
+    assert session.run("'time' in dir(), 'skipped' in dir()").stdout == "(True, False)\n"
+
+
+def _last_posted(fleet, worker):
+    with redis.Redis.from_url(fleet.redis.url) as server:
+        entries = server.xrevrange(f"{fleet.namespace}:calls:{worker}", count=1)
+    return entries[0][1] if entries else {}
 
 
 def test_a_call_that_is_stopped_before_its_code_has_begun_keeps_the_state(session):
