@@ -1,7 +1,6 @@
 """Made-up problems, and a client that answers without running anything."""
 
 import json
-import signal
 import subprocess
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -41,10 +40,7 @@ def read_lines(path):
 @contextmanager
 def started(fleet, *args, **popen):
     popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": fleet.env(), **popen}
-    # A test run that was started with `&` passes on an ignored SIGINT.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([*SANDPOOL, *args], text=True, **popen) as process:
-        signal.signal(signal.SIGINT, before)
         try:
             yield process
         finally:
