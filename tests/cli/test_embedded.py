@@ -12,11 +12,12 @@ import pytest
 from sandpool import BuildError, Client
 from sandpool.cli.connecting import open_client
 from tests.support.fleet import containers_of
-from tests.support.waiting import eventually, free_port, until_output
+from tests.support.programs import hold, release_in, submit_held
+from tests.support.waiting import eventually, free_port, until_output, without_waits
 
 pytestmark = pytest.mark.usefixtures("base_images")
 
-SLEEPS = "print('started'); import time; time.sleep({})"
+SLEEPS = "print('started'); import time; time.sleep(25)"
 
 
 def children_of(pid):
@@ -39,10 +40,10 @@ def as_user(alone, monkeypatch):
 
 
 def test_ctrl_c_leaves_no_process_container_or_state(start, alone):
-    run = start("run", "-c", SLEEPS.format(25), env=alone).until("started")
+    run = start("run", "-c", SLEEPS, env=alone).until("started")
     parts = children_of(run.process.pid)
 
-    assert (run.signal().wait(), run.err) == (130, "")
+    assert (run.signal().wait(), without_waits(run.err)) == (130, "")
     assert len(parts) == 2
     eventually(lambda: not any_alive(parts) and not containers_of(alone["SANDPOOL_NAMESPACE"]))
     assert list(Path(alone["SANDPOOL_HOME"], "run").iterdir()) == []
@@ -62,16 +63,16 @@ def test_up_drains_keeps_its_queue_and_stops_at_once_when_asked_twice(start, alo
     second = start("up", "--no-flower", env=alone)
     assert (second.wait(), "already running" in second.err) == (1, True)
     with Client() as client:
-        drained = client.submit(SLEEPS.format(2))
-        until_output(drained, "started")
-        waiting = client.submit(SLEEPS.format(25))
+        drained, waiting = hold(client), submit_held(client)
 
-        assert up.signal(signal.SIGTERM).wait() == 0
+        up.signal(signal.SIGTERM).until("Draining")
+        release_in(alone["SANDPOOL_NAMESPACE"])
+        assert up.wait() == 0
 
         up = start("up", "--no-flower", env=alone).until("sandpool is up")
         parts = children_of(up.process.pid)
         assert (drained.result().status, drained.result().attempts) == ("ok", 1)
-        until_output(waiting, "started")
+        until_output(waiting, "held")
 
     assert up.signal().until("Draining").signal().wait() == 0
     assert "Stopping now" in up.err
@@ -85,7 +86,8 @@ def test_up_serves_commands_and_flower_over_its_socket(start, alone, as_user, cl
 
     assert cli("run", "-c", "print(6 * 7)").out == "42\n"
 
-    with httpx.Client(base_url=url, auth=("sandpool", password), trust_env=False) as flower:
+    login = "sandpool", password
+    with httpx.Client(base_url=url, auth=login, trust_env=False, timeout=60) as flower:
         eventually(lambda: '"result": "ok"' in flower.get("/api/tasks").text)
         eventually(lambda: "queue:1:normal:python" in flower.get("/broker").text)
     kept = Path(alone["SANDPOOL_HOME"], "flower-password")
@@ -120,7 +122,8 @@ def test_a_workers_flags_take_effect(start, bare_fleet):
 
     (info,) = bare_fleet.client.status().workers
     assert (info.slots, info.memory_mb) == (3, 900)
-    assert "sandpool_" in httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+    metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=60)
+    assert "sandpool_" in metrics.text
     assert worker.signal().wait() == 0
     assert all(line.startswith("{") for line in worker.err.splitlines())
 

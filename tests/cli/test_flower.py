@@ -36,7 +36,8 @@ def flower(watched, start, broken_runtime):
     server = start("flower", "--port", 0, env=env | foreign, folder=watched.folder)
     worker = start("worker", "--build", env=env).until("is ready")
     url = re.search(r"http://127.0.0.1:\d+", server.until("Flower is at").out)[0]
-    with httpx.Client(base_url=url, auth=("sandpool", PASSWORD), trust_env=False) as browser:
+    login = "sandpool", PASSWORD
+    with httpx.Client(base_url=url, auth=login, trust_env=False, timeout=60) as browser:
         yield browser
     assert (server.signal().wait(), server.err, PASSWORD in server.out) == (0, "", False)
     assert (worker.signal().wait(), "Traceback" in worker.err) == (0, False)

@@ -12,7 +12,7 @@ from sandpool.store import leases
 from sandpool.store.connection import Connection
 from sandpool.store.output import Chunk
 from sandpool.store.records import Content, StoredRun
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, without_waits
 
 LISTS_FILES = "import glob; print(*sorted(glob.glob('**/*.*', recursive=True)))"
 READS_INPUT = "import sys; print(repr(sys.stdin.read()))"
@@ -37,10 +37,10 @@ def test_a_signal_gives_128_more_and_is_named(sandpool):
 
 
 def test_a_limit_has_its_own_code_and_message(sandpool):
-    done = sandpool("run", "-c", "print('before'); import time; time.sleep(9)", "--timeout", 1)
+    done = sandpool("run", "-c", "print('before'); import time; time.sleep(99)", "--timeout", 4)
 
     assert (done.code, done.out) == (124, "before\n")
-    assert done.err == "sandpool: Stopped after 1 s of wall time (timeout_s).\n"
+    assert done.err == "sandpool: Stopped after 4 s of wall time (timeout_s).\n"
 
 
 def test_no_two_statuses_share_an_exit_code():
@@ -129,7 +129,7 @@ def test_input_comes_from_a_file(sandpool):
 def test_a_pipe_is_read(shared_fleet, args, piped, printed):
     done = shared_fleet.command("run", *args, input=piped)
 
-    assert (done.stdout, done.stderr) == (printed, "")
+    assert (done.stdout, without_waits(done.stderr)) == (printed, "")
 
 
 def test_an_idle_pipe_is_not_waited_for(shared_fleet, start):
@@ -156,7 +156,7 @@ def test_a_closed_pipe_quietly_cancels_the_job(shared_fleet, start):
     assert run.process.stdout.readline() == b"y\n"
     run.process.stdout.close()
 
-    assert (run.wait(), run.err) == (141, "")
+    assert (run.wait(), without_waits(run.err)) == (141, "")
     assert shared_fleet.client.jobs(limit=1)[0].status == "cancelled"
 
 

@@ -114,7 +114,7 @@ class Fleet:
             for worker in self.workers:
                 worker.stop()
             if self.workers:
-                eventually(lambda: not self.containers(), 15)
+                eventually(lambda: not self.containers(), 60)
         finally:
             self.client.close()
             self.redis.kill()

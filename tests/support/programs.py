@@ -2,6 +2,7 @@
 
 from sandpool import Limits
 from sandpool_worker.engine.daemon import connect
+from tests.support.fleet import containers_of
 from tests.support.waiting import until_output
 
 HELD = """
@@ -34,9 +35,13 @@ def await_attempt(handle, attempt):
 
 def release(fleet):
     """Let every held program of this installation end."""
+    release_in(fleet.namespace)
+
+
+def release_in(namespace):
     # Only a container with a program in it has a second process. A warm one must stay untouched.
     with connect() as api:
-        for container in fleet.containers():
+        for container in containers_of(namespace):
             try:
                 if len(api.top(container["Id"])["Processes"] or ()) > 1:
                     api.exec_start(api.exec_create(container["Id"], ["touch", "/tmp/go"]), True)

@@ -1,15 +1,14 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from tests.support.waiting import eventually, missing
+from tests.support.waiting import eventually, free_port, missing
 
 _KEY, _SECRET = "test-key", "test-secret"
 
@@ -26,9 +25,7 @@ class S3Server:
             for part in ("master", "volume", "filer", "s3")
             for end in ("", ".grpc")
         ]
-        with ExitStack() as held:
-            sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in flags]
-            ports = {flag: each.getsockname()[1] for flag, each in zip(flags, sockets, strict=True)}
+        ports = {flag: free_port() for flag in flags}
         identity = {"name": "test", "actions": ["Admin", "Read", "List", "Write"]}
         identity["credentials"] = [{"accessKey": _KEY, "secretKey": _SECRET}]
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))

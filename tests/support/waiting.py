@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import time
 
@@ -24,12 +25,23 @@ def until_output(handle, text, timeout=60):
     raise AssertionError(f"The job ended without printing {text!r}: {handle.result()!r}")
 
 
+def without_waits(stderr):
+    """A command says why its job waits, which on a busy machine any job may do."""
+    return re.sub(r"(?m)^sandpool: Waiting\. .*\n", "", stderr)
+
+
 def missing(what):
     """A missing service skips a test on a developer's machine, and fails it in CI."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Left in TIME_WAIT, so for a minute the system gives it to nobody who asks for any port.
+
+    A server that names it can still listen there, since servers set SO_REUSEADDR.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()  # The side that closes first is the one that waits.
+    return address[1]
