@@ -16,8 +16,10 @@ def test_the_program_gets_its_right_result(full_client, program):
     fields, expect = dict(program["job"]), dict(program["expect"])
     fields["stdin"] = fields.get("stdin", "") * program.get("stdin_repeat", 1)
 
-    result = full_client.run(Job(**fields), timeout=expect.pop("within_s", 60))
+    result = full_client.run(Job(**fields), timeout=170)
 
+    # The program's own time, since a container may be slow to start.
+    assert result.wall_s < expect.pop("within_s", 60)
     assert expect.pop("stdout_has", "") in result.stdout
     assert expect.pop("stderr_has", "") in result.stderr
     assert set(expect.pop("files", [])) <= set(result.files)
