@@ -45,7 +45,7 @@ def test_calls_share_one_session_which_ends_with_the_tool(tool, client):
 def test_each_limit_is_put_in_words_with_a_remedy(tool):
     threads = "import threading as t\nfor _ in range(20): t.Timer(60, id).start()"
     expected = [
-        ("import time; time.sleep(60)", 0.3, r"after 0.3 s.*state is kept.*larger timeout_s"),
+        ("time.sleep(60)", 2, r"after 2 s.*state is kept.*larger timeout_s"),
         ("pass", 9999, r"timeout_s is 9999, over the ceiling of 300"),
         ("for n in range(99999): print(n)", 30, r"^0\n1\n.*left out.*not the end of the output"),
         ("open('/tmp/big', 'wb').write(bytes(9 << 20))", 30, r"5 MB of disk.*Delete files"),
@@ -53,6 +53,7 @@ def test_each_limit_is_put_in_words_with_a_remedy(tool):
         ("data = b'x' * 10**9", 30, r"64 MB of memory.*variables were lost.*Use less memory"),
     ]
 
+    tool.call({"code": "import time"})  # An interpreter that is starting has no state to keep.
     for code, timeout_s, words in expected:
         reply = tool.call({"code": code, "timeout_s": timeout_s})
 
@@ -117,7 +118,8 @@ def test_async_calls_run_in_order_and_a_cancelled_one_is_reported(shared_fleet):
     )
 
 
-def test_images_are_bounded_in_number_and_size_and_never_damaged(full_client):
+def test_images_are_bounded_in_number_and_size_and_never_damaged(full_client, monkeypatch):
+    monkeypatch.setattr("sandpool.agents.images._SHRINKS_WITHIN_S", 60)  # A container must start.
     code = """
 import matplotlib.pyplot as plt, numpy, shutil
 from PIL import Image

@@ -10,7 +10,7 @@ def test_a_wait_ends_at_whichever_turn_of_the_loop_it_is_cancelled(bare_fleet):
         async with AsyncClient(bare_fleet.redis.url, namespace=bare_fleet.namespace) as client:
             handle = await client.submit("pass")
             for turns in range(40):
-                waiting = asyncio.create_task(handle.result(timeout=2))
+                waiting = asyncio.create_task(handle.result(timeout=30))
                 for _ in range(turns):
                     await asyncio.sleep(0)
                 waiting.cancel()

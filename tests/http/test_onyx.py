@@ -87,7 +87,7 @@ def test_an_input_may_be_called_main_py(api):
 def test_each_limit_ends_a_run_as_onyx_expects_and_governs_no_native_job(api):
     allocates = "print('x' * 2000); data = b'x' * 100_000_000"
 
-    slow = execute(api, "import time; print('so far'); time.sleep(60)", timeout_ms=1500)
+    slow = execute(api, "import time; print('so far'); time.sleep(60)", timeout_ms=4000)
     busy = execute(api, "while True: pass")
     large = execute(api, allocates)
     native = api.post("/v1/jobs?wait=true", json={"code": allocates}).json()
@@ -227,7 +227,7 @@ def test_a_sessions_files_come_on_top_of_its_runtimes_own_room(bare_fleet, tmp_p
 
 
 def test_a_session_ends_with_its_ttl(api):
-    session = api.post("/v1/sessions", json={"ttl_seconds": 1}).headers["location"]
+    session = api.post("/v1/sessions", json={"ttl_seconds": 4}).headers["location"]
 
     assert eventually(lambda: api.post(f"{session}/bash", json={"cmd": ":"}).status_code == 404)
 

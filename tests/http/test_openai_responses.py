@@ -115,7 +115,7 @@ def test_output_is_live_and_a_lost_container_fails_the_response(sdk):
 
 def test_code_that_outlasts_the_clients_timeout_is_interrupted_and_not_sent_again(sdk):
     container = sdk.responses.create(**asking("runs = 0")).output[0].container_id
-    impatient = sdk.with_options(max_retries=2, timeout=1.5)
+    impatient = sdk.with_options(max_retries=2, timeout=5)
 
     with pytest.raises(openai.APITimeoutError):
         impatient.responses.create(**asking(f"runs += 1; {SLEEPS}", container))

@@ -1,9 +1,12 @@
 """Each limit is met for real, and named by its real cause."""
 
+import time
+
 import pytest
 
 from sandpool import Case, Limits
 from tests.sandbox.jobs import MIB, PATIENCE_S, bash, contents, python, runs
+from tests.support.programs import hold, release
 from tests.support.waiting import until_output
 
 WORK_SO_FAR = "open('so-far', 'w').write('kept'); print('unflushed', end='')\n"
@@ -235,11 +238,13 @@ def test_a_cases_own_limit_ends_with_it(result):
 
 
 def test_time_in_the_queue_does_not_count(fleet):
-    fleet.start_worker(slots=1)
-    blocker = fleet.client.submit(bash("echo started; sleep 3.5"))
-    until_output(blocker, "started", PATIENCE_S)
+    fleet.start_worker(slots=1, warm=0)
+    hold(fleet.client)
 
-    result = fleet.client.run(bash("true", timeout_s=2), timeout=PATIENCE_S)
+    handle = fleet.client.submit(bash("true", timeout_s=4))
+    time.sleep(4.5)  # The wait itself.
+    release(fleet)
+    result = handle.result(PATIENCE_S)
 
     assert result.ok
-    assert result.wall_s < result.queue_s
+    assert result.wall_s < 4 < result.queue_s
