@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from posixpath import basename, dirname
 
 from sandpool import Compare
 from sandpool.grading import archives
@@ -19,6 +20,7 @@ from sandpool.text import decode_text
 MAX_FILES = 50_000
 MAX_ARCHIVE_BYTES = 1024 * MIB
 _MAX_SOURCE_BYTES = 4 * MIB
+_CONFIG_NAMES = (FILE_NAME, f"{FILE_NAME}.txt")
 
 
 def load_assignment(
@@ -33,6 +35,8 @@ def load_assignment(
     is_test_file = path.is_file() and path.suffix.lower() == ".py"
     try:
         tree = _beside(path, skip) if is_test_file else _whole(path, skip)
+        if not is_test_file:
+            _check_top(tree, path)
         config = _config(tree, timeout_s)
         name = path.name if path.is_dir() else path.stem
         return _with_extras(_read(tree, name, config, path.name if is_test_file else None), tree)
@@ -42,8 +46,24 @@ def load_assignment(
         ) from None
 
 
+def _check_top(tree: Tree, path: Path) -> None:
+    """From a folder above, tests would run without their points, secrecy, limits and checker."""
+    settings = [
+        each
+        for each in tree
+        if basename(each).lower() in _CONFIG_NAMES or basename(each) == kattis.FILE_NAME
+    ]
+    nearest = min(settings, key=lambda each: (each.count("/"), each), default="")
+    if folder := dirname(nearest):
+        unpacked = "" if path.is_dir() else "unpack it and "
+        raise GradingError(
+            f"{path.name} holds {nearest}, which counts only at an assignment's top; {unpacked}"
+            f"give the folder {folder}, or put an {FILE_NAME} at the top."
+        )
+
+
 def _config(tree: Tree, timeout_s: float | None) -> Config:
-    found = [data for path, data in tree.items() if path.lower() in (FILE_NAME, f"{FILE_NAME}.txt")]
+    found = [data for path, data in tree.items() if path.lower() in _CONFIG_NAMES]
     if found and found[0].size_bytes > MIB:
         raise GradingError(f"{FILE_NAME} is over 1 MiB; check that it is the right file.")
     config = parse_config(found[0].read()) if found else Config()
