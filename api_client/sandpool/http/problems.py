@@ -71,6 +71,11 @@ class Problem(HTTPException):
         self.code = code
         self.fields = fields
 
+    @property
+    def unrouted(self) -> bool:
+        """No route has this path and method, and `detail` is only the status's name."""
+        return self.detail in ("Not Found", "Method Not Allowed")
+
 
 def unavailable(detail: str) -> Problem:
     return Problem(503, "unavailable", detail, headers={"Retry-After": str(_RETRY_AFTER_S)})

@@ -57,9 +57,8 @@ def described(problem: Problem) -> OpenAIError:
     if problem.fields:
         problem = _of_field(problem.fields[0])
     usual = "server_error" if problem.status_code >= 500 else "invalid_request_error"
-    unrouted = problem.detail in ("Not Found", "Method Not Allowed")
     return OpenAIError(
-        message=_NO_ROUTE if unrouted else problem.detail,
+        message=_NO_ROUTE if problem.unrouted else problem.detail,
         type=_TYPES.get(problem.status_code, usual),
         param=problem.param if isinstance(problem, Refused) else None,
         code=problem.code,
