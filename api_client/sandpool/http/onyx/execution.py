@@ -1,5 +1,6 @@
 """One of Onyx's executions, as a job."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ _OUR_SOURCE = "main.py"
 _SET_ASIDE = ".sandpool-main.py"
 _CLIENT_WAITS_S = 10
 """How long past `timeout_ms` Onyx waits. A job that starts later would run for nobody."""
+_LOOK_EVERY_S = 1
 
 # To Onyx, main.py is a name like any other, while a job's code has it. So when an input takes
 # that name, the code goes where Onyx puts it, and this starts it.
@@ -58,6 +60,7 @@ class Execution:
         self._config = config
         self._given = given
         self._limits = terms.run_limits(config, given.timeout_ms)
+        self._start_within_s = given.timeout_ms / 1000 + _CLIENT_WAITS_S
         self._inputs: dict[str, File] = {}
 
     async def submit(self, files: dict[str, File]) -> AsyncHandle:
@@ -70,9 +73,22 @@ class Execution:
             runtime=config.settings.onyx_runtime,
             stdin=given.stdin or "",
             limits=Limits(**self._limits, memory_mb=config.onyx.memory_limit_mb),
-            start_within_s=given.timeout_ms / 1000 + _CLIENT_WAITS_S,
+            start_within_s=self._start_within_s,
         )
         return await self._caller.submit(job)
+
+    @asynccontextmanager
+    async def attending(self, handle: AsyncHandle) -> AsyncIterator[None]:
+        """Onyx never learns a job's id, so one whose wait has ended is of no use to anybody."""
+        watcher = asyncio.create_task(self._cancel_late_retry(handle))
+        try:
+            yield
+        except BaseException:
+            with suppress(SandpoolError):
+                await handle.cancel()
+            raise
+        finally:
+            watcher.cancel()
 
     async def ending(self, result: Result) -> dict[str, Any]:
         """How it ended, with each produced file stored under an id of its own."""
@@ -84,6 +100,16 @@ class Execution:
                 files.append({"path": path, "kind": "file", "file_id": stored.id})
         return {**ending, "files": files}
 
+    async def _cancel_late_retry(self, handle: AsyncHandle) -> None:
+        """`start_within_s` bounds only the first start, and a retry can wait for ever."""
+        await asyncio.sleep(self._start_within_s)
+        status = "running"
+        while status in ("queued", "running"):
+            with suppress(SandpoolError):
+                if (status := await handle.status()) == "queued":
+                    await handle.cancel()
+            await asyncio.sleep(_LOOK_EVERY_S)
+
     def _program(self) -> dict[str, Any]:
         code, echo_last = self._given.code, self._given.last_line_interactive
         files: dict[str, File | str] = dict(self._inputs)
@@ -94,14 +120,3 @@ class Execution:
             set_aside=_SET_ASIDE, our_source=_OUR_SOURCE, reserved=_RESERVED, echo_last=echo_last
         )
         return {"code": launcher, "files": files}
-
-
-@asynccontextmanager
-async def cancelling(handle: AsyncHandle) -> AsyncIterator[None]:
-    """Onyx never learns a job's id, so one whose wait has ended is of no use to anybody."""
-    try:
-        yield
-    except BaseException:
-        with suppress(SandpoolError):
-            await handle.cancel()
-        raise

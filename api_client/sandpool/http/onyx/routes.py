@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, StrictInt, StrictStr
 from sandpool import AsyncHandle, InvalidJob, Limits
 from sandpool.http.dialect import Caller, Configured
 from sandpool.http.onyx import terms
-from sandpool.http.onyx.execution import ExecuteRequest, Execution, cancelling
+from sandpool.http.onyx.execution import ExecuteRequest, Execution
 from sandpool.http.openapi import ERRORS, EVENTS, body_like
 from sandpool.http.problems import Problem, unavailable
 from sandpool.http.replies import reply
@@ -63,7 +63,7 @@ async def execute(
     """Run Python, and wait for it."""
     execution = Execution(caller, config, body)
     handle = await execution.submit(await terms.find_files(caller, body.files))
-    async with cancelling(handle), while_wanted(request):
+    async with execution.attending(handle), while_wanted(request):
         result = await handle.result()
     return reply(terms.output(result) | await execution.ending(result))
 
@@ -96,7 +96,7 @@ async def bash(
 
 async def _frames(execution: Execution, handle: AsyncHandle) -> AsyncGenerator[str, None]:
     has_output = False
-    async with cancelling(handle):
+    async with execution.attending(handle):
         async for event in handle.events():
             if event.type == "queued" and has_output:  # Onyx cannot take output back.
                 raise unavailable(f"The run was cut short; try again. {event.message}")
