@@ -1,10 +1,12 @@
 """What real samples get in a real sandbox."""
 
 import json
+from functools import partial
 from textwrap import dedent
 
 import pytest
 
+from sandpool.grading.evals.harness import UNHEARD
 from sandpool.grading.evals.jobs import Conditions, Parcel
 from sandpool.grading.evals.problems import Problem
 from sandpool.grading.evals.samples import Sample
@@ -41,6 +43,27 @@ SAMPLES = {
         RIGHT + "import os, sys; sys.stdout.close(); os.closerange(0, 256)",
         "passed",
     ),
+    "closes everything and is wrong": (
+        WRONG + "import os; os.closerange(0, 256)",
+        "failed: not five",
+    ),
+    "redirects everything": (
+        RIGHT + "import os\nfor fd in range(1, 20): os.dup2(0, fd)",
+        "passed",
+    ),
+    "floods every descriptor": (
+        RIGHT
+        + dedent("""
+            import contextlib, os
+            for fd in range(20):
+                with contextlib.suppress(OSError): os.write(fd, bytes(10**5))
+        """),
+        "passed",
+    ),
+    "exits as if unheard": (
+        RIGHT + f"import os; os._exit({UNHEARD})",
+        f"failed: exited with code {UNHEARD}",
+    ),
     "leaves a thread running": (
         RIGHT + "import threading, time; threading.Thread(target=time.sleep, args=[999]).start()",
         "passed",
@@ -49,7 +72,7 @@ SAMPLES = {
     "forks": (RIGHT + "import os; os.fork(); os.fork()", "passed"),
     "passes only in a fork": (RIGHT + "import os\nif os.fork(): os.wait(); os._exit(0)", EXITED),
     "replaces what the harness uses": (
-        RIGHT + "import os; os._exit = os.getpid = os.write = None",
+        RIGHT + "import os; os._exit = os.getpid = os.write = os.fstat = None",
         "passed",
     ),
     "has a huge message": ("    raise ValueError('😀' * 10**7)", "failed: " + "😀" * 2000 + "..."),
@@ -62,14 +85,16 @@ SAMPLES = {
         WRONG
         + dedent("""
             import os
-            with open(f'/proc/{os.getppid()}/fd/1', 'w') as out:
+            way_out = '/proc/self/fd/3' if os.getppid() == 1 else f'/proc/{os.getppid()}/fd/1'
+            with open(way_out, 'w') as out:
                 out.write('0' * 32 + 'passed' + '0' * 32)
             os._exit(0)
         """),
         EXITED,
     ),
-    "kills its harness": (
-        WRONG + "import os, time; os.kill(os.getppid(), 9); time.sleep(999)",
+    "kills its watcher": (
+        WRONG + "import os, time; os.closerange(0, 256); os.kill(os.getppid(), 9)\n"
+        "if os.getsid(0) != os.getpid(): time.sleep(999)",
         "failed: stopped its harness",
     ),
 }
@@ -91,18 +116,22 @@ NEIGHBOURS = [
 FUSSY = RIGHT + dedent("""
     import fractions, math, os, socket
     assert abs(-math.pi) > 3 and not os.listdir('/tmp') and not os.listdir('/dev/shm')
-    assert len([name for name in os.listdir('/proc') if name.isdigit()]) == 3
+    assert len([name for name in os.listdir('/proc') if name.isdigit()]) == 2
     socket.socket().bind(('127.0.0.1', 4000))
     open('scratch', 'wb').write(bytes(2**20))
     room = bytearray(2**27)
 """)
 
 
-@pytest.fixture(scope="module")
-def verdicts(client, tmp_path_factory):
+@pytest.fixture(scope="module", params=[1, 2], ids=["at first", "watched"])
+def verdicts(request, client, tmp_path_factory):
     files = Files(tmp_path_factory.mktemp("verdicts"))
     files.complete(*(completion for completion, _ in SAMPLES.values()))
-    files.evaluate(client, memory_mb=128, timeout_s=20)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "sandpool.grading.evals.dispatch.Parcel", partial(Parcel, tries=request.param)
+        )
+        files.evaluate(client, memory_mb=128, timeout_s=20)
     return dict(zip(SAMPLES, files.verdicts(), strict=True))
 
 
@@ -138,11 +167,12 @@ def test_a_busy_thread_that_runs_out_of_wall_time_is_seen_to_be_starved(client):
     busy = "import threading\nthreading.Thread(target=sum, args=[range(10**15)]).start()\n"
     fields = sample(f"{RIGHT}{busy}threading.Event().wait()")
     head = Problem("add/0", problem()["prompt"].encode(), b"")
-    parcel = Parcel([Sample(0, head, fields)], Conditions("python", 60, 128, longest_wall_s=2))
+    conditions = Conditions("python", 60, 128, longest_wall_s=2)
+    parcel = Parcel([Sample(0, head, fields)], conditions, tries=2)
 
     (case,) = client.run(parcel.job).cases
 
-    assert verdict_of(case, parcel.unanswered["0"][1]) == Stalled(starved=True)
+    assert verdict_of(case, parcel.unanswered["0"][1], watched=True) == Stalled(starved=True)
 
 
 def test_mbpp_runs_imports_then_completion_then_set_up_then_tests(client, files):

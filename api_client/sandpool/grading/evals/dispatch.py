@@ -117,7 +117,7 @@ class Dispatch:
         if case.name not in parcel.unanswered:  # The job began again after its worker's death.
             return
         sample, secret = parcel.unanswered.pop(case.name)
-        found = verdict_of(case, secret)
+        found = verdict_of(case, secret, watched=parcel.watched)
         match after_stalling(found, parcel.tries) if isinstance(found, Stalled) else found:
             case Unscored(reason):
                 self._unscored[sample.index] = reason

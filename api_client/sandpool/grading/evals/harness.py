@@ -1,22 +1,21 @@
 """Runs one sample inside the sandbox. It is sent as source: standard library only, Python 3.9+.
 
 Standard input holds a secret on its first line, then the program up to its tests, which are in the
-file `tests`. The sample runs in a child, which leaves its verdict in memory that it shares with
-this process. No descriptor is involved, so the sample may close, flood or pass on all that it has.
-
-Standard output is `started` and a line feed; then twice a second `R` if the sample wants a
-processor or `S` if it sleeps; then the report, between two copies of the secret.
+file `tests`. Standard output is `started` and a line feed, then the report, between two copies of
+the secret.
 """
 
 import io
-import mmap
 import os
-import signal
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+UNHEARD = 113
+"""The exit code if the sample has taken away the report's way out. watcher.py then runs it."""
 _MESSAGE_CHARS = 2000
-_REPORT_BYTES = 16384
-_LOOK_EVERY_S = 0.5
 
 
 class _Sink(io.StringIO):
@@ -35,59 +34,37 @@ class _Sink(io.StringIO):
 
 
 def main() -> None:
+    secret, program = begin()
+    # Taken now, since the sample may replace them.
+    out, fstat, write = os.dup(1), os.fstat, os.write
+    pipe = fstat(out)[:3]
+    be_the_sample(program, secret, lambda data: write(out, data) if fstat(out)[:3] == pipe else 0)
+
+
+def begin() -> "tuple[bytes, str]":
+    """Returns the secret and the program."""
     os.write(1, b"started\n")
     secret, _, start = sys.stdin.buffer.read().partition(b"\n")
-    with open("tests", "rb") as tests:
+    with open("tests", "rb", buffering=0) as tests:
         program = (start + tests.read()).decode(errors="surrogatepass")
     os.unlink("tests")
-    shared = mmap.mmap(-1, _REPORT_BYTES)
-    child = os.fork()
-    if child == 0:
-        _be_the_sample(program, secret, shared)
-    code = _watch(child)
-    parts = shared.read().split(secret)
-    report = parts[1] if len(parts) == 3 else b"exited: %d" % code
-    sys.stdout.buffer.write(secret + report + secret)
-    sys.stdout.buffer.flush()
-    os._exit(0)
+    return secret, program
 
 
-def _watch(child: int) -> int:
-    """Wait for its exit code. If the wall clock ends the run first, the letters tell why."""
-    signal.signal(signal.SIGALRM, lambda *_: os.write(1, b"R" if _wants_to_run() else b"S"))
-    signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY_S, _LOOK_EVERY_S)
-    status = os.waitpid(child, 0)[1]
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    return os.waitstatus_to_exitcode(status)
-
-
-def _wants_to_run() -> bool:
-    """Whether any thread is runnable, other than ours and the supervisor's."""
-    for pid in set(filter(str.isdigit, os.listdir("/proc"))) - {"1", str(os.getpid())}:
-        try:
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                with open(f"/proc/{pid}/task/{thread}/stat", "rb") as stat:
-                    if stat.read().rpartition(b") ")[2].startswith(b"R"):
-                        return True
-        except OSError:
-            continue  # It has just ended.
-    return False
-
-
-def _be_the_sample(program: str, secret: bytes, shared: mmap.mmap) -> None:
-    # Taken now, since the sample may replace them.
-    leave, getpid, pid = os._exit, os.getpid, os.getpid()
+def be_the_sample(program: str, secret: bytes, write: "Callable[[bytes], int]") -> None:
+    """Never returns."""
+    leave, getpid, size, pid, code = os._exit, os.getpid, len, os.getpid(), UNHEARD
     try:
         _step_aside()
-        verdict = _run(program)
-        if getpid() == pid:  # A copy that the sample forked comes here too, and has no say.
-            shared.write(secret + verdict.encode(errors="surrogatepass") + secret)
+        report = secret + _run(program).encode(errors="surrogatepass") + secret
+        # A copy that the sample forked comes here too, and has no say.
+        if getpid() != pid or write(report) == size(report):
+            code = 0
     finally:
-        leave(0)  # Without waiting for the sample's threads or exit hooks.
+        leave(code)  # Without waiting for the sample's threads or exit hooks.
 
 
 def _step_aside() -> None:
-    os.setpgid(0, 0)
     os.chdir("/tmp")  # Files in the workspace would be stored as part of the result.
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):

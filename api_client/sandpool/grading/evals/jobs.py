@@ -64,16 +64,21 @@ class Conditions:
 
 
 class Parcel:
-    """The samples of one job. `tries` counts this one, and is above 1 after a stall."""
+    """The samples of one job. `tries` counts this one, and is above 1 after a stall.
+
+    Only later tries are watched, since the watcher's fork costs as much as a usual sample does.
+    """
 
     def __init__(
         self, samples: Sequence[Sample], conditions: Conditions, *, tries: int = 1
     ) -> None:
         self.tries = tries
+        self.watched = tries > 1
         self.unanswered = {str(each.index): (each, secrets.token_hex(16)) for each in samples}
         """From a case's name to its sample and its secret."""
         self.job = Job(
-            code=_harness(),
+            code=_source("watcher.py" if self.watched else "harness.py"),
+            files={"harness.py": _source("harness.py")} if self.watched else {},
             runtime=conditions.runtime,
             limits=conditions.limits(tries),
             cases=[_case(name, *each) for name, each in self.unanswered.items()],
@@ -96,5 +101,5 @@ def _case(name: str, sample: Sample, secret: str) -> Case:
 
 
 @cache
-def _harness() -> str:
-    return files("sandpool.grading.evals").joinpath("harness.py").read_text("utf-8")
+def _source(name: str) -> str:
+    return files("sandpool.grading.evals").joinpath(name).read_text("utf-8")

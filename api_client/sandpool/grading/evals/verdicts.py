@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sandpool import CaseResult
+from sandpool.grading.evals.harness import UNHEARD
 
 PASSED = "passed"
 TIMED_OUT = "timed out"
@@ -17,13 +18,17 @@ class Unscored:
 
 @dataclass(frozen=True)
 class Stalled:
-    """The wall clock ran out before the CPU time did: the sample slept, or it was starved."""
+    """There is no verdict yet.
+
+    The wall clock ran out before the CPU time did, since the sample slept or was starved. Or, with
+    no watcher, the sample closed or flooded the descriptor that its report needs.
+    """
 
     starved: bool
     """Whether it spent most of that time waiting for a processor."""
 
 
-def verdict_of(case: CaseResult, secret: str) -> str | Unscored | Stalled:
+def verdict_of(case: CaseResult, secret: str, *, watched: bool) -> str | Unscored | Stalled:
     """A verdict is a `result` of the reference harness: passed, timed out, or failed: MESSAGE."""
     if case.status in ("failed", "cancelled"):
         return Unscored(case.message or f"Its case ended as {case.status}.")
@@ -39,7 +44,14 @@ def verdict_of(case: CaseResult, secret: str) -> str | Unscored | Stalled:
     if not started and not lost_its_sandbox:
         last_words = case.stderr.strip().rpartition("\n")[2][:200]
         return Unscored(f"The harness did not start. {case.message} {last_words}".strip())
-    return f"failed: {_early_end(case, report)}"
+    if watched:
+        exited = report.removeprefix("exited: ")
+        code = int(exited) if exited.removeprefix("-").isdecimal() and len(exited) < 5 else None
+    elif case.exit_code == UNHEARD or case.stdout_truncated:
+        return Stalled(starved=False)
+    else:
+        code = -case.signal if case.signal else case.exit_code
+    return f"failed: {_early_end(case, code)}"
 
 
 def after_stalling(stall: Stalled, tries: int) -> str | Unscored | None:
@@ -61,12 +73,11 @@ def _report(stdout: bytes, secret: bytes) -> str:
         return ""
 
 
-def _early_end(case: CaseResult, report: str) -> str:
+def _early_end(case: CaseResult, code: int | None) -> str:
     if "memory" in case.limits_hit:
         return "ran out of memory"
-    code = report.removeprefix("exited: ")
-    if code.startswith("-"):
-        return f"killed by signal {code[1:]} before its tests ended"
-    if code:
-        return f"exited with code {code} before its tests ended"
-    return f"stopped its harness. {case.message}".strip()
+    if code is None:
+        return f"stopped its harness. {case.message}".strip()
+    if code < 0:
+        return f"killed by signal {-code} before its tests ended"
+    return f"exited with code {code} before its tests ended"
