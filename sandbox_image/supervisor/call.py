@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from supervisor.resident import Resident
 
 _OBEY_INTERRUPT_WITHIN_S = 2
-# Until it has begun the command, a resident ignores an interrupt, as one meant for the last.
-_HAS_BEGUN_AFTER_S = 0.3
+_STOP_WITHIN_S = 4  # Even if it is slow to begin. The worker waits a second longer.
+# Until it has sent this, a resident ignores an interrupt, as one meant for the last command.
+_BEGUN = b">"
 
 
 class Call(Run):
@@ -22,9 +23,8 @@ class Call(Run):
 
     def send_to(self, resident: Resident, outputs: dict[int, bytes]) -> None:
         self._resident = resident
-        self._replied = False
-        self._owes_interrupt = False
-        self._has_begun_at = self._kill_at = float("inf")
+        self._has_begun = self._replied = self._owes_interrupt = False
+        self._kill_at = float("inf")
         self._begin_measuring()
         self._pid = resident.pid
         # Copies, since a run closes its descriptors.
@@ -35,10 +35,10 @@ class Call(Run):
     def follow(self) -> None:
         while self._status is None:
             self._turn()
-            has_begun = time.monotonic() > self._has_begun_at
-            if self._status is None and self._owes_interrupt and has_begun:
+            if self._status is None and self._owes_interrupt and self._has_begun:
                 self._owes_interrupt = False
                 self._resident.signal(signal.SIGINT)
+                self._kill_soon()
             if self._status is None and time.monotonic() > self._kill_at:
                 self._resident.signal(signal.SIGKILL)
         self._peak_kb = max(self._peak_kb, self._resident.peak_kb())
@@ -59,17 +59,19 @@ class Call(Run):
         reply = read_ready(self._resident.replies_fd)
         if reply == b"":  # It has closed the pipe, or is ending. Either way it is of no more use.
             del self._handlers[self._resident.replies_fd]
-            self._kill_at = min(self._kill_at, time.monotonic() + _OBEY_INTERRUPT_WITHIN_S)
-        elif reply and reply.strip().isdigit() and self._status is None:
-            self._replied = True
-            self._status, self._ended = (int(reply[:4]) & 0xFF) << 8, time.monotonic()
+            self._kill_soon()
+        elif reply:
+            self._has_begun |= reply.startswith(_BEGUN)
+            code = reply.removeprefix(_BEGUN).strip()
+            if code.isdigit() and self._status is None:
+                self._replied = True
+                self._status, self._ended = (int(code[:4]) & 0xFF) << 8, time.monotonic()
 
     def _stop(self, reason: str) -> None:
         if self._status is None and self._stopped_for is None:
             self._stopped_for = reason
             self._owes_interrupt = True
-            self._kill_at = 0 if reason == "memory" else time.monotonic() + _OBEY_INTERRUPT_WITHIN_S
+            self._kill_at = 0 if reason == "memory" else time.monotonic() + _STOP_WITHIN_S
 
-    def _close_stdin(self) -> None:
-        super()._close_stdin()
-        self._has_begun_at = min(self._has_begun_at, time.monotonic() + _HAS_BEGUN_AFTER_S)
+    def _kill_soon(self) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + _OBEY_INTERRUPT_WITHIN_S)

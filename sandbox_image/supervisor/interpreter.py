@@ -1,7 +1,7 @@
 """A session's Python: runs each piece of code in one lasting `__main__`.
 
-Usage: python3 interpreter.py COMMANDS_FD REPLIES_FD LAST_FIGURE. A command ends with a NUL, and
-its reply is an exit code on one line.
+Usage: python3 interpreter.py COMMANDS_FD REPLIES_FD LAST_FIGURE. A command ends with a NUL. Its
+reply is `>` once it can be interrupted, and then an exit code on one line.
 """
 
 from __future__ import annotations
@@ -64,6 +64,7 @@ class Interpreter:
         try:
             try:
                 self._running = True
+                os.write(self._replies_fd, b">")
                 code = self._execute(source, name)
                 _show_figures()
             finally:

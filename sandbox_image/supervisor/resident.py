@@ -14,13 +14,15 @@ _INTERPRETER = os.path.join(os.path.dirname(__file__), "interpreter.py")
 # A command is sourced, so that its variables are global and an interrupt can return from it.
 # The DEBUG trap goes on returning from each function that the interrupt came in, and the inner
 # loop takes a stray `break` or `continue`. `set -eux` holds for one command, and not for the next.
+# The `>` that invites an interrupt is sent from sourced text too, so there is one to return from.
 _SHELL = """
 __leave='builtin return 130 2>/dev/null'
+__begin='builtin printf ">" >&{replies}; builtin . /dev/fd/63 62<&- {replies}>&-'
 while IFS= builtin read -r -d '' -u {commands} __command; do
   builtin trap - DEBUG
   builtin trap 'builtin set +e; builtin trap "$__leave" DEBUG; builtin return 130 2>/dev/null' INT
   for __once in 1; do
-    builtin . /dev/fd/63 63<<<"$__command" {commands}<&- {replies}>&-
+    builtin . /dev/fd/62 62<<<"$__begin" 63<<<"$__command" {commands}<&-
   done
   {{ builtin printf '%d\\n' "$?" >&{replies}; builtin set +eux; }} 2>/dev/null
 done

@@ -167,7 +167,28 @@ def _last_posted(fleet, worker):
     return entries[0][1] if entries else {}
 
 
-def test_a_call_that_is_stopped_before_its_code_has_begun_keeps_the_state(session):
+@pytest.mark.parametrize(
+    ("kind", "keep", "own_pid", "wait"),
+    [
+        ("run", "import os, time; kept = 1", "os.getpid()", "time.sleep(300)"),
+        ("shell", "kept=1", "echo $$", "while :; do :; done"),
+    ],
+)
+def test_a_call_that_is_slow_to_begin_is_interrupted_once_it_has(
+    session, kind, keep, own_pid, wait
+):
+    call, other = getattr(session, kind), session.shell if kind == "run" else session.run
+    call(keep)
+    pid = int(call(own_pid).stdout)
+    freeze = f"kill -STOP {pid}; (sleep 0.8; kill -CONT {pid}) &"
+    other(freeze if kind == "run" else f"import os; os.system({freeze!r})")
+
+    stopped = call(wait, limits=Limits(timeout_s=0.001))
+
+    assert (stopped.status, stopped.state_lost) == ("timeout", False)
+
+
+def test_a_call_that_is_stopped_before_its_code_has_arrived_keeps_the_state(session):
     session.run("import time; kept = 1")
     slow_to_arrive = "time.sleep(300)  # " + "x" * 200_000
 
@@ -192,7 +213,7 @@ def test_a_limit_interrupts_the_call_and_keeps_the_session(session):
     session.shell("kept=2")
 
     results = [
-        session.run("import time; print('before'); time.sleep(60)", limits=SOON),
+        session.run("import time; print('before'); time.sleep(60)", limits=Limits(timeout_s=3)),
         session.run("while True: pass", limits=Limits(cpu_s=0.2)),
         session.run("while True: print('x' * 999)", limits=Limits(output_bytes=10)),
         session.shell("while true; do sleep 60; done; echo never", limits=SOON),
@@ -207,9 +228,9 @@ def test_a_limit_interrupts_the_call_and_keeps_the_session(session):
 def test_code_that_ignores_the_interrupt_is_killed_and_the_result_says_so(session):
     session.run("kept = 1; open('file', 'w').write('stays')")
 
-    result = session.run("sum(range(10**12))", limits=SOON)
+    result = session.run("sum(range(10**12))", limits=Limits(cpu_s=0.3))
 
-    assert (result.status, result.state_lost) == ("timeout", True)
+    assert (result.status, result.state_lost) == ("cpu_limit", True)
     assert "variables were lost" in result.message
     after = session.run("print(open('file').read()); kept")
     assert (after.stdout, after.state_lost) == ("stays\n", False)

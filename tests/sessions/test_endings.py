@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandpool import Limits, NotFound, SessionLost, SessionRefused
+from tests.support.programs import HELD, release
 from tests.support.waiting import eventually, until_output
 
 SMALL = Limits(memory_mb=64, disk_mb=10)
@@ -32,8 +33,8 @@ def test_closing_idling_and_a_lifetime_each_end_a_session_and_its_container(flee
     fleet.start_worker(warm=0)
     closed = fleet.client.session()
     endless = begin(threads, closed, "while True: pass")
-    idle = fleet.client.session(idle_timeout_s=2)
-    assert idle.run("import time; time.sleep(2.5)").ok  # A running call is not idleness.
+    idle = fleet.client.session(idle_timeout_s=4)
+    assert idle.run("import time; time.sleep(4.5)").ok  # A running call is not idleness.
     assert idle.run("pass").ok
     mortal = fleet.client.session(lifetime_s=1)
 
@@ -44,7 +45,7 @@ def test_closing_idling_and_a_lifetime_each_end_a_session_and_its_container(flee
     with pytest.raises(SessionLost, match="its lifetime of 1 s is over"):
         mortal.shell("sleep 25")
     eventually(lambda: not fleet.containers())
-    with pytest.raises(SessionLost, match="it was idle for 2 s"):
+    with pytest.raises(SessionLost, match="it was idle for 4 s"):
         fleet.client.session(id=idle.id)
     with pytest.raises(NotFound):
         fleet.client.session(id="never-was")
@@ -108,11 +109,13 @@ def test_a_killed_worker_loses_its_sessions_and_says_so(fleet, threads):
 def test_a_drain_lets_the_running_call_finish_and_then_ends_the_session(fleet, threads):
     worker = fleet.start_worker(warm=0)
     session = fleet.client.session()
-    running = begin(threads, session, "import time; time.sleep(2); 'finished'")
+    running = begin(threads, session, HELD)
 
     worker.signal(signal.SIGTERM)
+    eventually(lambda: fleet.client.status().workers[0].state == "draining")
+    release(fleet)
 
-    assert running.result().stdout == "1\n'finished'\n"
+    assert running.result().stdout == "1\nheld\nreleased\n"
     with pytest.raises(SessionLost, match="was shut down") as lost:
         session.run("pass")
     assert worker.name in lost.value.reason
