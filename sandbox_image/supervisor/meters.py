@@ -83,14 +83,24 @@ def disk_is_full() -> bool:
     return False
 
 
+def another_wants_to_run() -> bool:
+    """Whether any other process waits for a processor or a disk, or has one."""
+    return any(fields[:1] in ([b"R"], [b"D"]) for fields in _other_processes())
+
+
 def _cpu_s_by_process() -> float:
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
-    ticks = 0
+    ticks = sum(int(field) for fields in _other_processes() for field in fields[11:15])
+    return reaped.ru_utime + reaped.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _other_processes() -> list[list[bytes]]:
+    """The fields of each one's `stat` that follow its name."""
+    found = []
     for pid in os.listdir("/proc"):
         if pid.isdigit() and int(pid) != os.getpid():
             try:
-                with open(f"/proc/{pid}/stat", "rb") as file:
-                    ticks += sum(map(int, file.read().rpartition(b")")[2].split()[11:15]))
-            except (OSError, ValueError):
+                found.append(short_text(f"/proc/{pid}/stat").rpartition(b")")[2].split())
+            except OSError:
                 continue
-    return reaped.ru_utime + reaped.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
+    return found

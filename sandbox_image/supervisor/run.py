@@ -9,7 +9,7 @@ import time
 from supervisor import channel as frames
 from supervisor.channel import CHUNK_BYTES, Channel
 from supervisor.child import become_program
-from supervisor.meters import Meters, disk_is_full
+from supervisor.meters import Meters, another_wants_to_run, disk_is_full
 from supervisor.watches import GuestWatch, HostWatch
 
 TYPE_CHECKING = False
@@ -21,6 +21,8 @@ _CHECK_EVERY_S = 0.02
 _PAUSE_AFTER_SHORT_READ_S = 0.002
 # A filter such as `>(tee log)` gets this long to pass on the program's last words.
 _LINGER_S = 0.1
+# On a busy host, it may wait this long for as much of a processor.
+_STARVED_LINGER_S = 2
 
 
 class Run:
@@ -69,7 +71,8 @@ class Run:
         while self._status is None:
             self._turn()
         self._watch.main_process_ended()
-        while self._outputs and time.monotonic() < self._ended + _LINGER_S:
+        cpu_at_end_s = self._cpu_s() if self._outputs else 0
+        while self._outputs and self._may_linger(cpu_at_end_s):
             self._paused_until = 0
             self._turn()
         _kill_all()
@@ -96,6 +99,13 @@ class Run:
             "disk_full": self._disk_full or disk_is_full(),
             **self._watch.counts(),
         }
+
+    def _may_linger(self, cpu_at_end_s: float) -> bool:
+        now = time.monotonic()
+        if now < self._ended + _LINGER_S:
+            return True
+        end = min(self._ended + _STARVED_LINGER_S, self._started + self._step["timeout_s"])
+        return now < end and self._cpu_s() < cpu_at_end_s + _LINGER_S and another_wants_to_run()
 
     def _begin_measuring(self) -> None:
         guest = self._step["guest"]

@@ -56,6 +56,19 @@ PRINTS = {
     "input-script": (bash("bin/tool", files={"bin/tool": "#!/bin/sh\necho ran"}), "ran\n"),
     "made-program": (bash("cp /bin/echo /tmp/e; /tmp/e ran"), "ran\n"),
     "filter-after-the-end": (bash("exec > >(cat); echo last"), "last\n"),
+    "filter-that-waits-for-a-processor": (
+        python(
+            """
+            import os, time
+            if os.fork() == 0:
+                while time.process_time() < 0.04: pass
+                print("last")
+            os._exit(0)
+            """,
+            cpus=0.1,
+        ),
+        "last\n",
+    ),
     "terminal": (python("import os; a, b = os.openpty(); print(os.isatty(b))"), "True\n"),
     "binary-stdin": (bash("xxd -p", stdin=b"\0\xff\r\n"), "00ff0d0a\n"),
     "stdin-and-stdout-at-once": (bash("cat", stdin="line\n" * 200_000), "line\n" * 200_000),
