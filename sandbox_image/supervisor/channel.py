@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 # From the worker.
 RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
 # To the worker.
-READY, BEGUN, STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"YBOEAXSZ")
+READY, BEGUN, NO_COMMAND = (bytes([kind]) for kind in b"YBN")
+STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEAXSZ")
 # Both ways.
 FILE, DATA = b"F", b"D"
 

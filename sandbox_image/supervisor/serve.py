@@ -78,7 +78,8 @@ class Supervisor:
     def _run(self, step: dict[str, Any]) -> None:
         channel = self._channel
         if not step["fork"] and is_missing(step["argv"][0]):  # Before a program could be blamed.
-            sys.exit(f"{step['argv'][0]} is missing from the image; correct the runtime's table")
+            channel.send(frames.NO_COMMAND)
+            return
         before = workspace.snapshot() if step["collect"] else {}
         self._take_reserve()
         channel.send(frames.BEGUN)

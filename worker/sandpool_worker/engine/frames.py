@@ -6,9 +6,9 @@ sandbox_image/supervisor/channel.py. After one READY, each step goes:
     worker      (FILE DATA*)*  RUN  STDIN*  KILL?
     supervisor  BEGUN  (STDOUT | STDERR | FED)*  EXIT  (FILE DATA* | OMITTED)*  DONE
 
-Between steps, (FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each.
-A RUN can ask for that RESET itself. Before any file,
-LOAD has the supervisor import modules, and gets no answer.
+NO_COMMAND is the whole answer if the image lacks the step's command. Between steps,
+(FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each. A RUN can ask for
+that RESET itself. Before any file, LOAD has the supervisor import modules, and gets no answer.
 """
 
 import json
@@ -18,7 +18,8 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
-READY, BEGUN, STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"YBOEAXSZ")
+READY, BEGUN, NO_COMMAND = (bytes([kind]) for kind in b"YBN")
+STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEAXSZ")
 FILE, DATA = b"F", b"D"
 
 CHUNK_BYTES = 64 * 1024

@@ -21,7 +21,6 @@ _ANSWER_WITHIN_S = 120
 _DRIFT_BYTES = 16 * MIB
 # A step gets its memory_mb and up to this much more, so most need no `docker update`.
 _SLACK_BYTES = 4 * MIB
-_NO_COMMAND = "is missing from the image"  # The supervisor's words.
 _PAGE, _INODE = 4 * KIB, KIB
 
 
@@ -89,7 +88,7 @@ class SupervisedSandbox:
             step = self._begin(step)
         except BrokenChannel as error:
             # Once a compiler has run, the job may be the cause, by filling the workspace for one.
-            if step.call or not self._has_run or _NO_COMMAND in self._container.diagnostics():
+            if step.call or not self._has_run:
                 raise self._failure("failed before the program started", error) from None
             refusal = error
         self._has_run, self._resetting = True, step.then_reset
@@ -157,7 +156,10 @@ class SupervisedSandbox:
             start += frames.encode(frames.STDIN, b"".join(step.stdin.chunks()))
             step = replace(step, stdin=Source.of(b""))
         self._send(_file_frames(step.files), start)
-        self._link.expect((frames.BEGUN,), self._link.now() + _ANSWER_WITHIN_S)
+        deadline = self._link.now() + _ANSWER_WITHIN_S
+        if self._link.expect((frames.BEGUN, frames.NO_COMMAND), deadline)[0] != frames.BEGUN:
+            command = " ".join(step.argv[:1])
+            raise EngineError(f"{command} is missing from the image; correct the runtime's table.")
         return step
 
     def _send(self, first: Iterable[bytes], last: bytes) -> None:
