@@ -44,6 +44,9 @@ class Project:
         with self.env_file.open("a") as file:
             file.writelines(f"{name}={value}\n" for name, value in variables.items())
 
+    def override(self, **services):
+        (self._folder / "compose.override.yaml").write_text(yaml.safe_dump({"services": services}))
+
     def run(self, *args):
         return run(*self._command, *args, **self._options())
 

@@ -1,11 +1,14 @@
 """The Compose stack, for real."""
 
+import os
+
 import httpx
 import pytest
 
 from tests.deploy.tools import run
 from tests.support.fleet import containers_of
-from tests.support.waiting import eventually
+from tests.support.s3_server import Bucket, aws_variables, server_command
+from tests.support.waiting import eventually, free_port
 
 pytestmark = pytest.mark.timeout(400, func_only=True)
 
@@ -67,3 +70,27 @@ def test_a_stack_asks_for_its_secrets_and_drains_and_keeps_its_jobs_when_taken_d
     stack.run("up", "--detach", "--wait", "api", "worker")
 
     assert api.finish(running, queued) == [1, 1]
+
+
+def test_with_a_bucket_the_files_go_there_and_not_to_the_volume(stack, service_image, tmp_path):
+    weed, *flags = server_command(tmp_path, {"-s3.port": 9000}, bind="0.0.0.0")
+    bucket = Bucket(port := free_port())
+    server = {
+        "image": service_image,
+        "entrypoint": ["/usr/local/bin/weed", *flags],
+        "working_dir": "/srv",
+        "user": f"{os.getuid()}:{os.getgid()}",
+        "volumes": [f"{weed}:/usr/local/bin/weed:ro", f"{tmp_path}:/srv"],
+        "ports": [f"127.0.0.1:{port}:9000"],
+        "networks": ["outside"],
+    }
+    stack.override(s3=server)
+    stack.set(SANDPOOL_BLOB_URL="s3://blobs/compose", **aws_variables("http://s3:9000"))
+    stack.run("up", "--detach", "s3")
+    eventually(bucket.takes_writes, 90)
+
+    stack.run("up", "--detach", "--wait", "api", "worker")
+
+    assert stack.api.finish(stack.api.submit()) == [1]
+    assert len(bucket.keys("compose")) == 3  # The marker, the input and the output.
+    assert stack.run("exec", "-T", "api", "ls", "/var/lib/sandpool/blobs") == ""
