@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from supervisor.meters import WRITABLE_MOUNTS, short_text
+from supervisor import kept
 
 _SHARED_TABLES = (
     "/proc/self/limits",
@@ -20,49 +20,54 @@ class Checkpoint:
 
     def __init__(self) -> None:
         self.fd = os.memfd_create("checkpoint")
-        self._entries: list[tuple[str, os.stat_result, int | str]] = []
+        self._entries: list[tuple[int, str, os.stat_result, int | str]] = []
+        """Each has its mount's descriptor, and its path from there."""
         self._size = 0
-        for mount in WRITABLE_MOUNTS:
-            self._save(mount)
-        self._surroundings = _surroundings()
+        self._mounts = [kept.descriptor(mount) for mount in kept.WRITABLE_MOUNTS]
+        for mount in self._mounts:
+            self._save(mount, ".")
+        self._surroundings = _surroundings(self._mounts)
 
     def restore(self) -> bool:
         """Whether all is as it was. If not, the container must not run another case."""
         try:
-            for mount in WRITABLE_MOUNTS:
-                _empty(mount)
-            for path, info, place in self._entries:
-                self._put_back(path, info, place)
-            for path, info, _ in reversed(self._entries):  # A folder after what is in it.
+            for mount in self._mounts:
+                os.chmod(mount, 0o700)
+                _empty(mount, ".")
+            for entry in self._entries:
+                self._put_back(*entry)
+            for mount, path, info, _ in reversed(self._entries):  # A folder after what is in it.
                 if not stat.S_ISLNK(info.st_mode):
-                    os.chmod(path, stat.S_IMODE(info.st_mode))
-                    os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))
-            return _surroundings() == self._surroundings
+                    os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns), dir_fd=mount)
+                    os.chmod(path, stat.S_IMODE(info.st_mode), dir_fd=mount)
+            return _surroundings(self._mounts) == self._surroundings
         except (OSError, RecursionError):
             return False
 
-    def _save(self, path: str) -> None:
-        info = os.lstat(path)
+    def _save(self, mount: int, path: str) -> None:
+        info = os.lstat(path, dir_fd=mount)
         if stat.S_ISDIR(info.st_mode):
-            self._entries.append((path, info, 0))
-            for name in os.listdir(path):
-                self._save(f"{path}/{name}")
+            self._entries.append((mount, path, info, 0))
+            for name in _names(mount, path):
+                self._save(mount, f"{path}/{name}")
         elif stat.S_ISLNK(info.st_mode):
-            self._entries.append((path, info, os.readlink(path)))
+            self._entries.append((mount, path, info, os.readlink(path, dir_fd=mount)))
         elif stat.S_ISREG(info.st_mode):
-            self._entries.append((path, info, self._size))
-            with open(path, "rb", buffering=0) as file:
-                _copy(file.fileno(), 0, info.st_size, self.fd)
+            self._entries.append((mount, path, info, self._size))
+            file = os.open(path, os.O_RDONLY, dir_fd=mount)
+            _copy(file, 0, info.st_size, self.fd)
+            os.close(file)
             self._size += info.st_size
 
-    def _put_back(self, path: str, info: os.stat_result, place: int | str) -> None:
+    def _put_back(self, mount: int, path: str, info: os.stat_result, place: int | str) -> None:
         if isinstance(place, str):
-            os.symlink(place, path)
+            os.symlink(place, path, dir_fd=mount)
         elif stat.S_ISREG(info.st_mode):
-            with open(path, "xb", buffering=0) as file:
-                _copy(self.fd, place, info.st_size, file.fileno())
-        elif path not in WRITABLE_MOUNTS:
-            os.mkdir(path)
+            file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=mount)
+            _copy(self.fd, place, info.st_size, file)
+            os.close(file)
+        elif path != ".":
+            os.mkdir(path, dir_fd=mount)
 
 
 def _copy(source: int, start: int, size: int, target: int) -> None:
@@ -71,24 +76,34 @@ def _copy(source: int, start: int, size: int, target: int) -> None:
         start += os.write(target, os.pread(source, min(end - start, 256 * 1024), start))
 
 
-def _empty(folder: str) -> None:
-    os.chmod(folder, 0o700)
-    for entry in list(os.scandir(folder)):
-        if entry.is_dir(follow_symlinks=False):
-            _empty(entry.path)
-            os.rmdir(entry.path)
-        else:
-            os.unlink(entry.path)
+def _names(mount: int, path: str) -> list[str]:
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=mount)
+    try:
+        return os.listdir(folder)
+    finally:
+        os.close(folder)
 
 
-def _surroundings() -> list[object]:
+def _empty(mount: int, folder: str) -> None:
+    for name in _names(mount, folder):
+        path = f"{folder}/{name}"
+        try:
+            os.unlink(path, dir_fd=mount)
+        except IsADirectoryError:
+            os.chmod(path, 0o700, dir_fd=mount)
+            _empty(mount, path)
+            os.rmdir(path, dir_fd=mount)
+
+
+def _surroundings(mounts: list[int]) -> list[object]:
     """What else a program can change, and its successor would meet or inherit."""
     looks = [
         lambda: os.getpriority(os.PRIO_PROCESS, 0),
         lambda: os.sched_getaffinity(0),
         lambda: os.sched_getscheduler(0),
-        lambda: [os.listxattr(mount) for mount in WRITABLE_MOUNTS],
-        lambda: (os.listdir("/dev/mqueue"), os.stat("/dev/mqueue").st_mode),
+        lambda: [os.listxattr(mount) for mount in mounts],
+        lambda: _names(kept.descriptor("/dev/mqueue"), "."),
+        lambda: os.fstat(kept.descriptor("/dev/mqueue")).st_mode,
         lambda: [_text_of(path) for path in _SHARED_TABLES],
         _lingering_sockets,
     ]
@@ -109,6 +124,6 @@ def _lingering_sockets() -> list[bytes]:
 
 def _text_of(path: str) -> bytes:
     try:
-        return short_text(path)
+        return kept.text(path)
     except FileNotFoundError:
         return b""

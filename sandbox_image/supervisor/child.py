@@ -8,7 +8,7 @@ import resource
 import signal
 import sys
 
-from supervisor import linux
+from supervisor import kept, linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ def _leave_supervisor(streams: list[int], private: list[int], step: dict[str, An
         os.dup2(fd, number)
     for fd in streams + private:
         os.close(fd)
+    kept.close_all()
     os.setsid()  # `kill 0` then reaches the program's own processes alone.
     linux.set_dumpable(True)  # /dev/stdout and the rest of /proc/self need it.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

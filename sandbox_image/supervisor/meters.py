@@ -6,7 +6,8 @@ import os
 import resource
 import time
 
-WRITABLE_MOUNTS = ("/workspace", "/tmp", "/dev/shm")
+from supervisor import kept
+
 _NEARLY_FULL_BLOCKS = 1
 
 
@@ -43,37 +44,31 @@ class Meters:
     def memory_is_full(self, room_bytes: int) -> bool:
         """Whether less than this is left for the file cache, and so for the program's own code."""
         limit = self._number("memory.max" if self._unified else "memory/memory.limit_in_bytes")
-        return 0 < limit < self.held_bytes() + room_bytes
+        most = limit - room_bytes
+        return limit > 0 and self._used_bytes() > most and self.held_bytes() > most
 
     def held_bytes(self) -> int:
         """The memory in use that the kernel cannot take back, as it can its file cache."""
-        folder = "" if self._unified else "memory/"
-        used = self._number("memory.current" if self._unified else "memory/memory.usage_in_bytes")
-        return max(0, used - self._number(f"{folder}memory.stat", "active_file", "inactive_file"))
+        used, stat = self._used_bytes(), "memory.stat" if self._unified else "memory/memory.stat"
+        return max(0, used - self._number(stat, "active_file", "inactive_file"))
+
+    def _used_bytes(self) -> int:
+        return self._number("memory.current" if self._unified else "memory/memory.usage_in_bytes")
 
     def _number(self, name: str, *keys: str) -> int:
         """A file's only number, or the sum of those after `keys`. Zero where there is none."""
         try:
-            words = short_text(f"{self._root}/{name}").split()
+            words = kept.text(f"{self._root}/{name}").split()
             return sum(int(words[at]) for at in [words.index(k.encode()) + 1 for k in keys] or [0])
         except (OSError, ValueError, IndexError):
             return 0
 
 
-def short_text(path: str) -> bytes:
-    """One of the kernel's small files, in half the system calls that `open` would make."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(fd, 16384)
-    finally:
-        os.close(fd)
-
-
 def disk_is_full() -> bool:
     """Whether a writable mount is out of blocks or of inodes. tmpfs keeps no count of refusals."""
-    for mount in WRITABLE_MOUNTS:
+    for mount in kept.WRITABLE_MOUNTS:
         try:
-            room = os.statvfs(mount)
+            room = os.statvfs(kept.descriptor(mount))
         except OSError:
             continue
         if (room.f_blocks and room.f_bavail <= _NEARLY_FULL_BLOCKS) or (
@@ -100,7 +95,8 @@ def _other_processes() -> list[list[bytes]]:
     for pid in os.listdir("/proc"):
         if pid.isdigit() and int(pid) != os.getpid():
             try:
-                found.append(short_text(f"/proc/{pid}/stat").rpartition(b")")[2].split())
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    found.append(file.read().rpartition(b")")[2].split())
             except OSError:
                 continue
     return found

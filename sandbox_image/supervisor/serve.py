@@ -8,7 +8,7 @@ import os
 import sys
 
 from supervisor import channel as frames
-from supervisor import linux, workspace
+from supervisor import kept, linux, workspace
 from supervisor.channel import Channel
 from supervisor.checkpoint import Checkpoint
 from supervisor.child import RunScript, is_missing
@@ -48,6 +48,7 @@ class Supervisor:
     def __init__(self, preload: list[str]) -> None:
         linux.set_dumpable(False)
         self._channel = Channel()
+        kept.open_mounts()
         self._meters = Meters()
         self._child_exits = linux.open_child_exits()
         self._reserve = os.memfd_create("reserve")

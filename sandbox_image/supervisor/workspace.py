@@ -1,6 +1,7 @@
 """Files into the workspace, and produced files out of it.
 
-No program runs meanwhile, so nothing changes under these functions.
+No program runs meanwhile, so nothing changes under these functions. Their paths start from the
+working directory, which is the workspace, since that is quicker than from the root.
 """
 
 from __future__ import annotations
@@ -24,15 +25,16 @@ _TOO_DEEP = 33
 
 def receive_file(channel: Channel, header: dict[str, Any]) -> None:
     """Write the file whose data frames come next."""
-    path = f"{WORKSPACE}/{header['path']}"
+    path = f"./{header['path']}"
     if "/" in header["path"]:
         os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file:
-        while file.tell() < header["size"]:
+        written = 0
+        while written < header["size"]:
             data = channel.receive()[1]
-            if file.tell() == 0 and data.startswith((b"#!", b"\x7fELF")):
+            if not written and data.startswith((b"#!", b"\x7fELF")):
                 os.chmod(path, 0o755)
-            file.write(data)
+            written += file.write(data)
 
 
 def snapshot() -> Snapshot:
@@ -71,7 +73,7 @@ def _send_file(channel: Channel, path: str, info: os.stat_result) -> None:
 
 
 def _chunks(path: str, info: os.stat_result) -> Iterator[bytes]:
-    full = f"{WORKSPACE}/{path}"
+    full = f"./{path}"
     if not info.st_mode & stat.S_IRUSR:
         os.chmod(full, 0o600)
     with open(os.open(full, os.O_RDONLY | os.O_NOFOLLOW), "rb", buffering=0) as file:
@@ -80,9 +82,9 @@ def _chunks(path: str, info: os.stat_result) -> Iterator[bytes]:
 
 def _walk(folder: str, depth: int) -> Iterator[tuple[str, os.stat_result]]:
     """Every entry but folders, a folder's own files first. Yields a folder that is too deep."""
-    full = f"{WORKSPACE}/{folder}"
+    full = f"./{folder}"
     if not os.access(full, os.R_OK | os.X_OK):
-        os.chmod(full, 0o700)
+        os.chmod(f"{WORKSPACE}/{folder}", 0o700)
     entries = [(f"{folder}{name}", os.lstat(full + name)) for name in sorted(os.listdir(full))]
     entries.sort(key=lambda entry: stat.S_ISDIR(entry[1].st_mode))
     for path, info in entries:

@@ -1,7 +1,7 @@
 """The parts of the supervisor that can be tried outside a container."""
 
 import ast
-import importlib.util
+import importlib
 import time
 
 import pytest
@@ -33,13 +33,18 @@ LAYOUTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _importable(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER.parent)
+    yield
+    importlib.import_module("supervisor.kept").close_all()
+
+
 def meters_of(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text(text)
-    spec = importlib.util.spec_from_file_location("meters", FOLDER / "meters.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module.Meters(str(root))
+    return importlib.import_module("supervisor.meters").Meters(str(root))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -51,6 +56,8 @@ def test_both_cgroup_layouts_give_the_same_readings(tmp_path, monkeypatch, layou
     assert (meters.memory_kills(), meters.refused_forks(), meters.major_faults()) == (2, 3, 7)
     assert meters.held_bytes() == 58 * MIB
     assert [meters.memory_is_full(room * MIB) for room in (4, 8)] == [False, True]
+    (tmp_path / ("pids.events" if layout == "v2" else "pids/pids.events")).write_text("max 4\n")
+    assert meters.refused_forks() == 4
 
 
 @pytest.mark.parametrize("files", [{}, {"cgroup.controllers": "", "memory.max": "max\n"}])
