@@ -14,7 +14,7 @@ from sandpool.grading.evals.samples import Sample
 
 SAMPLES_PER_JOB = 200
 _WORTH_A_CONTAINER = 50
-"""A container takes about as long to start as this many samples take to run."""
+"""A container costs about half as much as this many samples."""
 _WALL_FACTORS = (1, 6, 30)
 """For a sample's first, second and third try."""
 _OUTPUT_BYTES = 32 * 1024
@@ -91,7 +91,9 @@ class Parcel:
 def parcel_size(samples_left: int, samples_in_all: int, slots: int) -> int:
     """Jobs shrink towards the end, so that every slot has work until then."""
     smallest = min(_WORTH_A_CONTAINER, samples_in_all // slots)
-    return max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / slots)))
+    size = max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / slots)))
+    takes_the_rest = samples_left < min(size + smallest / 2, SAMPLES_PER_JOB)
+    return samples_left if takes_the_rest else size
 
 
 def _case(name: str, sample: Sample, secret: str) -> Case:
