@@ -91,6 +91,12 @@ class Settings(BaseSettings):
             raise ValueError("its port is not a number; percent-encode a password") from None
         if parts.scheme not in ("redis", "rediss", "unix"):
             raise ValueError("it must start with redis://, rediss:// or unix://")
+        if parts.scheme != "unix":
+            # The rest of such a password would be taken for the host, and looked up.
+            if "@" in parts.path + parts.query.partition("password=")[0] + parts.fragment:
+                raise ValueError("it has an @ after its host; percent-encode a password")
+            if not re.fullmatch(r"/?\d*/?", parts.path):
+                raise ValueError("what follows its host must be a database's number, as in /0")
         return url.strip()
 
     @field_validator("blob_url", mode="before")

@@ -1,5 +1,6 @@
 """Passwords, TLS, and hosts that run as different users."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -8,9 +9,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+import redis
 from kombu.exceptions import OperationalError
 
-from sandpool import Client, RedisUnavailable
+from sandpool import AsyncClient, Client, ConfigError, RedisUnavailable
 from sandpool.settings import Settings
 from sandpool.store.celery_app import make_app
 from tests.support.fleet import Fleet
@@ -62,13 +64,51 @@ def test_a_wrong_password_or_an_unverified_server_is_refused(guarded, tmp_path):
 
     wrong_name = url.replace("127.0.0.1", "localhost") + f"?ssl_ca_certs={tmp_path}/ca.pem"
     for unverified in (url, f"{url}?ssl_ca_certs={tmp_path}/other-ca.pem", wrong_name):
-        with Client(unverified) as client, pytest.raises(RedisUnavailable, match="CERTIFICATE"):
+        with Client(unverified) as client, pytest.raises(RedisUnavailable, match="ssl_ca_certs"):
             client.status()
         with (
             make_app(Settings(redis_url=unverified)).connection() as celerys,
             pytest.raises(OperationalError, match="CERTIFICATE"),
         ):
             celerys.ensure_connection(max_retries=0)
+
+
+def test_a_server_that_wants_tls_or_a_clients_certificate_is_told_apart(guarded, tmp_path):
+    fleet, url = guarded
+    with redis.Redis(port=fleet.redis.port, password=PASSWORD) as admin:
+        admin.config_set("tls-ca-cert-file", f"{tmp_path}/ca.pem", "tls-auth-clients", "yes")
+    verified = f"{url}?ssl_ca_certs={tmp_path}/ca.pem"
+
+    for wrong, remedy in (
+        (url.replace("rediss", "redis"), "rediss://"),
+        (verified, "ssl_certfile"),
+    ):
+        with Client(wrong) as client, pytest.raises(RedisUnavailable, match=remedy):
+            client.status()
+
+    own = f"&ssl_certfile={tmp_path}/redis.pem&ssl_keyfile={tmp_path}/redis.key"
+    with Client(verified + own) as client:
+        assert client.status().workers == []
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("rediss://:p@secret/#1@127.0.0.1:1/0", "percent-encode"),
+        ("redis://:p@secret?a=b@127.0.0.1:1/0", "percent-encode"),
+        ("redis://:12/secret@127.0.0.1:1/0", "percent-encode"),
+        ("redis://127.0.0.1:1/jobs", "database's number"),
+        ("redis://127.0.0.1:1/0?ssl_ca_certs=/ca.pem", "ssl_ca_certs.*use rediss://"),
+        ("rediss://127.0.0.1:1/0?ssl_ca_cert=/ca.pem", "ssl_ca_cert.*spelling"),
+        ("rediss://127.0.0.1:1/0?ssl_ca_certs=/missing.pem", "/missing.pem cannot be read"),
+        ("rediss://127.0.0.1:1/0?ssl_cert_reqs=never", "never"),
+    ],
+)
+def test_a_mistaken_url_is_refused_before_anything_is_sent(url, cause):
+    for use in (lambda: Client(url).status(), lambda: asyncio.run(AsyncClient(url).status())):
+        with pytest.raises(ConfigError, match=f"SANDPOOL_REDIS_URL is wrong.*{cause}") as refused:
+            use()
+        assert "secret" not in str(refused.value)
 
 
 # The interpreter may lie where only root can read, so a first job loads all that is needed.

@@ -2,19 +2,21 @@
 
 import asyncio
 import functools
+import os
 import sys
 import time
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 import redis
 import redis.asyncio
 from redis import exceptions
 
-from sandpool.errors import ConfigError, QueueFull, RedisUnavailable, SandpoolError
+from sandpool.errors import ConfigError
 from sandpool.settings import Settings
-from sandpool.store.address import redis_url, without_secrets
+from sandpool.store.address import redis_url
+from sandpool.store.failures import may_pass, translate
 from sandpool.store.steps import Blocking, Call, Pause, ReadStream, Step, Steps, T
 from sandpool.threads import in_own_thread
 
@@ -26,10 +28,12 @@ _OPTIONS: dict[str, Any] = {
     "max_connections": 100_000,  # Each waiting caller holds one.
     "protocol": 2,
 }
-_PASSING = ("BUSY", "MASTERDOWN", "MISCONF", "TRYAGAIN")
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3
 """Tried again whatever the time: a burst can stall an event loop for longer than the timeout."""
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+
+_Client = TypeVar("_Client", redis.Redis, redis.asyncio.Redis)
 
 
 @functools.cache
@@ -37,6 +41,21 @@ def lua_source() -> str:
     folder = files("sandpool.store") / "lua"
     parts = [(folder / f"{name}.lua").read_text("utf-8") for name in _LUA_FILES.split()]
     return "\n".join([*parts, "return ops[ARGV[1]]()"])
+
+
+def _check_options(pool: Any) -> None:
+    """redis-py would find these faults only as it connects, and raise them as they come."""
+    options = pool.connection_kwargs
+    try:
+        pool.connection_class(**options)
+    except TypeError as error:
+        detail = str(error).rpartition("() ")[2]
+        raise ValueError(
+            f"redis-py {detail}; check its spelling, and use rediss:// with ssl_ options."
+        ) from None
+    for name in _TLS_FILES:
+        if name in options and not os.access(options[name], os.R_OK):
+            raise ValueError(f"{options[name]} cannot be read; correct {name}.")
 
 
 class _Base:
@@ -48,11 +67,13 @@ class _Base:
         self._prefix = f"{settings.namespace}:"
         self._has_answered = False
 
-    def _open(self, open_url: Callable[..., T]) -> T:
+    def _open(self, open_url: Callable[..., _Client]) -> _Client:
         try:
-            return open_url(self._url, **_OPTIONS)
-        except (ValueError, TypeError) as error:
+            client = open_url(self._url, **_OPTIONS)
+            _check_options(client.connection_pool)
+        except (ValueError, TypeError, exceptions.RedisError) as error:
             raise ConfigError(f"SANDPOOL_REDIS_URL is wrong: {error}") from None
+        return client
 
     def _send(self, client: Any, script: Any, step: Step) -> Any:
         """The reply from a sync client, or an awaitable of it from an async one."""
@@ -94,45 +115,12 @@ class _Base:
                 excused = excuses > 0 and "Timeout connecting" in str(error)
                 excuses -= excused
                 patient = excused or time.monotonic() < give_up_at
-                if not (hopeful and patient and _may_pass(error)):
-                    raise self._translate(error) from error
+                if not (hopeful and patient and may_pass(error)):
+                    raise translate(error, self._url, configured=self._configured) from error
                 yield Pause(_RETRY_EVERY_S)
             else:
                 self._has_answered = True
                 return reply
-
-    def _translate(self, error: Exception) -> SandpoolError:
-        where = without_secrets(self._url)
-        if isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in str(error):
-            return QueueFull(
-                "Redis is out of memory and takes no new job; try again when the workers have "
-                "caught up, raise its maxmemory, or lower SANDPOOL_RESULT_TTL_S.",
-                retry_after_s=5,
-            )
-        if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
-            return RedisUnavailable(
-                f"Redis at {where} refused the login; put the right password in "
-                "SANDPOOL_REDIS_URL, as in redis://:PASSWORD@host:6379/0."
-            )
-        detail = str(error).rstrip(".")[:200]
-        if isinstance(error, exceptions.ResponseError):
-            return RedisUnavailable(f"Redis at {where} refused a command ({detail}); see its log.")
-        if not self._configured:
-            return RedisUnavailable(
-                "No sandpool is running for this user; start `sandpool up`, set "
-                "SANDPOOL_REDIS_URL, or use `Client.local()`."
-            )
-        return RedisUnavailable(
-            f"Redis does not answer at {where} ({detail}); start it, or correct SANDPOOL_REDIS_URL."
-        )
-
-
-def _may_pass(error: Exception) -> bool:
-    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
-        return False
-    if isinstance(error, exceptions.ResponseError):
-        return isinstance(error, exceptions.ReadOnlyError) or str(error).startswith(_PASSING)
-    return True
 
 
 class Connection(_Base):
