@@ -1,7 +1,5 @@
 """A container, which is a session with a label in its metadata."""
 
-import asyncio
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,7 +27,6 @@ from sandpool.http.openai.workspace import Workspace
 from sandpool.http.room import room_for
 
 IDLE_MINUTES = 20
-_FREED_WITHIN_S = 3
 
 MemoryLimit = Literal["1g", "4g", "16g", "64g"]
 
@@ -166,11 +163,6 @@ async def _open_session(
     except SessionRefused:
         if not await _close_stalest_auto(caller, _memory_mb(label.memory_limit), auto_kept_s):
             raise
-    deadline = time.monotonic() + _FREED_WITHIN_S  # Its worker frees the room without telling us.
-    while time.monotonic() < deadline:
-        await asyncio.sleep(0.1)
-        with suppress(SessionRefused):
-            return await caller.session(**options)
     return await caller.session(**options)
 
 
