@@ -29,14 +29,21 @@ def wait_until(probe: Callable[[], object], what: str, within_s: float = 120) ->
         time.sleep(0.05)
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def free_port() -> int:
+    """Left in TIME_WAIT, so for a minute the system gives it to nobody who asks for any port.
+
+    A server that names it can still listen there, since servers set SO_REUSEADDR.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()  # The side that closes first is the one that waits.
+    return int(address[1])
 
 
 class Installation:
     def __init__(self, folder: Path, redis_options: tuple[str, ...]) -> None:
-        port = _free_port()
+        port = free_port()
         url, blob_url = f"redis://127.0.0.1:{port}/0", str(folder / "blobs")
         self.namespace = f"benchmark-{uuid.uuid4().hex[:8]}"
         self.settings = Settings(redis_url=url, blob_url=blob_url, namespace=self.namespace)
@@ -65,7 +72,7 @@ class Installation:
 
     def start_api(self) -> str:
         """Returns its URL."""
-        port = _free_port()
+        port = free_port()
         self._apis.append(self.start(["-m", "sandpool", "serve", "--port", str(port)], {}))
 
         def listens() -> bool:

@@ -1,9 +1,10 @@
 import os
 import re
-import socket
 import time
 
 import pytest
+
+from benchmarks.installation import free_port as free_port
 
 
 def eventually(probe, within_s=30):
@@ -33,15 +34,3 @@ def without_waits(stderr):
 def missing(what):
     """A missing service skips a test on a developer's machine, and fails it in CI."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
-
-
-def free_port():
-    """Left in TIME_WAIT, so for a minute the system gives it to nobody who asks for any port.
-
-    A server that names it can still listen there, since servers set SO_REUSEADDR.
-    """
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = listener.getsockname()
-        with socket.create_connection(address):
-            listener.accept()[0].close()  # The side that closes first is the one that waits.
-    return address[1]
