@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandpool.errors import BlobStoreError
+from sandpool.models.base import counted
 from sandpool.settings import BlobStore
 from sandpool.store import blobs, fleet, leases
 from sandpool.store.connection import Connection
@@ -59,7 +60,7 @@ class Reaper:
             live_workers = self._redis.run(fleet.worker_names(), 0)
             with suppress(EngineError):  # The Docker check reports it.
                 if count := self._engine.remove_orphans(live_workers):
-                    logger.info("Removed %d containers that no worker held.", count)
+                    logger.info("Removed %s that no worker held.", counted(count, "container"))
 
     def _collect_blobs(self) -> None:
         try:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from sandpool.errors import SandpoolError, StartupError
+from sandpool.models.base import counted
 from sandpool.models.reports import WorkerInfo
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
@@ -161,8 +162,8 @@ class Worker:
         if not self._celery.ready.is_set():
             return
         logger.info(
-            "Worker %s is ready, with %d slots and %d MB for jobs. Runtimes: %s.",
-            *(self._name, self._capacity.slots, self._capacity.memory_mb),
+            "Worker %s is ready, with %s and %d MB for jobs. Runtimes: %s.",
+            *(self._name, counted(self._capacity.slots, "slot"), self._capacity.memory_mb),
             ", ".join(sorted(self._health.with_image)) or "none built yet (`sandpool build`)",
         )
 
@@ -172,7 +173,8 @@ class Worker:
         self._sessions.end_all(interrupt=False)
         self._heartbeat.wake()
         if busy := self._capacity.busy:
-            logger.info("Draining %d running jobs. A second signal hands them back instead.", busy)
+            running = counted(busy, "running job")
+            logger.info("Draining %s. A second signal hands back what is left.", running)
         while self._signals < 2:
             if self._capacity.wait_until_idle(0.1) and self._sessions.wait_until_none(0.1):
                 return

@@ -9,7 +9,8 @@ from sandpool.cli import exit_codes
 from sandpool.cli.connecting import open_client
 from sandpool.cli.options import Slots
 from sandpool.cli.signals import Terminated, raise_on_termination
-from sandpool.cli.terminal import counted, note, print_json, print_table, printable
+from sandpool.cli.terminal import note, print_json, print_table, printable
+from sandpool.models.base import counted
 
 if TYPE_CHECKING:
     from sandpool.grading.evals import EvalResult, Evaluation

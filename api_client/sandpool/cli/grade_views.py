@@ -7,10 +7,11 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from sandpool.cli.terminal import counted, note, printable
+from sandpool.cli.terminal import note, printable
 from sandpool.grading.reports import feedback, folder
 from sandpool.grading.results import ClassGrades, GradingProgress
 from sandpool.grading.text import number
+from sandpool.models.base import counted
 
 _STAGES = {
     "listing": "Listing the tests",

@@ -10,10 +10,11 @@ from sandpool.cli.exit_codes import exit_code_of
 from sandpool.cli.job_views import print_job, print_jobs
 from sandpool.cli.options import AsJson, OutFolder
 from sandpool.cli.saving import prepare_folder, save_files
-from sandpool.cli.terminal import counted, note, print_json
+from sandpool.cli.terminal import note, print_json
 from sandpool.cli.watching import Relay, watch
 from sandpool.client.sync import Client
 from sandpool.errors import InvalidJob, NotFound
+from sandpool.models.base import counted
 from sandpool.models.result import STATUSES, Status
 
 _UNFINISHED: tuple[Status, ...] = ("queued", "running")

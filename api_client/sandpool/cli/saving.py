@@ -5,8 +5,9 @@ import shutil
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from sandpool.cli.terminal import counted, note
+from sandpool.cli.terminal import note
 from sandpool.errors import ConfigError
+from sandpool.models.base import counted
 from sandpool.models.file import File
 from sandpool.models.paths import clean_path
 from sandpool.models.result import Result

@@ -49,10 +49,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip())
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     for unit_s, name in ((86400, "days"), (3600, "h"), (60, "min")):
         if seconds >= 2 * unit_s:
