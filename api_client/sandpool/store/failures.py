@@ -47,7 +47,8 @@ def translate(error: Exception, url: str, *, configured: bool) -> SandpoolError:
             "as ?ssl_ca_certs=PATH."
         )
     # Under TLS 1.3, a server that wants a certificate may say so only by hanging up.
-    if isinstance(cause, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+    closed = cause is None and type(error) is exceptions.ConnectionError
+    if closed or isinstance(cause, ssl.SSLError | ConnectionResetError | BrokenPipeError):
         remedy = (
             "if it wants a client's certificate, add ssl_certfile=PATH&ssl_keyfile=PATH to"
             if url.startswith("rediss:")
