@@ -70,6 +70,8 @@ SAMPLES = {
     ),
     "leaves an exit hook": (RIGHT + "import atexit; atexit.register(input)", "passed"),
     "forks": (RIGHT + "import os; os.fork(); os.fork()", "passed"),
+    "makes a process group": (RIGHT + "import os; os.setpgrp()", "passed"),
+    "is refused a privilege": (RIGHT + "import os; os.setuid(0)", "failed: [Errno 1]"),
     "passes only in a fork": (RIGHT + "import os\nif os.fork(): os.wait(); os._exit(0)", EXITED),
     "replaces what the harness uses": (
         RIGHT + "import os; os._exit = os.getpid = os.write = os.fstat = None",
@@ -161,6 +163,14 @@ def test_cpu_time_decides_a_timeout_and_the_wall_clock_only_at_length(client, fi
 
     assert files.verdicts() == ["timed out", "timed out", "passed"]
     assert result.timed_out == 2
+
+
+def test_a_child_that_a_sample_leaves_running_costs_it_no_time(client, files):
+    files.complete(RIGHT + "import os\nif not os.fork():\n    while True: pass")
+
+    files.evaluate(client, timeout_s=0.1)
+
+    assert files.verdicts() == ["passed"]
 
 
 def test_a_busy_thread_that_runs_out_of_wall_time_is_seen_to_be_starved(client):

@@ -36,9 +36,18 @@ class _Sink(io.StringIO):
 def main() -> None:
     secret, program = begin()
     # Taken now, since the sample may replace them.
-    out, fstat, write = os.dup(1), os.fstat, os.write
+    out, fstat, write, close = os.dup(1), os.fstat, os.write, os.close
     pipe = fstat(out)[:3]
-    be_the_sample(program, secret, lambda data: write(out, data) if fstat(out)[:3] == pipe else 0)
+
+    def is_ours() -> bool:
+        try:
+            return fstat(out)[:3] == pipe
+        except OSError:
+            return False
+
+    # The run would wait for a child that held it, at the sample's cost.
+    os.register_at_fork(after_in_child=lambda: is_ours() and close(out))
+    be_the_sample(program, secret, lambda report: write(out, report) if is_ours() else 0)
 
 
 def begin() -> "tuple[bytes, str]":

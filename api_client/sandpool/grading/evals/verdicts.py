@@ -7,6 +7,7 @@ from sandpool.grading.evals.harness import UNHEARD
 
 PASSED = "passed"
 TIMED_OUT = "timed out"
+_NOT_PERMITTED = "failed: [Errno 1] "
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Stalled:
     """There is no verdict yet.
 
     The wall clock ran out before the CPU time did, since the sample slept or was starved. Or, with
-    no watcher, the sample closed or flooded the descriptor that its report needs.
+    no watcher, the sample closed or flooded the descriptor that its report needs, or may have been
+    refused something because it led its session, as `os.setpgrp` then is.
     """
 
     starved: bool
@@ -35,6 +37,8 @@ def verdict_of(case: CaseResult, secret: str, *, watched: bool) -> str | Unscore
     if case.status == "cpu_limit":
         return TIMED_OUT
     report = _report(case.stdout_bytes, secret.encode())
+    if not watched and report.startswith(_NOT_PERMITTED):
+        return Stalled(starved=False)
     if report == PASSED or report.startswith("failed: "):
         return report
     started = case.stdout_bytes.startswith(b"started\n")
