@@ -17,12 +17,12 @@ _INTERPRETER = os.path.join(os.path.dirname(__file__), "interpreter.py")
 # The `>` that invites an interrupt is sent from sourced text too, so there is one to return from.
 _SHELL = """
 __leave='builtin return 130 2>/dev/null'
-__begin='builtin printf ">" >&{replies}; builtin . /dev/fd/63 62<&- {replies}>&-'
 while IFS= builtin read -r -d '' -u {commands} __command; do
   builtin trap - DEBUG
   builtin trap 'builtin set +e; builtin trap "$__leave" DEBUG; builtin return 130 2>/dev/null' INT
   for __once in 1; do
-    builtin . /dev/fd/62 62<<<"$__begin" 63<<<"$__command" {commands}<&-
+    builtin . /dev/fd/62 63<<<"$__command" {commands}<&- \\
+      62<<<'builtin printf ">" >&{replies}; builtin . /dev/fd/63 62<&- {replies}>&-'
   done
   {{ builtin printf '%d\\n' "$?" >&{replies}; builtin set +eux; }} 2>/dev/null
 done

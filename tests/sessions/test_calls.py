@@ -62,11 +62,20 @@ def test_the_shell_keeps_its_directory_and_variables(session):
     assert session.shell("false; echo $plain").stdout == "1\n"
 
 
+def test_a_command_that_misses_the_first_interrupt_costs_the_shell_nothing(session):
+    deaf_once = "(trap 'trap exit INT' INT; while :; do :; done)"
+
+    stopped = session.shell(f"kept=1; {deaf_once}", limits=Limits(cpu_s=0.2))
+
+    assert (stopped.status, stopped.state_lost) == ("cpu_limit", False)
+    assert session.shell("echo $kept").stdout == "1\n"
+
+
 def test_no_command_derails_the_next(session):
     session.shell("kept=1; inner() { sleep 60; echo never; }; outer() { inner; echo never; }")
 
     stopped = session.shell("set -e; outer; echo never", limits=SOON)
-    strays = [session.shell(each) for each in ("continue", "break", "set -ux")]
+    strays = [session.shell(each) for each in ("continue", "break", "unset ${!__*}; set -ux")]
     after = session.shell("echo $kept$unset")
 
     assert (stopped.status, stopped.stdout, stopped.state_lost) == ("timeout", "", False)
