@@ -93,7 +93,7 @@ class Settings(BaseSettings):
             raise ValueError("it must start with redis://, rediss:// or unix://")
         if parts.scheme != "unix":
             # The rest of such a password would be taken for the host, and looked up.
-            if "@" in parts.path + parts.query.partition("password=")[0] + parts.fragment:
+            if "@" in parts.path + parts.query.partition("=")[0] + parts.fragment:
                 raise ValueError("it has an @ after its host; percent-encode a password")
             if not re.fullmatch(r"/?\d*/?", parts.path):
                 raise ValueError("what follows its host must be a database's number, as in /0")

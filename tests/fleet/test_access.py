@@ -95,7 +95,7 @@ def test_a_server_that_wants_tls_or_a_clients_certificate_is_told_apart(guarded,
     ("url", "cause"),
     [
         ("rediss://:p@secret/#1@127.0.0.1:1/0", "percent-encode"),
-        ("redis://:p@secret?a=b@127.0.0.1:1/0", "percent-encode"),
+        ("redis://:p@localhost:1?secret=b@127.0.0.1:1/0", "percent-encode"),
         ("redis://:12/secret@127.0.0.1:1/0", "percent-encode"),
         ("redis://127.0.0.1:1/jobs", "database's number"),
         ("redis://127.0.0.1:1/0?ssl_ca_certs=/ca.pem", "ssl_ca_certs.*use rediss://"),
@@ -109,6 +109,11 @@ def test_a_mistaken_url_is_refused_before_anything_is_sent(url, cause):
         with pytest.raises(ConfigError, match=f"SANDPOOL_REDIS_URL is wrong.*{cause}") as refused:
             use()
         assert "secret" not in str(refused.value)
+
+
+def test_an_options_value_may_hold_an_at_sign(bare_fleet):
+    with Client(f"{bare_fleet.redis.url}?client_name=worker@host") as client:
+        assert client.status().workers == []
 
 
 # The interpreter may lie where only root can read, so a first job loads all that is needed.

@@ -50,6 +50,8 @@ def _check_options(pool: Any) -> None:
         pool.connection_class(**options)
     except TypeError as error:
         detail = str(error).rpartition("() ")[2]
+        if any(f"'{name}'" in detail and "@" in f"{name}{options[name]}" for name in options):
+            raise ValueError("it has an @ after its host; percent-encode a password.") from None
         raise ValueError(
             f"redis-py {detail}; check its spelling, and use rediss:// with ssl_ options."
         ) from None
