@@ -98,7 +98,7 @@ class SessionHost:
                 return
             if not ending or time.monotonic() >= deadline:
                 break
-            ending[0].thread.join(deadline - time.monotonic())
+            ending[0].thread.join(0.05)  # Another may end first.
         with suppress(SandpoolError):  # The caller sees the same outage.
             self._refuse(posted, refusal, REDIS_PATIENCE_S)
 
