@@ -109,5 +109,5 @@ def growth(lab: Lab) -> Iterator[Row]:
             f"the worker grows by {further_mb[0]:.0f} MB, then {further_mb[1]:.0f} MB",
             ratio=f"{times(ratio)} as long",
             target="at most 12\N{MULTIPLICATION SIGN}",
-            met=ratio <= 12,
+            met=ratio <= 12 and further_mb[1] <= 12 * max(1, further_mb[0]),
         )

@@ -10,7 +10,7 @@ from statistics import median
 from benchmarks.installation import wait_until
 from benchmarks.speed.lab import Lab, Row, p99, settle, spread, timed
 from benchmarks.speed.programs import SMALL, SMALL_ANSWER, check
-from benchmarks.speed.throughput import write_samples
+from benchmarks.speed.throughput import check_verdicts, write_samples
 from sandpool.grading import evaluate
 
 _JOBS_AT_EACH_RATE = 100
@@ -86,7 +86,7 @@ def beside_an_eval(lab: Lab) -> Iterator[Row]:
         while not scoring.done():
             seconds += [timed(urgent)] if slots_are_full() else []
             time.sleep(chance.uniform(0.2, 0.8))
-    passed = round(scoring.result().pass_at_k["pass@1"] * len(lines))
-    check(passed, len(lines) - len(lines[50::100]))
+    scoring.result()
+    check_verdicts(samples, [line["completion"] != _ENDLESS for line in lines])
     work = "A high-priority job while an eval fills every slot"
     yield Row(work, spread(seconds), target="under 3 s", met=max(seconds) < 3)

@@ -19,7 +19,7 @@ _HARDENED = [
     *("--cap-drop=ALL", "--security-opt=no-new-privileges"),
     *("--memory=512m", "--memory-swap=512m", "--cpus=1", "--pids-limit=64"),
     *("--tmpfs=/workspace:exec,size=100m,uid=1000", "--tmpfs=/tmp:size=100m"),
-    *("--workdir=/workspace", "--env=HOME=/tmp"),
+    *("--workdir=/workspace", "--env=HOME=/tmp", "--log-driver=none"),
 ]
 
 

@@ -77,8 +77,15 @@ def write_samples(lab: Lab, completions: list[str | None]) -> tuple[Path, str]:
     return path, problems
 
 
+def check_verdicts(samples: Path, expected: list[bool]) -> None:
+    """Both harnesses write this file. It is removed, so that neither passes by the other's."""
+    results = Path(f"{samples}_results.jsonl")
+    check([json.loads(line)["passed"] for line in results.read_text().splitlines()], expected)
+    results.unlink()
+
+
 def evals(lab: Lab) -> Iterator[Row]:
-    ours, theirs = [], []
+    ours, theirs, expected = [], [], [True, True, False, False, False] * 164
     for _ in range(lab.rounds(3)):
         samples, problems = write_samples(lab, [None, None, *["    return None\n"] * 3])
         settle()
@@ -86,9 +93,11 @@ def evals(lab: Lab) -> Iterator[Row]:
         scored = evaluate(samples, problems, k=1, client=lab.client)
         ours.append(820 / (time.perf_counter() - started))
         check(round(scored.pass_at_k["pass@1"], 9), 0.4)
+        check_verdicts(samples, expected)
         settle()
         seconds, score = lab.packages.call("human_eval_score", str(samples))
         check(round(score, 9), 0.4)
+        check_verdicts(samples, expected)
         theirs.append(820 / seconds)
     ratio = median(ours) / median(theirs)
     yield Row(
