@@ -4,6 +4,7 @@ import asyncio
 import gc
 import gzip
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -187,6 +188,17 @@ def test_the_demo_reads_a_file_and_writes_one(home):
 
     assert "15 units in 2 shops\ntotals.csv:\nnorth,9\nsouth,6\n" in done.stdout, done.stderr
     assert "ends as memory_limit" in done.stdout
+
+
+def test_the_humaneval_example_counts_the_programs_that_pass(home, tmp_path):
+    task = {"prompt": "def f():\n", "test": "def check(f): assert f()", "entry_point": "f"}
+    tasks = [task | {"task_id": f"T/{n}", "canonical_solution": f"    return {n}"} for n in (0, 1)]
+    (tmp_path / "two.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, tasks)).encode()))
+
+    done = python(ROOT / "examples/humaneval.py", tmp_path / "two.gz")
+
+    assert done.stdout.startswith("T/0: Exited with code 1"), done.stdout + done.stderr
+    assert "1 of 2 ok" in done.stdout
 
 
 @pytest.mark.skipif(not HUMANEVAL.exists(), reason="The HumanEval data set is not shipped.")
