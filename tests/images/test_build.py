@@ -158,6 +158,20 @@ def test_simultaneous_builds_do_the_work_once(api, own):
     assert lines.count("Adding the supervisor") == 1
 
 
+def test_a_build_leaves_no_reply_for_python_to_complain_of(api, own, monkeypatch):
+    streams, attach = [], api.attach_socket
+
+    def attach_and_keep(*args, **options):
+        streams.append(attach(*args, **options))
+        return streams[-1]
+
+    monkeypatch.setattr(api, "attach_socket", attach_and_keep)
+
+    build_image(api, own(), progress=print)
+
+    assert {stream._response.raw._original_response.closed for stream in streams} == {True}
+
+
 def test_a_new_supervisor_rebuilds_one_layer_and_keeps_the_age(api, own):
     runtime, lines = own(), []
     first = build_image(api, runtime, progress=print)

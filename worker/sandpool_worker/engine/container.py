@@ -1,10 +1,9 @@
 """One Docker container, spoken to over its attach stream, so no path has to be shared."""
 
-import socket
 import struct
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ import docker
 from docker.errors import APIError
 
 from sandpool_worker.engine.api import EngineError
-from sandpool_worker.engine.daemon import DOCKER_ERRORS
+from sandpool_worker.engine.daemon import DOCKER_ERRORS, hang_up, socket_of
 from sandpool_worker.engine.frames import BrokenChannel
 from sandpool_worker.engine.hardening import resources
 from sandpool_worker.engine.link import Size
@@ -61,8 +60,7 @@ class DockerContainer:
         with as_engine_error("start a container"):
             wanted = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
             self._stream = self._api.attach_socket(self.id, wanted)
-            # docker-py hands a plain socket over inside a read-only file.
-            self._socket: socket.socket = getattr(self._stream, "_sock", self._stream)
+            self._socket = socket_of(self._stream)
             self._api.start(self.id)
 
     def send(self, data: bytes) -> None:
@@ -116,11 +114,7 @@ class DockerContainer:
 
     def destroy(self, *, force: bool) -> None:
         if self._stream is not None:
-            with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-            with suppress(OSError):
-                self._stream._response.close()
-                self._socket.close()
+            hang_up(self._stream)
         self._on_destroy(self.id, force)
 
     def _end(self) -> BrokenChannel:

@@ -1,8 +1,9 @@
 """Connects to the Docker daemon that the `docker` command would use."""
 
 import os
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import docker
@@ -28,6 +29,21 @@ def connect(timeout_s: int = 30) -> docker.APIClient:
     # No proxy applies to a socket or to SSH, and looking for one doubles the cost of a request.
     api.trust_env = not api.base_url.startswith("http+docker://")
     return api
+
+
+def socket_of(stream: Any) -> socket.socket:
+    """Of what `attach_socket` returned. docker-py hands a plain one over in a read-only file."""
+    return getattr(stream, "_sock", stream)  # type: ignore[no-any-return]
+
+
+def hang_up(stream: Any) -> None:
+    """Close what `attach_socket` returned. Closing only that makes Python 3.13 print an error."""
+    connection = socket_of(stream)
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    with suppress(OSError):
+        stream._response.close()
+        connection.close()
 
 
 @contextmanager

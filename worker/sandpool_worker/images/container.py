@@ -15,7 +15,7 @@ from typing import Any
 import docker
 from docker.errors import APIError
 
-from sandpool_worker.engine.daemon import DOCKER_ERRORS
+from sandpool_worker.engine.daemon import DOCKER_ERRORS, hang_up
 from sandpool_worker.images.failures import StepFailed
 from sandpool_worker.images.host import HOST_DIR, HostSettings, host_settings
 from sandpool_worker.images.layer import LAYER_LABEL, Copy, Env, Layer, Probe, Progress, Run, Step
@@ -116,9 +116,12 @@ def _idle_container(api: docker.APIClient, layer: Layer, parent: str) -> Iterato
         host_config=api.create_host_config(auto_remove=True, network_mode=network),
     )["Id"]
     try:
-        with closing(api.attach_socket(container_id, params={"stdin": 1, "stream": 1})):
+        stream = api.attach_socket(container_id, params={"stdin": 1, "stream": 1})
+        try:
             api.start(container_id)
             yield container_id
+        finally:
+            hang_up(stream)
     finally:
         _remove(api, container_id)
 
