@@ -1,7 +1,11 @@
-"""Turns a fork of the supervisor into the program."""
+"""Turns a fork of the supervisor into the program.
+
+Each page that is touched here has to be copied, so this keeps to the plainest calls.
+"""
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import io
 import os
 import resource
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 # The image's, which a job's own PATH must not hide.
 _SEARCH_PATH = os.environ.get("PATH", os.defpath).split(os.pathsep)
+_HAS_USER_BASE = "PYTHONUSERBASE" in os.environ
 _ECHO_LAUNCHER = (
     f"import sys; sys.path[0] = {_ROOT!r}; from supervisor.script import run_script; "
     "run_script(sys.argv[1:], True)"
@@ -44,8 +49,10 @@ def become_program(step: dict[str, Any], streams: list[int], private: list[int])
         argv = step["argv"]
         if not step["buffered"]:
             os.environ["PYTHONUNBUFFERED"] = "1"
-        os.environ.update(step["env"])
-        _offer_user_packages()
+        for name, value in step["env"].items():
+            os.environ[name] = value
+        if "PYTHONUSERBASE" in step["env"] or _HAS_USER_BASE:
+            _offer_user_packages()
         if not step["fork"] or _shadows_a_loaded_module():
             if step["echo_last"]:
                 argv = [argv[0], "-c", _ECHO_LAUNCHER, *argv[1:]]
@@ -65,13 +72,16 @@ def _leave_supervisor(streams: list[int], private: list[int], step: dict[str, An
     kept.close_all()
     os.setsid()  # `kill 0` then reaches the program's own processes alone.
     linux.set_dumpable(True)  # /dev/stdout and the rest of /proc/self need it.
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
     resource.setrlimit(resource.RLIMIT_NOFILE, (step["open_files"],) * 2)
     if step["guest"]:  # The supervisor is one of this user's.
         resource.setrlimit(resource.RLIMIT_NPROC, (step["guest"]["processes"] + 1,) * 2)
     try:  # When memory runs out the kernel then picks the program, and the supervisor can tell.
-        with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
-            file.write(b"1000")
+        score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        try:
+            os.write(score, b"1000")
+        finally:
+            os.close(score)
     except OSError:
         pass  # gVisor may lack the file.
 
@@ -117,7 +127,7 @@ def _exec(argv: list[str]) -> NoReturn:
 
 def _refresh_interpreter(buffered: bool) -> None:
     """Undo what tells a fork from a new interpreter. `random` reseeds itself."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     if buffered:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _CHECK_EVERY_S = 0.02
 # Letting small writes gather in the pipe halves the cost of unbuffered output.
 _PAUSE_AFTER_SHORT_READ_S = 0.002
+# Most are over by then. Each page that this process touches before that has to be copied.
+_SHORT_PYTHON_CASE_S = 0.01
 # A filter such as `>(tee log)` gets this long to pass on the program's last words.
 _LINGER_S = 0.1
 # On a busy host, it may wait this long for as much of a processor.
@@ -65,6 +67,7 @@ class Run:
             self._close_stdin()
         if self._step["buffered"] and not self._step["guest"]:
             self._quiet_until = self._started + _CHECK_EVERY_S
+            self._paused_until = self._started + _SHORT_PYTHON_CASE_S * self._step["fork"]
 
     def follow(self) -> None:
         """Carry the streams until the main process has ended, then end all the others."""

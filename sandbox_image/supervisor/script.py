@@ -28,7 +28,7 @@ def run_script(argv: "list[str]", echo_last: bool) -> None:
 
 
 def _execute(path: str, scope: "dict[str, object]", echo_last: bool) -> None:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         source = file.read()
     if not echo_last:
         exec(compile(source, path, "exec", dont_inherit=True), scope)
@@ -44,8 +44,8 @@ def _execute(path: str, scope: "dict[str, object]", echo_last: bool) -> None:
 
 
 def _become_main(path: str, argv: "list[str]") -> "dict[str, object]":
-    for name in [name for name in sys.modules if name.partition(".")[0] == "supervisor"]:
-        del sys.modules[name]
+    for name in vars(sys.modules.pop("supervisor")):  # A look at every module would copy pages.
+        sys.modules.pop(f"supervisor.{name}", None)
     sys.argv = argv
     if hasattr(sys, "orig_argv"):
         sys.orig_argv = ["python3", *argv]
