@@ -13,8 +13,8 @@ from sandpool.grading.evals.errors import InvalidEval
 from sandpool.grading.evals.samples import Sample
 
 SAMPLES_PER_JOB = 200
-_WORTH_A_CONTAINER = 50
-"""A container costs about half as much as this many samples."""
+_WORTH_A_CONTAINER = 100
+"""A container costs about a quarter as much as this many samples."""
 _WALL_FACTORS = (1, 6, 30)
 """For a sample's first, second and third try."""
 _OUTPUT_BYTES = 32 * 1024
