@@ -36,6 +36,7 @@ def guarded(base_images, tmp_path):
     for name in ("ca", "other-ca"):
         make_certificate(tmp_path, name, "-addext", "keyUsage=keyCertSign")
     signed = ("-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1")
+    signed += ("-addext", "basicConstraints=CA:FALSE")  # Python 3.13 is strict about it.
     certificate, port = make_certificate(tmp_path, "redis", *signed), free_port()
     fleet = Fleet(
         tmp_path / "fleet",
