@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from supervisor.resident import Resident
 
 _OBEY_INTERRUPT_WITHIN_S = 2
-# A subshell that is being forked can miss an interrupt, and its shell then waits for it.
-_INTERRUPT_SHELL_AGAIN_S = 0.7
+# A subshell that is being forked can miss an interrupt, and so can a Python that is about to block.
+_INTERRUPT_AGAIN_S = 0.7
 _STOP_WITHIN_S = 4  # Even if it is slow to begin. The worker waits a second longer.
 # Until it has sent this, a resident ignores an interrupt, as one meant for the last command.
 _BEGUN = b">"
@@ -42,7 +42,7 @@ class Call(Run):
             owes = self._interrupts_owed and time.monotonic() >= self._interrupt_at
             if self._status is None and owes and self._has_begun:
                 self._interrupts_owed -= 1
-                self._interrupt_at = time.monotonic() + _INTERRUPT_SHELL_AGAIN_S
+                self._interrupt_at = time.monotonic() + _INTERRUPT_AGAIN_S
                 self._resident.signal(signal.SIGINT)
                 self._kill_soon()
             if self._status is None and time.monotonic() > self._kill_at:
@@ -76,7 +76,7 @@ class Call(Run):
     def _stop(self, reason: str) -> None:
         if self._status is None and self._stopped_for is None:
             self._stopped_for = reason
-            self._interrupts_owed = 2 if self._step["call"]["kind"] == "shell" else 1
+            self._interrupts_owed = 2
             self._kill_at = 0 if reason == "memory" else time.monotonic() + _STOP_WITHIN_S
 
     def _kill_soon(self) -> None:

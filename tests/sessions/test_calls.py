@@ -71,6 +71,16 @@ def test_a_command_that_misses_the_first_interrupt_costs_the_shell_nothing(sessi
     assert session.shell("echo $kept").stdout == "1\n"
 
 
+def test_code_that_misses_the_first_interrupt_costs_the_interpreter_nothing(session):
+    session.run("import signal; kept = 1")
+    deaf_once = "signal.signal(2, lambda *_: signal.signal(2, signal.default_int_handler))"
+
+    stopped = session.run(f"{deaf_once}\nwhile True: pass", limits=Limits(cpu_s=0.2))
+
+    assert (stopped.status, stopped.state_lost) == ("cpu_limit", False)
+    assert session.run("kept").stdout == "1\n"
+
+
 def test_no_command_derails_the_next(session):
     session.shell("kept=1; inner() { sleep 60; echo never; }; outer() { inner; echo never; }")
 
