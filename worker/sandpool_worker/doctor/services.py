@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from sandpool.errors import SandpoolError
 from sandpool.local.redis_server import is_listening
+from sandpool.models.base import counted
 from sandpool.models.runtime import Runtime
 from sandpool.settings import Settings
 from sandpool.store import blobs, fleet
@@ -35,7 +36,7 @@ def describe_image(name: str, age: timedelta | None) -> Finding:
     check = f"image {name}"
     if age is None:
         return Finding(check, "note", "Not built.", f"Run `sandpool build {name}` to use it.")
-    detail = f"Its packages are {age.days} day{'' if age.days == 1 else 's'} old."
+    detail = f"Its packages are {counted(age.days, 'day')} old."
     if age.days <= _STALE_AFTER_DAYS:
         return Finding(check, "ok", detail)
     return Finding(check, "warn", detail, f"Run `sandpool build --refresh {name}`.")

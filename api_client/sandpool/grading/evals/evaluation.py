@@ -22,6 +22,7 @@ from sandpool.grading.evals.samples import Samples
 from sandpool.grading.evals.scoring import pass_at_k
 from sandpool.grading.evals.state import State
 from sandpool.grading.evals.verdicts import PASSED, TIMED_OUT
+from sandpool.models.base import counted
 
 FilePath = str | os.PathLike[str]
 
@@ -143,10 +144,9 @@ class Evaluation:
             self._note(f"{gap}, so pass@k covers only the other {len(counts)}.")
         key, fewest = counts.most_common()[-1]
         if omitted := [f"pass@{k}" for k in self._k if k > fewest]:
-            plural = "" if fewest == 1 else "s"
             self._note(
-                f"Leaving out {', '.join(omitted)}, since task {key} has only {fewest} "
-                f"sample{plural}."
+                f"Leaving out {', '.join(omitted)}, since task {key} has only "
+                f"{counted(fewest, 'sample')}."
             )
 
     def _mention_hopeless_samples(self) -> None:
