@@ -62,23 +62,23 @@ def test_the_shell_keeps_its_directory_and_variables(session):
     assert session.shell("false; echo $plain").stdout == "1\n"
 
 
-def test_a_command_that_misses_the_first_interrupt_costs_the_shell_nothing(session):
-    deaf_once = "(trap 'trap exit INT' INT; while :; do :; done)"
+DEAF_ONCE = {
+    "shell": "(trap 'trap exit INT' INT; while :; do :; done)",
+    "run": "import signal\n"
+    "signal.signal(2, lambda *_: signal.signal(2, signal.default_int_handler))\n"
+    "while True: pass",
+}
 
-    stopped = session.shell(f"kept=1; {deaf_once}", limits=Limits(cpu_s=0.2))
+
+@pytest.mark.parametrize(("kind", "show"), [("shell", "echo $kept"), ("run", "kept")])
+def test_a_call_that_misses_the_first_interrupt_keeps_the_state(session, kind, show):
+    call = getattr(session, kind)
+    call("kept=1")
+
+    stopped = call(DEAF_ONCE[kind], limits=Limits(cpu_s=0.2))
 
     assert (stopped.status, stopped.state_lost) == ("cpu_limit", False)
-    assert session.shell("echo $kept").stdout == "1\n"
-
-
-def test_code_that_misses_the_first_interrupt_costs_the_interpreter_nothing(session):
-    session.run("import signal; kept = 1")
-    deaf_once = "signal.signal(2, lambda *_: signal.signal(2, signal.default_int_handler))"
-
-    stopped = session.run(f"{deaf_once}\nwhile True: pass", limits=Limits(cpu_s=0.2))
-
-    assert (stopped.status, stopped.state_lost) == ("cpu_limit", False)
-    assert session.run("kept").stdout == "1\n"
+    assert call(show).stdout == "1\n"
 
 
 def test_no_command_derails_the_next(session):
@@ -244,12 +244,15 @@ def test_a_limit_interrupts_the_call_and_keeps_the_session(session):
     assert (session.run("kept").stdout, session.shell("echo $kept").stdout) == ("1\n", "2\n")
 
 
-def test_code_that_ignores_the_interrupt_is_killed_and_the_result_says_so(session):
+@pytest.mark.parametrize(
+    ("limit", "status"), [({"timeout_s": 3}, "timeout"), ({"cpu_s": 0.3}, "cpu_limit")]
+)
+def test_code_that_ignores_the_interrupt_is_killed_and_the_result_says_so(session, limit, status):
     session.run("kept = 1; open('file', 'w').write('stays')")
 
-    result = session.run("sum(range(10**12))", limits=Limits(cpu_s=0.3))
+    result = session.run("sum(range(10**12))", limits=Limits(**limit))
 
-    assert (result.status, result.state_lost) == ("cpu_limit", True)
+    assert (result.status, result.state_lost) == (status, True)
     assert "variables were lost" in result.message
     after = session.run("print(open('file').read()); kept")
     assert (after.stdout, after.state_lost) == ("stays\n", False)
