@@ -170,3 +170,16 @@ def test_an_installation_that_fails_every_job_is_not_sent_them_all(files):
         files.complete(*[RIGHT] * 100).evaluate(client, isolate_each=True)
 
     assert len(client.jobs) < 20
+
+
+def test_no_listener_outlives_the_eval(files):
+    listeners = []
+
+    def slow_to_end(job):
+        listeners.append(threading.current_thread())
+        yield from ran(job)
+        threading.Event().wait(0.2)
+
+    files.complete(RIGHT).evaluate(StandIn(slow_to_end))
+
+    assert [listener.is_alive() for listener in listeners] == [False]

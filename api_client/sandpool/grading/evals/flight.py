@@ -1,6 +1,7 @@
 """The jobs that are queued or running, followed all at once."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -9,6 +10,8 @@ from sandpool import CaseResult, Client, Handle, NotFound, Result, SandpoolError
 from sandpool.grading.evals.jobs import Parcel
 
 News = tuple[str, CaseResult | Result]
+
+_LISTENERS_END_WITHIN_S = 3
 
 
 class Flight:
@@ -20,6 +23,7 @@ class Flight:
         self._client = client
         self._news: SimpleQueue[tuple[str, CaseResult | Result | Exception]] = SimpleQueue()
         self._sending: Parcel | None = None
+        self._listeners: list[threading.Thread] = []
 
     def send(self, parcel: Parcel) -> str:
         """Queue the parcel's job, and return its id."""
@@ -31,7 +35,9 @@ class Flight:
             raise
         self.parcels[handle.id] = parcel
         self._sending = None
-        threading.Thread(target=self._follow, args=[handle], daemon=True).start()
+        listener = threading.Thread(target=self._follow, args=[handle], daemon=True)
+        listener.start()
+        self._listeners = [*filter(threading.Thread.is_alive, self._listeners), listener]
         return handle.id
 
     def news(self, timeout_s: float) -> Iterator[News]:
@@ -59,6 +65,10 @@ class Flight:
                 self._client.cancel(list(self.parcels))
             if self._sending:  # It may have been queued. If so, its key leads to that same job.
                 self._client.submit(self._sending.job).cancel()
+        # The cancel wakes them, and one that is at work as Python exits can abort the process.
+        deadline = time.monotonic() + _LISTENERS_END_WITHIN_S
+        for listener in self._listeners:
+            listener.join(max(0, deadline - time.monotonic()))
 
     def _follow(self, handle: Handle) -> None:
         try:
