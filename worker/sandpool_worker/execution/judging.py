@@ -1,9 +1,9 @@
 """Decides whether a case's output is right. Nothing of this happens in the program's container."""
 
 import io
-import mmap
-import shutil
+import os
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -33,6 +33,26 @@ class Judgement:
     checker_notes: str = ""
 
 
+class _FileData:
+    """A file that is read by slicing. A mapped one would hold the GIL through each page fault."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._fd = file.fileno()
+        self._size_bytes = os.fstat(self._fd).st_size
+
+    def __len__(self) -> int:
+        return self._size_bytes
+
+    def __getitem__(self, key: slice, /) -> bytes:
+        start, end, _ = key.indices(self._size_bytes)
+        data = b""
+        while (at := start + len(data)) < end:
+            if not (more := os.pread(self._fd, end - at, at)):
+                raise OSError("A file shrank while it was being compared.")
+            data += more
+        return data
+
+
 class UncutOutput(KeepsFiles):
     """Keeps all of stdout. Only what is past the cap goes to a temporary file."""
 
@@ -55,9 +75,9 @@ class UncutOutput(KeepsFiles):
 
     def whole(self) -> Data:
         if self._spill is None:
-            return bytes(self._start)
+            return self._start
         self._spill.flush()
-        return _mapped(self._spill, self._cleanup)
+        return _FileData(self._spill)
 
 
 class _Notes(Stoppable):
@@ -82,13 +102,30 @@ class Judge:
     def judge(self, case: CaseSpec, output: Data) -> Judgement:
         if case.checker is not None:
             return self._broken.get(case.checker) or self._ask_checker(case.checker, case, output)
-        expected = case.expected or Content()
         with ExitStack() as cleanup:
-            data: Data = expected.data
-            if expected.blob_bytes:
-                data = _mapped(cleanup.enter_context(self._context.storage.open(expected)), cleanup)
-            problem = difference(output, data, case.compare)
+            expected = self._open(case.expected or Content(), cleanup)
+            problem = difference(output, expected, case.compare, self._checkpoint)
         return Judgement(problem is None, problem or "")
+
+    def _checkpoint(self) -> None:
+        """Stop if the attempt was told to, and give the worker's other threads a turn."""
+        if self._context.attempt.stop_reason:
+            raise Stopped
+        time.sleep(0)
+
+    def _open(self, content: Content, cleanup: ExitStack) -> Data:
+        if not content.blob_bytes:
+            return content.data
+        blob = cleanup.enter_context(self._context.storage.open(content))
+        try:
+            return _FileData(blob)
+        except io.UnsupportedOperation:  # It is in a bucket.
+            copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        while piece := blob.read(MIB):
+            self._checkpoint()
+            copy.write(piece)
+        copy.flush()
+        return _FileData(copy)
 
     def _ask_checker(self, index: int, case: CaseSpec, output: Data) -> Judgement:
         if self._current is None or self._current[0] != index:
@@ -136,16 +173,5 @@ def _checker_failure(outcome: Outcome) -> Judgement:
     )
 
 
-def _mapped(file: IO[bytes], cleanup: ExitStack) -> Data:
-    try:
-        fd = file.fileno()
-    except io.UnsupportedOperation:  # It is in a bucket.
-        copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(file, copy, MIB)
-        copy.flush()
-        fd = copy.fileno()
-    return cleanup.enter_context(mmap.mmap(fd, 0, access=mmap.ACCESS_READ))
-
-
 def _slices(data: Data) -> Iterator[bytes]:
-    return (data[start : start + MIB] for start in range(0, len(data), MIB))
+    return (bytes(data[start : start + MIB]) for start in range(0, len(data), MIB))
