@@ -5,7 +5,9 @@ import os
 import random
 import subprocess
 import sys
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -15,7 +17,7 @@ from sandpool.store.blob_bucket import BlobBucket
 from sandpool.store.connection import Connection
 from sandpool_worker.execution.storage import Storage
 from tests.support.fleet import Fleet
-from tests.support.s3_server import S3Server
+from tests.support.s3_server import S3Server, aws_variables
 from tests.support.waiting import free_port
 
 REVERSES = "open('out.bin', 'wb').write(open('in.bin', 'rb').read()[::-1]); print('x' * 200_000)"
@@ -103,6 +105,30 @@ def test_a_collected_blob_is_said_to_have_expired(folder):
     assert not folder.has(digest)
     with pytest.raises(NotFound, match="SANDPOOL_RESULT_TTL_S"):
         folder.open(digest)
+
+
+def test_blobs_are_deleted_from_a_service_without_bulk_delete(monkeypatch):
+    deleted = []
+
+    class Service(BaseHTTPRequestHandler):
+        """Answers DeleteObjects, which is a POST, with 501."""
+
+        def do_DELETE(self):
+            deleted.append(self.path)
+            self.send_response(204)
+            self.end_headers()
+
+    prefix, digest = uuid.uuid4().hex, "ab" * 32
+    with HTTPServer(("127.0.0.1", 0), Service) as service:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in aws_variables(f"http://127.0.0.1:{service.server_port}").items():
+            monkeypatch.setenv(name, value)
+        threading.Thread(target=service.handle_request, daemon=True).start()
+
+        BlobBucket(f"s3://blobs/{prefix}", "marker").delete(digest)
+
+    assert deleted == [f"/blobs/{prefix}/marker/ab/{digest}"]
 
 
 def test_a_host_that_names_another_prefix_is_told_which_one_is_in_use(site):

@@ -47,7 +47,11 @@ class _Bucket:
         )
         # A deletion must end while lua/blobs.lua still keeps writers off its blob.
         self.prompt = S3Store.from_url(
-            url, client_options=options | {"timeout": "5s"}, retry_config={"max_retries": 0}
+            url,
+            client_options=options | {"timeout": "5s"},
+            retry_config={"max_retries": 0},
+            # Otherwise even one object goes by DeleteObjects, which some services do not have.
+            disable_bulk_delete=True,
         )
 
 
