@@ -123,6 +123,31 @@ def test_a_worker_that_outlasts_its_reservation_runs_the_job_again(store, named_
     assert store.messages("retry") == [job]
 
 
+def test_one_writers_release_leaves_a_blob_to_another_writer(store):
+    first, second = blobs.Reservation(), blobs.Reservation()
+    for reservation in (first, first, second):
+        store.run(blobs.put(store.folder, [LARGE], reservation))
+
+    store.run(blobs.release(first))
+    store.collect()
+    assert len(store.blobs()) == 1
+
+    store.run(blobs.release(second))
+    store.collect()
+    assert store.blobs() == set()
+
+
+def test_a_release_does_not_cut_short_what_an_earlier_release_reserved(store):
+    reservation = blobs.Reservation()
+    digest = store.run(blobs.put(store.folder, [LARGE], reservation)).digest
+    store.raw.zadd(store.key("blobs"), {digest: store.raw.now_ms + RESERVATION_S * 1000})
+
+    store.run(blobs.release(reservation))
+    store.collect()
+
+    assert store.blobs() == {digest}
+
+
 def test_the_files_of_early_cases_stay_however_long_the_job_runs(store):
     store.submit()
     digest = store.put(b"file").digest

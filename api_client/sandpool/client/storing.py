@@ -36,13 +36,15 @@ def upload(
     given = Upload(name=_name_of(content) if name is None else name, ttl_s=ttl_s)
     ttl_s = given.ttl_s or (yield from core.published()).policy.result_ttl_s
     folder = yield from waiting.blob_store(core)
+    reservation = blobs.Reservation()
     if isinstance(content, File):
         blob = Content(sha256=content.sha256, blob_bytes=content.size_bytes)
     else:
         staged = yield Blocking(partial(folder.stage, _chunks(content)), open_ended=True)
-        yield from blobs.commit(folder, [staged])
+        yield from blobs.commit(folder, [staged], reservation)
         blob = blobs.content_of(staged)
     stored = yield from files.add(str(uuid.uuid4()), given.name, blob, ttl_s)
+    yield from blobs.release(reservation)
     if stored is None:
         raise NotFound(
             f"{given.name[:80]!r} has expired, or is from another installation; pass its bytes."

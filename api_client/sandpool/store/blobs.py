@@ -4,9 +4,11 @@ import socket
 import time
 import uuid
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from sandpool.errors import BlobStoreError
+from sandpool.errors import BlobStoreError, SandpoolError
 from sandpool.settings import BlobStore
 from sandpool.store.blob_dir import BlobDir
 from sandpool.store.blob_folder import BlobFolder, Staged
@@ -15,6 +17,17 @@ from sandpool.store.steps import Pause, Steps, blocking, call
 
 _DELETE_WITHIN_S = 10
 """Half of the time for which lua/blobs.lua keeps writers off a doomed blob."""
+
+
+@dataclass
+class Reservation:
+    """One writer's hold on its blobs, which keeps the collector off them until a record names them.
+
+    It lapses ten minutes after its last use, unless it is released before.
+    """
+
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    is_held: bool = False
 
 
 def find(store: BlobStore) -> Steps[BlobFolder]:
@@ -45,32 +58,48 @@ def _folder(store: BlobStore, marker: str, first_seen_at: str = "") -> BlobFolde
     return BlobBucket(store, marker, first_seen_at)
 
 
-def reserve(digests: Collection[str]) -> Steps[None]:
-    """Keep the collector off these blobs until a record names them."""
-    while digests and not (yield from call("reserve_blobs", " ".join(digests))):
+def reserve(digests: Collection[str], reservation: Reservation | None = None) -> Steps[None]:
+    """Add blobs to a reservation, or to a new one that is left to lapse."""
+    reservation = reservation or Reservation()
+    reservation.is_held |= bool(digests)
+    while digests and not (yield from call("reserve_blobs", reservation.id, " ".join(digests))):
         yield Pause(0.05)
 
 
-def commit(folder: BlobFolder, staged: list[Staged]) -> Steps[None]:
+def release(reservation: Reservation) -> Steps[None]:
+    """Leave the blobs to the records that name them. If Redis is away, the reservation lapses."""
+    if reservation.is_held:
+        reservation.is_held = False
+        with suppress(SandpoolError):
+            yield from call("release_blobs", reservation.id)
+
+
+def commit(
+    folder: BlobFolder, staged: list[Staged], reservation: Reservation | None = None
+) -> Steps[None]:
     """Make staged content durable under its digest."""
     try:
-        yield from reserve({item.sha256 for item in staged})
+        yield from reserve({item.sha256 for item in staged}, reservation)
         yield from blocking(lambda: folder.commit(staged))
     finally:
         for item in staged:
             folder.discard(item)
 
 
-def put(folder: BlobFolder, chunks: Iterable[bytes]) -> Steps[Content]:
+def put(
+    folder: BlobFolder, chunks: Iterable[bytes], reservation: Reservation | None = None
+) -> Steps[Content]:
     staged = yield from blocking(lambda: folder.stage(chunks))
-    yield from commit(folder, [staged])
+    yield from commit(folder, [staged], reservation)
     return content_of(staged)
 
 
-def put_if_large(store: BlobStore, data: bytes) -> Steps[Content]:
+def put_if_large(
+    store: BlobStore, data: bytes, reservation: Reservation | None = None
+) -> Steps[Content]:
     if len(data) <= INLINE_BYTES:
         return Content(data=data)
-    return (yield from put((yield from find(store)), [data]))
+    return (yield from put((yield from find(store)), [data], reservation))
 
 
 def content_of(staged: Staged) -> Content:

@@ -27,6 +27,7 @@ class Storage:
         self._store = store
         self._staged: dict[str, Staged] = {}
         self._copies = ExitStack()
+        self._reservation = blobs.Reservation()
 
     def source(self, content: Content) -> Source:
         if content.sha256 is None:
@@ -69,7 +70,7 @@ class Storage:
         return blob
 
     def put(self, data: bytes) -> Content:
-        return self._do(blobs.put_if_large(self._store, data))
+        return self._do(blobs.put_if_large(self._store, data, self._reservation))
 
     def stage(self, path: str, chunks: Iterator[bytes]) -> None:
         """Take a produced file for the next `record`."""
@@ -79,7 +80,7 @@ class Storage:
         """Every blob that the record names is durable by the time this returns."""
         staged, self._staged = self._staged, {}
         if staged:
-            self._do(blobs.commit(self._folder, list(staged.values())))
+            self._do(blobs.commit(self._folder, list(staged.values()), self._reservation))
         return StoredRun(
             **dict(outcome.ending),
             stdout=self.put(outcome.stdout),
@@ -91,6 +92,8 @@ class Storage:
         self._do(leases.attach_blobs(lease, run.digests))
 
     def close(self) -> None:
+        """Call this only once the result is stored, since it lets go of the blobs."""
+        self._redis.run(blobs.release(self._reservation), 0)
         self._copies.close()
         for staged in self._staged.values():
             self._folder.discard(staged)

@@ -51,6 +51,7 @@ class Calls:
         self._runtime = runtime
         self._limits = limits
         self._uploaded: dict[str, int] = {}
+        self._uploaded_bytes = 0
         self._unheard_losses: set[str] = set()
 
     def perform(
@@ -87,9 +88,11 @@ class Calls:
 
     def _step(self, request: Request, storage: Storage) -> Step:
         sizes = {path: content.size_bytes for path, content in request.files.items()}
+        replaced = [self._uploaded[path] for path in sizes if path in self._uploaded]
+        self._uploaded_bytes += footprint_bytes(sizes.values()) - footprint_bytes(replaced)
         self._uploaded |= sizes
         # Uploads are not the program's memory, as a job's inputs are not.
-        uploaded_bytes = min(footprint_bytes(self._uploaded.values()), self._limits.disk_mb * MIB)
+        uploaded_bytes = min(self._uploaded_bytes, self._limits.disk_mb * MIB)
         assert request.kind != "open"
         call = SessionCall(request.kind, uploaded_bytes, request.path, request.recursive, sizes)
         step = Step(argv=[], limits=self._limits, call=call, collect=request.kind != "list")

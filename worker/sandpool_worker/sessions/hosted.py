@@ -156,13 +156,15 @@ class HostedSession:
         def should_stop() -> bool:
             return self._must_stop() or posted.call_id in self._abandoned
 
-        with services.outboxes.open(send) as outbox:
-            with closing(Storage(services.redis, services.store)) as storage:
-                try:
-                    request = Request.model_validate_json(posted.request_json)
-                    run = calls.perform(request, storage, outbox, should_stop)
-                except SandpoolError as error:
-                    run = StoredRun(status="failed", message=str(error))
+        with (
+            services.outboxes.open(send) as outbox,
+            closing(Storage(services.redis, services.store)) as storage,
+        ):
+            try:
+                request = Request.model_validate_json(posted.request_json)
+                run = calls.perform(request, storage, outbox, should_stop)
+            except SandpoolError as error:
+                run = StoredRun(status="failed", message=str(error))
             self._abandoned.discard(posted.call_id)
             if run.status == "cancelled" and self._interrupts:
                 raise _Ended(self._reason)

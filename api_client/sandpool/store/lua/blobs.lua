@@ -1,9 +1,11 @@
 -- Which blobs must be kept. A writer reserves a digest before it writes, and a collector dooms one
--- before it deletes, so the two never meet on one blob.
+-- before it deletes, so the two never meet on one blob. Each writer has a reservation of its own,
+-- and ends it once a record names the blobs, which then last exactly as long as that record.
 
 local RESERVE_MS = 600 * 1000
 local DOOM_MS = 20 * 1000
 local BLOBS_AT_ONCE = 200
+local UNPINS_AT_ONCE = 5000
 
 local function keep_blob(digest, until_ms)
   if tonumber(call('ZSCORE', P .. 'blobs', digest) or 0) < until_ms then
@@ -17,8 +19,38 @@ local function pin_blobs(digests)
   end
 end
 
+-- The jobs of a batch often name the same thousands of blobs, so each is counted only once.
+-- Returns the digests in order, and how many of the jobs name each.
+local function count_blobs(jobs)
+  local lists, jobs_with_list, digests, counts = {}, {}, {}, {}
+  for _, job in ipairs(jobs) do
+    if not jobs_with_list[job.blobs] then
+      lists[#lists + 1] = job.blobs
+    end
+    jobs_with_list[job.blobs] = (jobs_with_list[job.blobs] or 0) + 1
+  end
+  for _, list in ipairs(lists) do
+    for digest in words(list) do
+      if not counts[digest] then
+        digests[#digests + 1] = digest
+      end
+      counts[digest] = (counts[digest] or 0) + jobs_with_list[list]
+    end
+  end
+  return digests, counts
+end
+
+local unpinned = 0
+
+-- A job can name thousands of blobs, and Redis serves nobody else during a script. So an operation
+-- that ends many jobs stops when this is true, and leaves the rest to its next call.
+local function has_unpinned_enough()
+  return unpinned >= UNPINS_AT_ONCE
+end
+
 local function unpin_blobs(digests, until_ms)
   for digest in words(digests) do
+    unpinned = unpinned + 1
     if call('HINCRBY', P .. 'blob-pins', digest, -1) <= 0 then
       call('HDEL', P .. 'blob-pins', digest)
     end
@@ -35,10 +67,51 @@ local function missing_blob(digests)
   end
 end
 
+-- Pins the blobs of new jobs. If one has been collected, returns its digest and pins none.
+local function pin_inputs(jobs)
+  local digests, counts = count_blobs(jobs)
+  local missing = missing_blob(table.concat(digests, ' '))
+  if missing then
+    return missing
+  end
+  for _, digest in ipairs(digests) do
+    call('HINCRBY', P .. 'blob-pins', digest, int(counts[digest]))
+  end
+end
+
+-- A reservation pins its blobs, so that a collector of any release leaves them alone.
+local function reserve(id, digests, until_ms)
+  for digest in words(digests) do
+    if call('SADD', P .. 'reserved:' .. id, digest) == 1 then
+      pin_blobs(digest)
+    end
+  end
+  call('ZADD', P .. 'reservations', int(until_ms), id)
+end
+
+-- The next collector unpins its blobs.
+local function end_reservation(id)
+  call('ZADD', P .. 'reservations', 'XX', int(now), id)
+end
+
+-- Returns whether more may have ended.
+local function unpin_ended_reservations()
+  local ids = due('reservations', BLOBS_AT_ONCE)
+  for _, id in ipairs(ids) do
+    local digests = call('SPOP', P .. 'reserved:' .. id, int(UNPINS_AT_ONCE - unpinned))
+    unpin_blobs(table.concat(digests, ' '), now)
+    if has_unpinned_enough() then
+      return true
+    end
+    call('ZREM', P .. 'reservations', id)
+  end
+  return #ids == BLOBS_AT_ONCE
+end
+
 -- Returns 0, having reserved nothing, while one of the blobs is being deleted.
 function ops.reserve_blobs()
   even_when_full()
-  local digests = arg()
+  local id, digests = arg(), arg()
   for digest in words(digests) do
     if tonumber(call('ZSCORE', P .. 'blobs-doomed', digest) or 0) > now then
       return 0
@@ -46,15 +119,21 @@ function ops.reserve_blobs()
   end
   for digest in words(digests) do
     call('ZREM', P .. 'blobs-doomed', digest)
-    keep_blob(digest, now + RESERVE_MS)
   end
+  reserve(id, digests, now + RESERVE_MS)
   return 1
+end
+
+function ops.release_blobs()
+  even_when_full()
+  end_reservation(arg())
 end
 
 -- Returns the digests that the caller is to delete, those of a collector that died included; its
 -- deadline; and whether more may be due.
 function ops.doom_blobs()
   even_when_full()
+  local more = unpin_ended_reservations()
   local doomed, expired = due('blobs-doomed', BLOBS_AT_ONCE), due('blobs', BLOBS_AT_ONCE)
   for _, digest in ipairs(expired) do
     call('ZREM', P .. 'blobs', digest)  -- A pinned one is listed again when it is unpinned.
@@ -65,7 +144,7 @@ function ops.doom_blobs()
   for _, digest in ipairs(doomed) do
     call('ZADD', P .. 'blobs-doomed', int(now + DOOM_MS), digest)
   end
-  return {doomed, int(now + DOOM_MS), #expired == BLOBS_AT_ONCE and 1 or 0}
+  return {doomed, int(now + DOOM_MS), (more or #expired == BLOBS_AT_ONCE) and 1 or 0}
 end
 
 -- A collector that overran its deadline must not let writers at what another is now deleting.

@@ -19,7 +19,10 @@
 --   batch:<id>, batch-jobs:<id>, batch-done:<id>    hash, list, stream
 --   webhook:<id>, webhooks        hash; zset by the time of the next try
 --   blobs                 zset    digests, by the time until which each is kept
---   blob-pins             hash    digest to the number of unfinished jobs and of files that need it
+--   blob-pins             hash    digest to the number of unfinished jobs, files and reservations
+--                                 that need it
+--   reserved:<id>         set     the blobs of one writer, or of one call on a session
+--   reservations          zset    those ids, by the time at which each ends
 --   job-blobs:<id>        set     the blobs of a running job's finished cases
 --   blobs-doomed          zset    digests that a collector is deleting, by its deadline
 --   blob-store            hash    the marker's id, and where its first host saw it

@@ -2,6 +2,7 @@
 -- so no call is lost with a reply and none is run twice. Its answer comes on events:<call id>.
 
 local ANSWER_KEPT_MS = 600 * 1000
+local INPUT_KEPT_MS = 24 * 3600 * 1000
 
 local function session_key(id)
   return P .. 'session:' .. id
@@ -20,6 +21,7 @@ local function end_session(id, reason)
   call('PEXPIRE', session_key(id), session.ttl_ms)
   for call_id in words(call('HGET', session_key(id), 'waiting')) do
     call('XADD', events_key(call_id), '*', 'type', 'lost')
+    end_reservation(call_id)
     call('PEXPIRE', events_key(call_id), ANSWER_KEPT_MS)
   end
 end
@@ -62,8 +64,8 @@ function ops.send_call()
   call('HSET', session_key(id), 'waiting', session.waiting .. ' ' .. call_id, 'used_at', int(now))
   call('XADD', P .. 'calls:' .. session.worker, '*', 'session', id, 'call', call_id,
     'request', request, 'sent_at', int(now))
-  for digest in words(digests) do
-    keep_blob(digest, now + math.max(tonumber(session.ttl_ms), 24 * 3600 * 1000))
+  if digests ~= '' then  -- Until the call is answered or lost.
+    reserve(call_id, digests, now + math.max(tonumber(session.ttl_ms), INPUT_KEPT_MS))
   end
   return 1
 end
@@ -103,6 +105,7 @@ function ops.answer_call()
     local others = string.sub(session.waiting, 1, from - 1) .. string.sub(session.waiting, to + 1)
     call('HSET', session_key(id), 'waiting', others, 'used_at', int(now))
     call('HINCRBY', session_key(id), 'calls', 1)
+    end_reservation(call_id)
     if not keep_output then
       drop_output(call_id)
     elseif last_output ~= '' then

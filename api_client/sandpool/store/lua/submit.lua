@@ -11,14 +11,13 @@ end
 
 local function create_job(job, ttl_ms)
   local key = job_key(job.id)
-  -- The first write, which a full Redis refuses.
+  -- The first write, or the pins before it: a full Redis refuses either.
   call('HSET', key, 'v', int(FORMAT), 'status', 'queued', 'runtime', job.runtime,
     'priority', job.priority, 'spec', job.spec, 'attempts', 0, 'submitted_at', int(now),
     'ttl_ms', ttl_ms)
   for _, name in ipairs(OPTIONAL_FIELDS) do
     set_if_given(key, name, job[name])
   end
-  pin_blobs(job.blobs)
   call('ZADD', P .. 'status:queued', int(now), job.id)
   if job.owner ~= '' then
     call('ZADD', status_key('queued', job.owner), int(now), job.id)
@@ -53,8 +52,8 @@ local function owners_excess(count, bound)
   return call('ZCARD', key) + count - bound
 end
 
--- `owner_bound` is 0 if there is none.
-local function refusal(jobs, max_queued, owner_bound)
+-- Returns the reason to refuse the jobs, or else pins their blobs. `owner_bound` is 0 for none.
+local function admit(jobs, max_queued, owner_bound)
   local excess = owners_excess(#jobs, owner_bound)
   if excess > 0 then
     return {'owner_full', seconds_to_finish(excess)}
@@ -63,12 +62,8 @@ local function refusal(jobs, max_queued, owner_bound)
   if excess > 0 then
     return {'full', seconds_to_finish(excess)}
   end
-  for _, job in ipairs(jobs) do
-    local digest = missing_blob(job.blobs)
-    if digest then
-      return {'expired', digest}
-    end
-  end
+  local missing = pin_inputs(jobs)
+  return missing and {'expired', missing}
 end
 
 -- `kind` is 'job', for one job of the same id, or 'batch'. Returns a verdict and a detail.
@@ -93,7 +88,7 @@ function ops.submit()
   while more_args() do
     jobs[#jobs + 1] = read_new_job()
   end
-  local refused = refusal(jobs, max_queued, owner_bound)
+  local refused = admit(jobs, max_queued, owner_bound)
   if refused then
     return refused
   end
@@ -132,7 +127,7 @@ function ops.retry()
   for _, name in ipairs(OPTIONAL_FIELDS) do
     job[name] = job[name] or ''
   end
-  local refused = refusal({job}, max_queued, owner_bound)
+  local refused = admit({job}, max_queued, owner_bound)
   if refused then
     return refused
   end
