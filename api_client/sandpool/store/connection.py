@@ -14,8 +14,10 @@ import redis.asyncio
 from redis import exceptions
 
 from sandpool.errors import ConfigError
+from sandpool.offloading import in_owners_thread
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
+from sandpool.store.computation import Computation
 from sandpool.store.failures import may_pass, translate
 from sandpool.store.steps import Blocking, Call, Pause, ReadStream, Step, Steps, T
 from sandpool.threads import in_own_thread
@@ -187,6 +189,8 @@ class AsyncConnection(_Base):
             await pool[0].aclose()
 
     async def _perform(self, step: Step) -> Any:
+        if isinstance(step, Computation):
+            return await in_owners_thread(step.owner, step.function)
         if isinstance(step, Blocking):
             return await (in_own_thread if step.open_ended else asyncio.to_thread)(step.function)
         if isinstance(step, Pause):
