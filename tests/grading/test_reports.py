@@ -1,6 +1,8 @@
 """What staff and students get to read."""
 
 import json
+import tracemalloc
+import unicodedata
 from html.parser import HTMLParser
 
 import pytest
@@ -110,6 +112,33 @@ def test_a_diff_starts_where_long_output_goes_wrong():
 def test_a_diff_spells_out_lines_that_look_alike_and_passes_over_a_tolerated_one():
     assert diff("a b", "a\u00a0b", Compare()) == "- a b\n+ a\\xa0b"
     assert diff("1\n2", "1.01\n3", Compare(abs_tolerance=0.1)) == "  1.01\n- 2\n+ 3"
+
+
+def test_a_diff_normalizes_only_the_part_of_a_long_line_that_it_shows(monkeypatch):
+    lengths, normalize = [], unicodedata.normalize
+    monkeypatch.setattr(
+        unicodedata, "normalize", lambda *args: lengths.append(len(args[1])) or normalize(*args)
+    )
+
+    shown = diff("a", "a" + "\u0301" * 5000 + "\u0316" * 5000, Compare())
+
+    assert shown == "- a\n+ a" + "\u0301" * 119 + "..."
+    assert 0 < max(lengths) < 1000
+
+
+@pytest.mark.parametrize("mode", ["lines", "exact"])
+def test_a_diff_does_not_split_all_of_a_flood_of_lines(mode):
+    flood = "\n" * 1_000_000 + "x"
+
+    tracemalloc.start()
+    try:
+        shown = diff("a\n", flood, Compare(mode=mode))
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert shown.startswith("- a")
+    assert peak_bytes < len(flood)
 
 
 def test_somebody_elses_file_in_the_output_folder_is_not_overwritten(tmp_path):

@@ -2,8 +2,9 @@
 
 import difflib
 import unicodedata
+from collections import deque
 from collections.abc import Iterator
-from itertools import takewhile, zip_longest
+from itertools import chain, islice, takewhile, zip_longest
 
 from sandpool import Compare
 from sandpool.compare import difference
@@ -13,33 +14,43 @@ _CONTEXT_LINES = 2
 _WINDOW_LINES = 60
 _SHOWN_LINES = 24
 _LINE_CHARS = 120
+_NORMALIZED_CHARS = 500
+"""Normalizing a run of combining marks takes time that is quadratic in its length."""
 
 
 def diff(expected: str, output: str, how: Compare) -> str:
     """Empty if the two are alike as far as they go, which they can be when both were cut."""
     strict = how.mode == "exact" or how.exact_spacing
-    wanted, got = _lines(expected, strict), _lines(output, strict)
-    first = next(
-        (at for at, pair in enumerate(zip_longest(wanted, got)) if _differ(*pair, how)), -1
-    )
-    if first < 0:
+    lines = zip_longest(_lines(expected, strict), _lines(output, strict))
+    context: deque[str] = deque(maxlen=_CONTEXT_LINES)
+    alike = 0
+    for pair in lines:
+        if _differ(*pair, how):
+            break
+        context.append(pair[1])
+        alike += 1
+    else:
         return ""
-    start = max(0, first - _CONTEXT_LINES)
-    pairs = zip("".join(wanted[first : first + 1]), "".join(got[first : first + 1]), strict=False)
+    window = list(islice(chain([pair], lines), _WINDOW_LINES))
+    wanted, got = ([pair[side] for pair in window if pair[side] is not None] for side in (0, 1))
+    start = alike - len(context)
+    pairs = zip("".join(wanted[:1]), "".join(got[:1]), strict=False)
     column = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-    skip = column - 40 if column > _LINE_CHARS - 20 and first < min(len(wanted), len(got)) else 0
-    rows = [("  ", line) for line in got[start:first]]
-    rows += _rows(wanted[first:][:_WINDOW_LINES], got[first:][:_WINDOW_LINES], how)
-    rows = _told_apart(rows)
+    skip = column - 40 if column > _LINE_CHARS - 20 and wanted and got else 0
+    rows = _told_apart([*(("  ", line) for line in context), *_rows(wanted, got, how)], skip)
     shown = [mark + _shown(line, skip) for mark, line in rows[:_SHOWN_LINES]]
     before = [f"@ from line {start + 1}"] if start else []
     return "\n".join(before + shown + ["@ and more"] * (len(rows) > _SHOWN_LINES))
 
 
-def _lines(text: str, strict: bool) -> list[str]:
-    if strict:
-        return [line + "\\n" for line in text.split("\n")[:-1]] + text.split("\n")[-1:]
-    return [line.rstrip() for line in text.rstrip().split("\n")] if text.strip() else []
+def _lines(text: str, strict: bool) -> Iterator[str]:
+    """One at a time, since few are needed after the first mistake."""
+    text, start = text if strict else text.rstrip(), 0
+    while (end := text.find("\n", start)) >= 0:
+        yield text[start:end] + "\\n" if strict else text[start:end].rstrip()
+        start = end + 1
+    if strict or text:
+        yield text[start:]
 
 
 def _differ(wanted: str | None, got: str | None, how: Compare) -> bool:
@@ -63,9 +74,12 @@ def _rows(wanted: list[str], got: list[str], how: Compare) -> Iterator[tuple[str
             yield from [("@ ", "and more")] * (len(lines) > 8)
 
 
-def _told_apart(rows: list[tuple[str, str]]) -> list[tuple[str, str]]:
+def _told_apart(rows: list[tuple[str, str]], skip: int) -> list[tuple[str, str]]:
     """Spell out the characters of lines that differ and would look the same."""
-    looks = [(mark, unicodedata.normalize("NFKC", line)) for mark, line in rows]
+    rows = [(mark, line[: skip + _NORMALIZED_CHARS]) for mark, line in rows]
+    looks = [
+        (mark, unicodedata.normalize("NFKC", line[-_NORMALIZED_CHARS:])) for mark, line in rows
+    ]
     alike = {line for mark, line in looks if mark == "- " and ("+ ", line) in looks}
     return [
         (mark, line.encode("ascii", "backslashreplace").decode() if look in alike else line)
