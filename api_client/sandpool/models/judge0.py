@@ -40,12 +40,17 @@ MAX_OUTPUT_BYTES = 4 * MIB
 """Of each stream. A callback carries both whole."""
 ANSWER_KEY = "judge0_answer"
 """Where a job's metadata has the `answer_digest` of its expected output."""
+_WINDOW_BYTES = 16 * KIB
 
 
 def answer_digest(output: bytes) -> str:
     """The same for two outputs that differ only in space at the ends of lines and of the text."""
-    lines = (line.rstrip() for line in output.split(b"\n"))
-    return hashlib.sha256(b"\n".join(lines).rstrip()).hexdigest()
+    text, digest, start = output.rstrip(), hashlib.sha256(), 0
+    while start < len(text):  # In windows: a list of millions of lines would hold the GIL.
+        end = text.find(b"\n", start + _WINDOW_BYTES) + 1 or len(text)
+        digest.update(b"\n".join(map(bytes.rstrip, text[start:end].split(b"\n"))))
+        start = end
+    return digest.hexdigest()
 
 
 def unfinished(token: str, status_id: int) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """A job with cases: one compile, then a run and a judgement for each."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 
 from sandpool.models.base import KIB, MIB
 from sandpool.models.result import Ending
+from sandpool.store.case_lists import join_cases, split_cases
 from sandpool.store.output import Chunk
-from sandpool.store.records import CaseSpec, CaseSpecs, StoredCase, StoredCases, StoredRun, to_json
+from sandpool.store.records import CaseSpec, StoredCase, StoredRun, to_json
 from sandpool_worker.engine.api import Observer, Outcome
 from sandpool_worker.execution.bench import Bench, Stopped
 from sandpool_worker.execution.context import Context
@@ -22,19 +24,22 @@ _FILE_BYTES_PER_JOB = 2048 * MIB
 
 def run_cases(context: Context) -> StoredRun:
     assert context.spec.cases is not None
-    cases = CaseSpecs.model_validate_json(context.storage.read(context.spec.cases)).cases
+    cases = list(split_cases(context.storage.source(context.spec.cases).chunks()))
     return _Cases(context, cases).run()
 
 
 class _Cases:
-    def __init__(self, context: Context, cases: list[CaseSpec]) -> None:
+    """Holds cases and results as JSON, so that only the current case is ever a tree of objects."""
+
+    def __init__(self, context: Context, cases: list[str]) -> None:
         self._context = context
         self._cases = cases
         self._program = Program(context, context.spec)
-        shares_code = any(case.source is None for case in cases)
+        shares_code = any(case.source is None for case in self._parsed())
         self._bench = Bench(context, self._program, compiles=shares_code, runs=len(cases))
         self._judge = Judge(context)
-        self._results: list[StoredCase] = []
+        self._results: list[bytes] = []
+        self._wall_s = self._cpu_s = self._peak_memory_mb = 0.0
         self._output_bytes = self._files = self._file_bytes = 0
 
     def run(self) -> StoredRun:
@@ -42,7 +47,7 @@ class _Cases:
             if failure := self._bench.prepare():
                 return self._context.storage.record(failure)
             skipping = False
-            for case in self._cases:
+            for case in self._parsed():
                 result = _skipped(case) if skipping else self._run_case(case)
                 self._add(result)
                 failed = result.passed is False or result.status != "ok"
@@ -50,6 +55,9 @@ class _Cases:
         except Stopped:
             return self._summary(Ending(status="cancelled", message="The job was cancelled."))
         return self._summary(Ending(status="ok"))
+
+    def _parsed(self) -> Iterator[CaseSpec]:
+        return map(CaseSpec.model_validate_json, self._cases)
 
     def _run_case(self, case: CaseSpec) -> StoredCase:
         self._context.between_cases()
@@ -85,7 +93,7 @@ class _Cases:
             step,
             files=files,
             stdin=storage.at_hand(storage.source(case.stdin)),
-            then_reset=case is not self._cases[-1],
+            then_reset=len(self._results) + 1 < len(self._cases),
             expected_bytes=case.expected.size_bytes if case.expected else 0,
             collect=self._files < _FILES_PER_JOB and self._file_bytes < _FILE_BYTES_PER_JOB,
         )
@@ -108,19 +116,22 @@ class _Cases:
     def _add(self, result: StoredCase) -> None:
         attempt = self._context.attempt
         self._context.storage.attach(attempt.lease, result)
-        attempt.outbox.add(Chunk("case", len(self._results), to_json(result).encode()))
-        self._results.append(result)
+        stored = to_json(result).encode()
+        attempt.outbox.add(Chunk("case", len(self._results), stored))
+        self._results.append(stored)
+        self._wall_s += result.wall_s
+        self._cpu_s += result.cpu_s
+        self._peak_memory_mb = max(self._peak_memory_mb, result.peak_memory_mb)
         self._output_bytes += result.stdout.size_bytes + result.stderr.size_bytes
         self._files += len(result.files)
         self._file_bytes += sum(file.size_bytes for file in result.files.values())
 
     def _summary(self, ending: Ending) -> StoredRun:
-        results = self._results
         totals = {
-            "wall_s": round(sum(case.wall_s for case in results), 4),
-            "cpu_s": round(sum(case.cpu_s for case in results), 4),
-            "peak_memory_mb": max((case.peak_memory_mb for case in results), default=0),
-            "cases": self._context.storage.put(to_json(StoredCases(cases=results)).encode()),
+            "wall_s": round(self._wall_s, 4),
+            "cpu_s": round(self._cpu_s, 4),
+            "peak_memory_mb": self._peak_memory_mb,
+            "cases": self._context.storage.put_pieces(join_cases(self._results)),
         }
         return StoredRun.model_validate(dict(ending) | totals)
 

@@ -1,6 +1,6 @@
 """The steps that compile and run one program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sandpool.models.limits import Limits
 from sandpool.models.result import Ending
@@ -17,6 +17,8 @@ class Program:
         self.limits = spec.run_limits
         self.files = context.storage.sources({self.runtime.source: spec.source, **spec.files})
         self._context = context
+        self._sources = self._sources_among(self.files)
+        self._has_wheel = any(path.endswith(".whl") for path in self.files)
         # A job's variables and options are not for its checkers.
         self._job = context.spec if spec is context.spec else None
 
@@ -31,7 +33,8 @@ class Program:
         if options:  # They can make a compiler run anything, so the ceilings of a job hold.
             limits = _within(limits, self.runtime.ceilings)
         at = words.index("{sources}") if options else 0
-        before, after = (self._command(part, limits, files) for part in (words[:at], words[at:]))
+        sources = self._sources_among({**self.files, **files})
+        before, after = (expand_command(part, limits, sources) for part in (words[:at], words[at:]))
         step = Step(
             argv=[*before, *options, *after],
             limits=limits,
@@ -47,12 +50,11 @@ class Program:
         runtime, job = self.runtime, self._job
         env, own_env = expand_env(runtime, limits), job.env if job else {}
         prefix = () if buffered or runtime.forks else runtime.unbuffer
-        has_wheel = any(path.endswith(".whl") for path in self.files)
         launcher = _launcher(job) if job else []
         return Step(
-            argv=[*launcher, *self._command(prefix + runtime.run, limits, {}), *args],
+            argv=[*launcher, *expand_command(prefix + runtime.run, limits, self._sources), *args],
             limits=limits,
-            env=env | (PIP_ENV if has_wheel else {}) | own_env,
+            env=env | (PIP_ENV if self._has_wheel else {}) | own_env,
             # Python and the preloaded libraries have already read their variables.
             fork=runtime.forks and not (own_env or launcher) and env == startup_env(runtime),
             echo_last=bool(job and job.echo_last and runtime.forks),
@@ -61,14 +63,12 @@ class Program:
             out_of_memory=runtime.out_of_memory,
         )
 
-    def _command(
-        self, words: tuple[str, ...], limits: Limits, further: Mapping[str, Source]
-    ) -> list[str]:
-        source, *others = {**self.files, **further}
+    def _sources_among(self, paths: Iterable[str]) -> list[str]:
+        """The first path, which is the job's code, and the others in the runtime's language."""
+        source, *others = paths
         # macOS puts a `._` twin of each file in a zip.
         own = (path for path in others if not path.rpartition("/")[2].startswith("._"))
-        sources = [source, *(path for path in own if path.endswith(self.runtime.extensions))]
-        return expand_command(words, limits, sources)
+        return [source, *(path for path in own if path.endswith(self.runtime.extensions))]
 
 
 def _launcher(job: JobSpec) -> list[str]:

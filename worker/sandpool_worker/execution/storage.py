@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,7 +15,7 @@ from sandpool.store import blobs, leases
 from sandpool.store.blob_folder import BlobFolder, Staged
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
-from sandpool.store.records import Content, StoredRun
+from sandpool.store.records import INLINE_BYTES, Content, StoredRun
 from sandpool.store.steps import Steps, T
 from sandpool_worker.engine.api import Outcome, Source
 from sandpool_worker.engine.frames import CHUNK_BYTES
@@ -71,6 +72,15 @@ class Storage:
 
     def put(self, data: bytes) -> Content:
         return self._do(blobs.put_if_large(self._store, data, self._reservation))
+
+    def put_pieces(self, pieces: Iterator[bytes]) -> Content:
+        """As `put`, without joining them in memory."""
+        start = b""
+        for piece in pieces:
+            start += piece
+            if len(start) > INLINE_BYTES:
+                return self._do(blobs.put(self._folder, chain([start], pieces), self._reservation))
+        return Content(data=start)
 
     def stage(self, path: str, chunks: Iterator[bytes]) -> None:
         """Take a produced file for the next `record`."""
