@@ -94,9 +94,9 @@ def test_json_logs_carry_the_job_id_and_nothing_of_the_job(site):
 
 
 def test_metrics_count_jobs_waits_run_times_pool_hits_and_the_queue(site):
-    key = f"{site.fleet.namespace}:waiting:queue:2:low:python"  # No worker here takes from it.
+    key = f"{site.fleet.namespace}:waiting:queue:3:low:python"  # No worker here takes from it.
     site.redis.zadd(key, {"a": 1, "b": 2})
-    site.redis.sadd(f"{site.fleet.namespace}:queues", "queue:2:low:python")
+    site.redis.sadd(f"{site.fleet.namespace}:queues", "queue:3:low:python")
     eventually(lambda: "jobs_total python error" in scrape(site))
 
     metrics = scrape(site)

@@ -114,7 +114,7 @@ def test_a_declined_job_steps_aside_and_returns(store):
 
 
 def as_a_later_release_wrote_it(store, job, **sets):
-    store.raw.hset(store.key(f"job:{job}"), mapping={"v": 2, "status": "running"})
+    store.raw.hset(store.key(f"job:{job}"), mapping={"v": 3, "status": "running"})
     for name, score in sets.items():
         store.raw.zadd(store.key(name), {job: score})
 
@@ -122,10 +122,10 @@ def as_a_later_release_wrote_it(store, job, **sets):
 def test_records_of_a_newer_format_are_left_alone(store):
     for name in ("status:running", "delayed", "deadlines"):
         as_a_later_release_wrote_it(store, name, **{name: 1})
-    as_a_later_release_wrote_it(store, "queued", **{"waiting:queue:2:normal:python": 0})
-    store.raw.hset(store.key("job:queued"), "queue", "queue:2:normal:python")
-    store.raw.sadd(store.key("queues"), "queue:2:normal:python")
-    store.raw.hset(store.key("webhook:new"), "v", 2)
+    as_a_later_release_wrote_it(store, "queued", **{"waiting:queue:3:normal:python": 0})
+    store.raw.hset(store.key("job:queued"), "queue", "queue:3:normal:python")
+    store.raw.sadd(store.key("queues"), "queue:3:normal:python")
+    store.raw.hset(store.key("webhook:new"), "v", 3)
     store.raw.zadd(store.key("webhooks"), {"new": 1})
     before = store.snapshot()
 

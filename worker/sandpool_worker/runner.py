@@ -17,7 +17,8 @@ from sandpool.settings import BlobStore
 from sandpool.store import leases
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease, Offer
-from sandpool.store.records import JobSpec, ProgramSpec, StoredRun
+from sandpool.store.outlines import Outline, ProgramOutline, StoredSpec
+from sandpool.store.records import StoredRun
 from sandpool.store.steps import Steps, T
 from sandpool_worker.capacity import BORROWERS, Capacity
 from sandpool_worker.engine.api import Engine, EngineError
@@ -39,6 +40,8 @@ class Report(NamedTuple):
     status: str
     """A final status; or `queued` after a fault, `lost` with the lease, or `skipped`."""
     cause: str = ""
+    queue_ahead: str | None = None
+    """The queue to serve first, if the job was put back because that one holds an older job."""
 
 
 @dataclass
@@ -57,48 +60,52 @@ class Runner:
         offer = self._do(leases.peek(job_id))
         if offer is None:  # Cancelled, or this is a second message for it.
             return Report("", "skipped")
+        if offer.queue_ahead:
+            self._do(leases.put_back(job_id))
+            return Report(offer.runtime, "skipped", queue_ahead=offer.queue_ahead)
         try:
-            spec = JobSpec.model_validate_json(offer.spec_json)
-            beyond_us = any(map(self._is_beyond_us, spec.programs))
+            stored = StoredSpec.parse(offer.job_format, offer.spec_json)
+            beyond_us = any(map(self._is_beyond_us, stored.outline.programs))
         except ValidationError:
             return self._fail(job_id, task_id, offer.runtime, "The job's record is damaged.")
         if beyond_us or (offer.needs_blobs and self.health.blob_problem):
             self._do(leases.decline(job_id))
-            return Report(spec.runtime, "skipped")
-        for program in spec.programs:
+            return Report(offer.runtime, "skipped")
+        for program in stored.outline.programs:
             if reason := self.health.hopeless(program.runtime):
-                return self._fail(job_id, task_id, spec.runtime, reason)
+                return self._fail(job_id, task_id, offer.runtime, reason)
             self.health.want(program.runtime)
-        return self._admit(job_id, task_id, spec, offer)
+        return self._admit(job_id, task_id, stored, offer)
 
-    def _admit(self, job_id: str, task_id: str, spec: JobSpec, offer: Offer) -> Report:
-        borrows, lends = offer.tier in BORROWERS, offer.priority == "low" and bool(spec.cases)
-        memory_mb = self._memory_mb(spec, spec)
-        memory_mb += max((self._memory_mb(spec, checker) for checker in spec.checkers), default=0)
-        can_check = all(self.health.can_run(checker.runtime) for checker in spec.checkers)
+    def _admit(self, job_id: str, task_id: str, stored: StoredSpec, offer: Offer) -> Report:
+        job = stored.outline
+        borrows, lends = offer.tier in BORROWERS, offer.priority == "low" and job.has_cases
+        memory_mb = self._memory_mb(job, job.program)
+        memory_mb += max((self._memory_mb(job, checker) for checker in job.checkers), default=0)
+        can_check = all(self.health.can_run(checker.runtime) for checker in job.checkers)
         if memory_mb > self.capacity.largest_job_mb or not can_check:
             self._do(leases.decline(job_id))
         elif not (
-            self.health.can_run(spec.runtime)
-            and self.capacity.reserve(spec.runtime, memory_mb, borrows=borrows, lends=lends)
+            self.health.can_run(offer.runtime)
+            and self.capacity.reserve(offer.runtime, memory_mb, borrows=borrows, lends=lends)
         ):
             self._do(leases.put_back(job_id))
         else:
             try:
                 if lease := self._do(leases.claim(job_id, self.name, task_id)):
-                    return self._attempt(lease, spec, lends)
+                    return self._attempt(lease, stored, lends)
             finally:
                 self.capacity.release(memory_mb, lends=lends)
-        return Report(spec.runtime, "skipped")
+        return Report(offer.runtime, "skipped")
 
-    def _memory_mb(self, job: JobSpec, program: ProgramSpec) -> int:
+    def _memory_mb(self, job: Outline, program: ProgramOutline) -> int:
         """The most that the program's sandbox can take."""
         runtime = self.runtimes[program.runtime]
         compile_mb = runtime.compile_limits.memory_mb if runtime.compile else 0
         held_mb = self.engine.overhead_mb(runtime) + math.ceil(input_bytes(job, program) / MIB)
         return max(program.run_limits.memory_mb, compile_mb) + held_mb
 
-    def _is_beyond_us(self, program: ProgramSpec) -> bool:
+    def _is_beyond_us(self, program: ProgramOutline) -> bool:
         """Workers may have different runtimes, and a producer has checked only one set of them."""
         try:
             runtime = self.runtimes[program.runtime]
@@ -107,20 +114,22 @@ class Runner:
             return True
         return False
 
-    def _attempt(self, lease: Lease, spec: JobSpec, lends: bool) -> Report:
-        logger.info("Started attempt %d on %s.", lease.attempt, spec.runtime)
-        self.metrics.started(spec.runtime, lease)
+    def _attempt(self, lease: Lease, stored: StoredSpec, lends: bool) -> Report:
+        runtime = stored.outline.program.runtime
+        logger.info("Started attempt %d on %s.", lease.attempt, runtime)
+        self.metrics.started(runtime, lease)
         with self.attempts.holding(lease) as attempt:
             try:
-                report = self._run(attempt, spec, lends)
+                report = self._run(attempt, stored, lends)
             except Exception as error:
-                report = self._give_up(lease, spec.runtime, error)
-        self.metrics.ended(spec.runtime, report.status)
+                report = self._give_up(lease, runtime, error)
+        self.metrics.ended(runtime, report.status)
         return report
 
-    def _run(self, attempt: Attempt, spec: JobSpec, lends: bool) -> Report:
+    def _run(self, attempt: Attempt, stored_spec: StoredSpec, lends: bool) -> Report:
         storage = Storage(self.redis, self.store)
-        context = Context(spec, attempt, storage, self.engine, self.runtimes)
+        spec = stored_spec.load(storage.read)  # Under the lease, as any other input is read.
+        context = Context(spec, stored_spec.outline, attempt, storage, self.engine, self.runtimes)
         if lends:
             context.between_cases = partial(self.capacity.step_aside, lambda: attempt.stop_reason)
         try:

@@ -3,7 +3,8 @@
 import difflib
 import math
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from sandpool.errors import InvalidJob, UnknownRuntime
@@ -14,7 +15,7 @@ from sandpool.models.file import File
 from sandpool.models.inputs import MAX_STDIN_BYTES, FileContent, encoded_size
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits, check_ceilings, overlay
-from sandpool.models.paths import check_tree
+from sandpool.models.paths import Tree
 from sandpool.models.runtime import RuntimeInfo
 
 _PAGE = 4 * KIB
@@ -32,21 +33,47 @@ def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
             f"Runtime {job.runtime!r} takes no compile_args; leave them out, or have the operator "
             "set `takes_compile_args`."
         )
-    _check_paths(runtime, job.files)
+    tree = _tree_of(runtime, job.files)
     limits = limits_of(job, runtime, case_files_bytes(job))
     if job.webhook_format:
         _check_callback(job, limits)
-    checked: set[int] = set()
+    checkers, checked, further_bytes = Checkers(runtimes), 0, judged_bytes(job)
     for index, case in enumerate(job.cases):
         try:
-            _check_case(job, case, runtime, limits)
-            if isinstance(checker := case.compare, Checker) and id(checker) not in checked:
-                checked.add(id(checker))
-                its_runtime = known_runtime(checker.runtime, runtimes)
-                _check_paths(its_runtime, {**checker.files, _JUDGED: ""})
-                limits_of(checker, its_runtime, judged_bytes(job))
+            _check_case(case, tree, runtime, limits)
+            if isinstance(checker := case.compare, Checker) and checkers.add(checker) == checked:
+                checked += 1
+                its_runtime = runtimes[checker.runtime]
+                _tree_of(its_runtime, {**checker.files, _JUDGED: ""})
+                limits_of(checker, its_runtime, further_bytes)
         except InvalidJob as error:
             raise type(error)(f"cases[{index}]: {error}") from None
+
+
+class Checkers:
+    """A job's distinct checkers. Those that differ only in their arguments are one."""
+
+    def __init__(self, runtimes: Mapping[str, RuntimeInfo]) -> None:
+        self.distinct: list[Checker] = []
+        self._runtimes = runtimes
+        self._by_identity: dict[int, int] = {}
+        self._by_value: dict[Hashable, int] = {}
+
+    def add(self, checker: Checker) -> int:
+        """Return its index in `distinct`. The caller must keep the checker alive."""
+        if id(checker) not in self._by_identity:
+            index = self._by_value.setdefault(self._value(checker), len(self.distinct))
+            if index == len(self.distinct):
+                self.distinct.append(checker)
+            self._by_identity[id(checker)] = index
+        return self._by_identity[id(checker)]
+
+    def _value(self, checker: Checker) -> Hashable:
+        # Limits are equal whether or not a default was given, though a runtime's own may differ.
+        defaults, limits = known_runtime(checker.runtime, self._runtimes).limits, checker.limits
+        changed = [n for n in limits.model_fields_set if getattr(limits, n) != getattr(defaults, n)]
+        program = checker.code, checker.runtime, frozenset(checker.files.items())
+        return *program, tuple(limits.__dict__.values()), frozenset(changed)
 
 
 def limits_of(program: Job | Checker, runtime: RuntimeInfo, further_bytes: int) -> Limits:
@@ -110,11 +137,13 @@ def known_runtime(name: str, runtimes: Mapping[str, RuntimeInfo]) -> RuntimeInfo
     )
 
 
-def _check_case(job: Job, case: Case, runtime: RuntimeInfo, limits: Limits) -> None:
+def _check_case(case: Case, tree: Tree, runtime: RuntimeInfo, limits: Limits) -> None:
     if case.limits.model_fields_set:
         check_ceilings(overlay(limits, case.limits), runtime.ceilings, runtime.name)
     if case.files:
-        _check_paths(runtime, {**job.files, **case.files})
+        with _among_the_code(runtime, case.files):
+            for path in case.files:
+                tree.check_fits(path)
     if max(size_of(case.stdin), size_of(case.expected or "")) > MAX_STDIN_BYTES:
         raise InvalidJob(f"Its data is over the ceiling of {size_text(MAX_STDIN_BYTES)}; split it.")
 
@@ -129,14 +158,21 @@ def _check_callback(job: Job, limits: Limits) -> None:
         )
 
 
-def _check_paths(runtime: RuntimeInfo, files: Mapping[str, object]) -> None:
+def _tree_of(runtime: RuntimeInfo, files: Mapping[str, object]) -> Tree:
+    with _among_the_code(runtime, files):
+        return Tree([runtime.source, *files])
+
+
+@contextmanager
+def _among_the_code(runtime: RuntimeInfo, files: Mapping[str, object]) -> Iterator[None]:
+    """Refuses a file with the source's name, and turns a clash of paths into `InvalidJob`."""
     if runtime.source in files:
         raise InvalidJob(
             f"The code is saved as {runtime.source!r}, so `files` cannot use that name; "
             "rename the file."
         )
     try:
-        check_tree([runtime.source, *files])
+        yield
     except ValueError as error:
         raise InvalidJob(f"Among the code and the files, {error}.") from None
 

@@ -12,7 +12,7 @@ from sandpool.models.result import STATUSES, Status
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.store import fleet, jobs, sessions, webhooks
 from sandpool.store.jobs import Record, moment
-from sandpool.store.records import FORMAT
+from sandpool.store.records import JOB_FORMAT
 from sandpool.store.steps import Steps
 
 _INFO_FIELDS = (
@@ -46,7 +46,7 @@ def list_jobs(wanted: Status | Sequence[Status] | None, limit: int | None) -> St
     found = [
         (job_id, record)
         for job_id, record in zip(ids, records, strict=True)
-        if record.get("status") in statuses and int(record["v"]) <= FORMAT
+        if record.get("status") in statuses and int(record["v"]) <= JOB_FORMAT
     ]
     found.sort(key=lambda pair: int(pair[1]["submitted_at"]), reverse=True)
     infos = []
@@ -86,7 +86,7 @@ def fleet_status() -> Steps[FleetStatus]:
     oldest, waited_s = None, None
     if overview.oldest_id:
         (record,) = yield from jobs.read_jobs([overview.oldest_id], f"v {_INFO_FIELDS}")
-        if record.get("status") == "queued" and int(record["v"]) <= FORMAT:
+        if record.get("status") == "queued" and int(record["v"]) <= JOB_FORMAT:
             record["message"] = yield from why_waiting(overview.oldest_id, workers)
             oldest = yield from _info(overview.oldest_id, record)
             waited_s = max(0, overview.now_ms - int(record["submitted_at"])) / 1000

@@ -2,10 +2,18 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
-from sandpool.client.checking import case_files_bytes, judged_bytes, limits_of, size_of, unreadable
+from sandpool.client.checking import (
+    Checkers,
+    case_files_bytes,
+    judged_bytes,
+    limits_of,
+    size_of,
+    unreadable,
+)
 from sandpool.models.base import KIB, MIB
 from sandpool.models.case import Case, Checker, Compare
 from sandpool.models.file import File
@@ -16,60 +24,73 @@ from sandpool.models.runtime import RuntimeInfo
 from sandpool.settings import BlobStore
 from sandpool.store import blobs
 from sandpool.store.blob_folder import BlobFolder
+from sandpool.store.outlines import BLOB_FORMAT, INLINE_FORMAT, Outline, spec_lines
 from sandpool.store.records import (
     INLINE_BYTES,
     CaseSpec,
-    CaseSpecs,
     Content,
     JobSpec,
     ProgramSpec,
+    cases_json,
     to_json,
 )
 from sandpool.store.steps import Steps, blocking
 from sandpool.text import encode_source
 
-INLINE_BYTES_PER_JOB = 2 * INLINE_BYTES
+_INLINE_BYTES_PER_JOB = 2 * INLINE_BYTES
 _SHARED_ABOVE_BYTES = 4 * KIB
 """Many jobs use the same test data, so any that fills a disk block is a blob, and stored once."""
 
+_SPEC_BYTES_PER_JOB = 256 * KIB
+"""A larger spec is a blob. This has room for all inline content and 1,000 pointers to blobs."""
+_INLINE_BYTES_PER_BATCH = 32 * MIB
+_SPEC_BYTES_PER_BATCH = 64 * MIB
+_PROGRAM_BYTES, _POINTER_BYTES = 200, 100
+"""About what a program's limits, and a pointer to a blob, take in a spec."""
+_MANY_BLOBS = 20_000
+_GATHERED_BYTES = 32 * MIB
+
+_empty, _default_compare = cache(Content), cache(Compare)
+
+
+@dataclass(frozen=True)
+class Packed:
+    spec: JobSpec
+    job_format: int
+    stored: str
+    """The record's `spec` field."""
+    digests: set[str]
+    """Every blob that it leads to."""
+
 
 class Packer:
-    """Makes the specs of one submission."""
+    """Makes the specs of one submission, whose `jobs` share a bounded room in Redis."""
 
     def __init__(
-        self, store: BlobStore, runtimes: Mapping[str, RuntimeInfo], inline_bytes_per_job: int
+        self, store: BlobStore, runtimes: Mapping[str, RuntimeInfo], jobs: int = 1
     ) -> None:
         self._store = store
         self._runtimes = runtimes
-        self._inline_bytes_per_job = inline_bytes_per_job
+        self._inline_bytes_per_job = min(_INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // jobs)
+        self._spec_bytes_per_job = min(_SPEC_BYTES_PER_JOB, _SPEC_BYTES_PER_BATCH // jobs)
         self._inline_left = 0
+        self._gathers = False
+        """Whether small content stays in the spec, and shares its blob, past `_inline_left`."""
+        self._gathered_bytes = 0
         self._digests: set[str] = set()
         self._folder: BlobFolder | None = None
-        self._stored: dict[bytes | Path, Content] = {}
+        self._stored: dict[str | bytes | Path, Content] = {}
 
-    def pack(self, job: Job) -> Steps[tuple[JobSpec, set[str]]]:
-        """The spec, and every blob that it leads to."""
+    def pack(self, job: Job) -> Steps[Packed]:
         self._inline_left, self._digests = self._inline_bytes_per_job, set()
-        largest_case = case_files_bytes(job)
-        program = yield from self._program(job, largest_case)
-        stdin = yield from self._in_record(job.stdin)
-        cases, checkers = yield from self._cases(job)
-        spec = JobSpec(
-            **dict(program),
-            stdin=stdin,
-            args=job.args,
-            compile_args=job.compile_args,
-            env=job.env,
-            stack_kb=job.stack_kb,
-            max_file_kb=job.max_file_kb,
-            merge_stderr=job.merge_stderr,
-            echo_last=job.echo_last,
-            cases=cases,
-            case_files_bytes=max(largest_case, judged_bytes(job)),
-            checkers=checkers,
-            stop_on_failure=job.stop_on_failure,
-        )
-        return spec, self._digests
+        spec = yield from self._spec(job)
+        lines = spec_lines(spec)
+        if sum(map(len, lines)) <= self._spec_bytes_per_job:
+            stored = to_json(spec) if spec.checkers else lines[0].decode()
+            return Packed(spec, INLINE_FORMAT, stored, self._digests)
+        blob = yield from self._put(b"\n".join(lines))
+        outline = to_json(Outline.of(spec, blob))
+        return Packed(spec, BLOB_FORMAT, outline, self._digests | {blob.digest})
 
     def contents(
         self, given: Mapping[str, FileContent]
@@ -81,36 +102,56 @@ class Packer:
             stored[path] = yield from self._in_record(source)
         return stored, self._digests
 
+    def _spec(self, job: Job) -> Steps[JobSpec]:
+        checkers = Checkers(self._runtimes)
+        indexes = [
+            checkers.add(case.compare) if isinstance(case.compare, Checker) else None
+            for case in job.cases
+        ]
+        # A blob costs a synced write and a pin in Redis, which is too much for each of very many
+        # small files.
+        too_many = _bytes_with_pointers([job, *checkers.distinct]) > self._spec_bytes_per_job
+        self._gathers = too_many or len(self._stored) > _MANY_BLOBS
+        largest_case, largest_judged = case_files_bytes(job), judged_bytes(job)
+        program = yield from self._program(job, largest_case)
+        stdin = yield from self._in_record(job.stdin)
+        cases, checker_specs = [], []
+        for number, (case, index) in enumerate(zip(job.cases, indexes, strict=True), 1):
+            source_name = self._runtimes[job.runtime].source
+            cases.append((yield from self._case(case, number, source_name, index)))
+        for checker in checkers.distinct:
+            checker_specs.append((yield from self._program(checker, largest_judged)))
+        listed = None
+        if cases:
+            listed = yield from self._in_record(cases_json(cases), _SHARED_ABOVE_BYTES)
+        return JobSpec(
+            **dict(program),
+            stdin=stdin,
+            args=job.args,
+            compile_args=job.compile_args,
+            env=job.env,
+            stack_kb=job.stack_kb,
+            max_file_kb=job.max_file_kb,
+            merge_stderr=job.merge_stderr,
+            echo_last=job.echo_last,
+            cases=listed,
+            case_files_bytes=max(largest_case, largest_judged),
+            checkers=checker_specs,
+            stop_on_failure=job.stop_on_failure,
+        )
+
     def _program(self, program: Job | Checker, further_bytes: int) -> Steps[ProgramSpec]:
         runtime = self._runtimes[program.runtime]
         source = yield from self._in_record(encode_source(program.code, runtime.source))
         files = {}
         for path, given in program.files.items():
             files[path] = yield from self._in_record(given)
-        limits = dict(limits_of(program, runtime, further_bytes))
+        limits = limits_of(program, runtime, further_bytes).__dict__
         return ProgramSpec(runtime=runtime.name, source=source, files=files, limits=limits)
 
-    def _cases(self, job: Job) -> Steps[tuple[Content | None, list[ProgramSpec]]]:
-        if not job.cases:
-            return None, []
-        given: list[Checker] = []
-        cases = []
-        for number, case in enumerate(job.cases, 1):
-            spec = yield from self._case(case, number, self._runtimes[job.runtime].source)
-            if isinstance(case.compare, Checker):
-                # Checkers that differ only in their arguments are compiled once.
-                bare = case.compare.model_copy(update={"args": []})
-                given += [] if bare in given else [bare]
-                judged = {"checker": given.index(bare), "checker_args": case.compare.args}
-                spec = spec.model_copy(update=judged)
-            cases.append(spec)
-        checkers = []
-        for checker in given:
-            checkers.append((yield from self._program(checker, judged_bytes(job))))
-        listed = to_json(CaseSpecs(cases=cases))
-        return (yield from self._in_record(listed, _SHARED_ABOVE_BYTES)), checkers
-
-    def _case(self, case: Case, number: int, source_name: str) -> Steps[CaseSpec]:
+    def _case(
+        self, case: Case, number: int, source_name: str, checker: int | None
+    ) -> Steps[CaseSpec]:
         shared = partial(self._content, most_inline=_SHARED_ABOVE_BYTES)
         files = {}
         for path, given in case.files.items():
@@ -124,28 +165,34 @@ class Packer:
             limits=given_limits(case.limits),
             source=None if code is None else (yield from shared(code)),
             expected=None if case.expected is None else (yield from shared(case.expected)),
-            compare=case.compare if isinstance(case.compare, Compare) else Compare(),
+            compare=case.compare if isinstance(case.compare, Compare) else _default_compare(),
+            checker=checker,
+            checker_args=case.compare.args if isinstance(case.compare, Checker) else [],
             points=case.points,
         )
 
     def _in_record(self, source: FileContent, most_inline: int = INLINE_BYTES) -> Steps[Content]:
-        content = yield from self._content(source, min(most_inline, self._inline_left))
-        self._inline_left -= len(content.data)
+        most_inline = min(most_inline, self._inline_left)
+        if self._gathers and self._gathered_bytes < _GATHERED_BYTES:
+            most_inline = max(most_inline, _SHARED_ABOVE_BYTES)
+        content = yield from self._content(source, most_inline)
+        self._gathered_bytes += max(0, len(content.data) - self._inline_left)
+        self._inline_left = max(0, self._inline_left - len(content.data))
         return content
 
     def _content(self, source: FileContent, most_inline: int) -> Steps[Content]:
-        if isinstance(source, str):
-            source = source.encode()
         if isinstance(source, File):
             content = Content(sha256=source.sha256, blob_bytes=source.size_bytes)
+        elif not source:
+            return _empty()
         elif size_of(source) > most_inline:
             if source not in self._stored:
-                self._stored[source] = yield from self._put(source)
+                self._stored[source] = yield from self._put(_encoded(source))
             content = self._stored[source]
         elif isinstance(source, Path):
             return Content(data=(yield from blocking(partial(b"".join, chunks_of(source)))))
         else:
-            return Content(data=source)
+            return Content(data=source.encode() if isinstance(source, str) else source)
         self._digests.add(content.digest)
         return content
 
@@ -157,6 +204,18 @@ class Packer:
         if (yield from blocking(partial(folder.has, known.digest))):
             return known
         return (yield from blobs.put(folder, chunks_of(source)))
+
+
+def _bytes_with_pointers(programs: list[Job | Checker]) -> int:
+    """About how large a spec would be if each source and file of its programs were a blob."""
+    return sum(
+        _PROGRAM_BYTES + _POINTER_BYTES * (1 + len(program.files)) + sum(map(len, program.files))
+        for program in programs
+    )
+
+
+def _encoded(source: str | bytes | Path) -> bytes | Path:
+    return source.encode() if isinstance(source, str) else source
 
 
 def _describe(source: bytes | Path) -> Content:

@@ -4,25 +4,24 @@ from collections.abc import Sequence
 
 from sandpool.models.reports import WorkerInfo
 from sandpool.store import fleet, jobs
-from sandpool.store.records import JobSpec
+from sandpool.store.outlines import StoredSpec
 from sandpool.store.steps import Steps
 
 
 def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Steps[str]:
     """One sentence, with the remedy if somebody has to act."""
-    (job,) = yield from jobs.read_jobs([job_id], "spec message blobs needs_blobs")
+    (job,) = yield from jobs.read_jobs([job_id], "v spec message blobs needs_blobs")
     if not job:
         return ""
-    spec = JobSpec.model_validate_json(job["spec"])
+    outline = StoredSpec.parse(int(job["v"]), job["spec"]).outline
+    memory_mb = outline.program.run_limits.memory_mb
     if workers is None:
         workers = yield from fleet.workers()
     needs_blobs = "blobs" in job or "needs_blobs" in job
-    names = [program.runtime for program in spec.programs]
+    names = [program.runtime for program in outline.programs]
     able = [worker for worker in workers if set(names) <= set(worker.runtimes)]
     rarest = min(names, key=lambda name: sum(name in worker.runtimes for worker in workers))
-    obstacle = _no_worker(workers, able, rarest) or _no_fit_worker(
-        able, spec.run_limits.memory_mb, needs_blobs
-    )
+    obstacle = _no_worker(workers, able, rarest) or _no_fit_worker(able, memory_mb, needs_blobs)
     if obstacle:
         return obstacle
     ahead, delay_s = yield from jobs.position(job_id)
@@ -35,7 +34,7 @@ def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Ste
     behind = f", and it is number {ahead + 1} in its queue" if ahead else ""
     if busy >= slots:
         return f"Every slot is busy ({slots} in all){behind}."
-    if busy and all(each.memory_free_mb < spec.run_limits.memory_mb * 1.1 for each in ready):
+    if busy and all(each.memory_free_mb < memory_mb * 1.1 for each in ready):
         return f"Running jobs hold the memory that it needs{behind}."
     return f"A worker is about to take it{behind}."
 

@@ -13,7 +13,8 @@ from sandpool.models.file import File
 from sandpool.models.job import Job
 from sandpool.store import jobs
 from sandpool.store.jobs import Record
-from sandpool.store.records import CaseSpec, CaseSpecs, Content, JobSpec, ProgramSpec, limits_from
+from sandpool.store.outlines import StoredSpec
+from sandpool.store.records import CaseSpec, CaseSpecs, Content, ProgramSpec, limits_from
 from sandpool.store.steps import Steps, blocking
 from sandpool.text import decode_text
 
@@ -32,7 +33,7 @@ class _Reader:
     """None if the job has no blob."""
 
     def job(self, record: Record) -> Job:
-        spec = JobSpec.model_validate_json(record["spec"])
+        spec = StoredSpec.parse(int(record["v"]), record["spec"]).load(self._read)
         cases = CaseSpecs.model_validate_json(self._read(spec.cases)).cases if spec.cases else []
         checkers = [Checker(**self._program(each)) for each in spec.checkers]
         return Job.model_validate(

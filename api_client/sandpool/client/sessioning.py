@@ -9,7 +9,7 @@ from pydantic import Field
 from sandpool.client.calling import Call, read_open
 from sandpool.client.checking import known_runtime
 from sandpool.client.core import Core
-from sandpool.client.packing import INLINE_BYTES_PER_JOB, Packer
+from sandpool.client.packing import Packer
 from sandpool.errors import InvalidJob, SessionLost, SessionRefused, UnknownRuntime
 from sandpool.models.base import Input
 from sandpool.models.case import CASE_LIMITS
@@ -17,7 +17,9 @@ from sandpool.models.inputs import Code, Metadata
 from sandpool.models.limits import Limits, check_ceilings, given_limits, overlay
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
+from sandpool.offloading import is_large
 from sandpool.store import fleet, sessions
+from sandpool.store.computation import offloaded
 from sandpool.store.sessions import Request, SessionSpec
 from sandpool.store.steps import Steps
 from sandpool.text import tidy_text
@@ -66,6 +68,12 @@ class Attachment:
     def code_call(
         self, kind: Literal["python", "shell"], code: str, limits: Limits | None
     ) -> Steps[Call]:
+        steps = self._code_call(kind, code, limits)
+        return offloaded(steps, self.core.owner) if is_large(code) else steps
+
+    def _code_call(
+        self, kind: Literal["python", "shell"], code: str, limits: Limits | None
+    ) -> Steps[Call]:
         assert self._runtime is not None
         given = SessionCall(code=code, limits=limits or Limits())
         if kind == "python" and not self._runtime.echoes:
@@ -86,7 +94,7 @@ class Attachment:
         return Call(self.core, self.id, request, digests)
 
     def packer(self) -> Packer:
-        return Packer(self.core.settings.blob_store, {}, INLINE_BYTES_PER_JOB)
+        return Packer(self.core.settings.blob_store, {})
 
     def info(self) -> Steps[SessionInfo]:
         return sessions.describe(self.id, (yield from read_open(self.id)))

@@ -11,12 +11,14 @@ from typing import Any
 
 from sandpool.client.checking import check
 from sandpool.client.core import Core
-from sandpool.client.packing import INLINE_BYTES_PER_JOB, Packer
+from sandpool.client.packing import Packer
 from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
-from sandpool.models.base import MIB, Frozen
+from sandpool.models.base import Frozen
 from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
+from sandpool.offloading import is_large
 from sandpool.store import fleet, jobs
+from sandpool.store.computation import offloaded
 from sandpool.store.jobs import NewJob, Submission
 from sandpool.store.records import Content
 from sandpool.store.steps import Blocking, Steps
@@ -24,7 +26,7 @@ from sandpool.webhook_targets import resolve_target
 
 MAX_BATCH_JOBS = 10_000
 """A batch enters Redis in one step, during which Redis serves nobody else."""
-_INLINE_BYTES_PER_BATCH = 32 * MIB
+_FEW_JOBS = 30
 
 
 def as_job(job: Job | str, fields: dict[str, Any]) -> Job:
@@ -34,8 +36,14 @@ def as_job(job: Job | str, fields: dict[str, Any]) -> Job:
     return Job(**{**dict(job), **fields}) if fields else job
 
 
-def submit(core: Core, job: Job) -> Steps[str]:
-    """Queue a job, and return its id."""
+def submit(core: Core, job: Job | str, fields: dict[str, Any] | None = None) -> Steps[str]:
+    """Queue the job that `as_job` makes, and return its id."""
+    steps = _submit_job(core, job, fields or {})
+    return offloaded(steps, core.owner) if is_large((job, fields)) else steps
+
+
+def _submit_job(core: Core, given: Job | str, fields: dict[str, Any]) -> Steps[str]:
+    job = as_job(given, fields)
     return (yield from _submit(core, [job], job.idempotency_key, is_batch=False))
 
 
@@ -45,7 +53,16 @@ def submit_batch(
     """Queue all these jobs or none of them, and return the batch's id."""
     if isinstance(given, str | Job):
         raise InvalidJob("A batch takes a list of jobs; put this one in a list.")
-    batch = [as_job(job, {}) for job in islice(given, MAX_BATCH_JOBS + 1)]
+    listed = list(islice(given, MAX_BATCH_JOBS + 1))  # The caller's code stays on its own thread.
+    steps = _submit_batch(core, listed, webhook_url, idempotency_key)
+    is_heavy = len(listed) > _FEW_JOBS or is_large(listed)
+    return (yield from (offloaded(steps, core.owner) if is_heavy else steps))
+
+
+def _submit_batch(
+    core: Core, given: list[Job | str], webhook_url: str | None, idempotency_key: str | None
+) -> Steps[str]:
+    batch = [as_job(job, {}) for job in given]
     if not 0 < len(batch) <= MAX_BATCH_JOBS:
         raise InvalidJob(f"A batch takes from 1 to {MAX_BATCH_JOBS} jobs; use `map` for more.")
     if any(job.idempotency_key for job in batch):
@@ -77,15 +94,18 @@ def _submit(
     try:
         yield from _check_all(given, hook, published)
     except InvalidJob:  # A worker may have just published what the job needs.
-        published = yield from core.published(fresh=True)
+        stale, published = published, (yield from core.published(fresh=True))
+        if published == stale:
+            raise
         yield from _check_all(given, hook, published)
     policy = published.policy
-    inline_bytes = min(INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // len(given))
-    packer = Packer(core.settings.blob_store, published.runtimes, inline_bytes)
+    packer = Packer(core.settings.blob_store, published.runtimes, len(given))
     new = []
     for job in given:
-        spec, digests = yield from packer.pack(job)
-        new.append(NewJob(_new_id(), job, spec, digests))
+        packed = yield from packer.pack(job)
+        new.append(
+            NewJob(_new_id(), job, packed.spec, packed.job_format, packed.stored, packed.digests)
+        )
     submission = Submission(
         id=_new_id() if is_batch else new[0].id,
         jobs=new,
@@ -163,11 +183,18 @@ def _identity(new: NewJob) -> object:
     return {name: value for name, value in given.items() if value}
 
 
-def _hash(value: object) -> str:
+def _hash(values: list[object]) -> str:
+    """The SHA-256 of the list as JSON, which is never held whole."""
+
     def plain(part: Frozen) -> object:
         return part.digest if isinstance(part, Content) else dict(part)
 
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=plain).encode()).hexdigest()
+    digest = hashlib.sha256()
+    for index, value in enumerate(values):
+        digest.update(b", " if index else b"[")
+        digest.update(json.dumps(value, sort_keys=True, default=plain).encode())
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def _new_id() -> str:

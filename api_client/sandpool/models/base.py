@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from sandpool.errors import InvalidJob, explain
+from sandpool.models.fail_fast import with_few_unknown
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -20,6 +21,11 @@ class Input(Frozen):
     """A value that a user writes. Constructing a bad one raises `InvalidJob`."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_unknown_fields(cls, given: Any) -> Any:
+        return with_few_unknown(given, cls.__pydantic_fields__)
 
     if not TYPE_CHECKING:  # Type checkers keep the signature that they derive from the fields.
 

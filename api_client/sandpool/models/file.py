@@ -59,7 +59,7 @@ class File(Frozen):
         return isinstance(other, File) and self.__dict__ == other.__dict__
 
     def __hash__(self) -> int:
-        return hash(self.id)
+        return hash((self.id, self.sha256))  # A job that is read back has files without ids.
 
 
 class StoredFile(File):

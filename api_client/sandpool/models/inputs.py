@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, JsonValue, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, FailFast, JsonValue, PlainValidator
 
 from sandpool.models.base import KIB, MIB, size_text
+from sandpool.models.fail_fast import IN_SLICES
 from sandpool.models.file import File
 from sandpool.models.paths import check_tree, clean_path
 
@@ -14,6 +15,7 @@ MAX_CODE_BYTES = 16 * MIB
 MAX_STDIN_BYTES = 256 * MIB
 MAX_FILES = 1000
 MAX_METADATA_BYTES = 16 * KIB
+_MAX_METADATA_DEPTH = 32
 MAX_WORDS_BYTES = 120 * KIB
 """For `args` and for `env`, each. Linux refuses one string of 128 KiB."""
 
@@ -48,14 +50,22 @@ def _file_content(value: object) -> str | bytes | Path | File:
     return value if isinstance(value, Path | File) else _text_or_bytes(value)
 
 
-def check_words(words: list[str]) -> None:
-    if any("\0" in word for word in words):
-        raise ValueError("cannot hold a NUL character; pass such data in `stdin` or `files`")
-    # The kernel also charges a pointer and a terminator for each.
-    if sum(encoded_size(word) + 9 for word in words) > MAX_WORDS_BYTES:
+def words_bytes(words: list[str]) -> int:
+    """The room that they take in a new process: each also has a pointer and a terminator."""
+    return encoded_size("".join(words)) + 9 * len(words)
+
+
+def check_words_bytes(size_bytes: int) -> None:
+    if size_bytes > MAX_WORDS_BYTES:
         raise ValueError(
             f"is over the ceiling of {size_text(MAX_WORDS_BYTES)}; use `stdin` or `files`"
         )
+
+
+def check_words(words: list[str]) -> None:
+    if "\0" in "".join(words):
+        raise ValueError("cannot hold a NUL character; pass such data in `stdin` or `files`")
+    check_words_bytes(words_bytes(words))
 
 
 def _args(args: list[str]) -> list[str]:
@@ -64,31 +74,45 @@ def _args(args: list[str]) -> list[str]:
 
 
 def clean_files(files: Any) -> Any:
+    if isinstance(files, dict) and len(files) > MAX_FILES:
+        raise ValueError(f"{len(files)} files are over the ceiling of {MAX_FILES}; send an archive")
     if not isinstance(files, dict) or not all(isinstance(path, str) for path in files):
         return files  # pydantic says what is wrong with it.
-    if len(files) > MAX_FILES:
-        raise ValueError(f"{len(files)} files are over the ceiling of {MAX_FILES}; send an archive")
+    if not files:
+        return files
     paths = [clean_path(path) for path in files]
     check_tree(paths)
     return dict(zip(paths, files.values(), strict=True))
 
 
-def _small(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
-    if encoded_size(text) > MAX_METADATA_BYTES:
+def _check_metadata_bytes(size_bytes: int) -> None:
+    if size_bytes > MAX_METADATA_BYTES:
         raise ValueError(
             f"is over the ceiling of {size_text(MAX_METADATA_BYTES)} as JSON; "
             "keep the data yourself and put its id here"
         )
-    if _depth(metadata) > 32:
-        raise ValueError("is nested more than 32 deep; flatten it")
+
+
+def _not_huge(metadata: Any) -> Any:
+    """Refuse by a lower bound on the size, before pydantic has visited every value."""
+    level, least_bytes = [metadata], 0
+    for _ in range(_MAX_METADATA_DEPTH + 1):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
+            return metadata
+        least_bytes += sum(map(len, containers))
+        _check_metadata_bytes(least_bytes)
+        level = [item for each in containers for item in each]
+        level += [item for each in containers if isinstance(each, dict) for item in each.values()]
+        least_bytes += sum(len(value) for value in level if isinstance(value, str))
+        _check_metadata_bytes(least_bytes)
+    raise ValueError(f"is nested more than {_MAX_METADATA_DEPTH} deep; flatten it")
+
+
+def _small(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    _not_huge(metadata)  # It may have come as another kind of mapping.
+    _check_metadata_bytes(encoded_size(json.dumps(metadata, ensure_ascii=False, allow_nan=False)))
     return metadata
-
-
-def _depth(value: JsonValue) -> int:
-    if isinstance(value, dict):
-        value = list(value.values())
-    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 Code = Annotated[str, at_most(MAX_CODE_BYTES, "pass data in `files`")]
@@ -97,9 +121,9 @@ Stdin = Annotated[
     PlainValidator(_text_or_bytes, json_schema_input_type=str),
     at_most(MAX_STDIN_BYTES, "pass it in `files`"),
 ]
-Args = Annotated[list[str], AfterValidator(_args)]
+Args = Annotated[list[str], FailFast(), AfterValidator(_args)]
 FileContent = Annotated[
     str | bytes | Path | File, PlainValidator(_file_content, json_schema_input_type=str)
 ]
-Files = Annotated[dict[str, FileContent], BeforeValidator(clean_files)]
-Metadata = Annotated[dict[str, JsonValue], AfterValidator(_small)]
+Files = Annotated[dict[str, FileContent], IN_SLICES, BeforeValidator(clean_files)]
+Metadata = Annotated[dict[str, JsonValue], BeforeValidator(_not_huge), AfterValidator(_small)]

@@ -1,13 +1,22 @@
 """A job, as a producer writes it."""
 
-import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import FailFast, Field, field_validator, model_validator
 
 from sandpool.models.base import MIB, Input
 from sandpool.models.case import Case
-from sandpool.models.inputs import Args, Code, Files, Metadata, Stdin, check_words
+from sandpool.models.fail_fast import IN_SLICES
+from sandpool.models.inputs import (
+    Args,
+    Code,
+    Files,
+    Metadata,
+    Stdin,
+    check_words,
+    check_words_bytes,
+    words_bytes,
+)
 from sandpool.models.limits import GivenLimits, Limits
 
 Priority = Literal["high", "normal", "low"]
@@ -27,7 +36,7 @@ class Job(Input):
     args: Args = Field(default_factory=list)
     compile_args: Args = Field(default_factory=list)
     """Further options for the compiler, if the runtime takes any."""
-    env: dict[str, str] = Field(default_factory=dict)
+    env: Annotated[dict[str, str], IN_SLICES] = Field(default_factory=dict)
     files: Files = Field(default_factory=dict)
     """From a path in the workspace to text, bytes, a local `Path`, or a result's `File`."""
     limits: GivenLimits = Field(default_factory=Limits)
@@ -39,7 +48,7 @@ class Job(Input):
     """Send the program's stderr to its stdout, as `2>&1` does."""
     echo_last: bool = False
     """Print the repr of a final expression, as a Python prompt does."""
-    cases: list[Case] = Field(default_factory=list)
+    cases: Annotated[list[Case], FailFast()] = Field(default_factory=list)
     """Run the program once for each of these, instead of once."""
     stop_on_failure: bool = False
     """Skip the cases after the first that fails."""
@@ -58,29 +67,45 @@ class Job(Input):
         cases = self.cases
         if "code" not in self.model_fields_set and not (cases and self._cases_have_code):
             raise ValueError("code: is required, unless every case has its own")
-        if len(cases) > MAX_CASES:
-            raise ValueError(
-                f"{len(cases)} cases are over the ceiling of {MAX_CASES}; split the job"
-            )
+        _check_case_count(len(cases))
         if cases and self.stdin:
             raise ValueError("a job with cases has no stdin of its own; give it to each case")
         if self.echo_last and (self.stack_kb or self.max_file_kb or self.merge_stderr):
             raise ValueError(
                 "echo_last does not work with stack_kb, max_file_kb or merge_stderr; print instead"
             )
-        for case in cases if self.args else ():
-            check_words(self.args + case.args)
+        if cases and self.args:
+            check_words_bytes(words_bytes(self.args) + max(words_bytes(c.args) for c in cases))
         return self
 
     @property
     def _cases_have_code(self) -> bool:
         return all(case.code is not None for case in self.cases)
 
+    @field_validator("cases", mode="before")
+    @classmethod
+    def _few_cases(cls, cases: Any) -> Any:
+        if isinstance(cases, list):
+            _check_case_count(len(cases))
+        return cases
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _few_variables(cls, env: Any) -> Any:
+        if isinstance(env, dict):
+            check_words_bytes(len(env) * words_bytes(["A="]))
+        return env
+
     @field_validator("env")
     @classmethod
     def _settable(cls, env: dict[str, str]) -> dict[str, str]:
         for name in env:
-            if not re.fullmatch(r"[^=]+", name):
+            if not name or "=" in name:
                 raise ValueError(f"{name[:40]!r} cannot name a variable; give a name without '='")
         check_words([f"{name}={value}" for name, value in env.items()])
         return env
+
+
+def _check_case_count(count: int) -> None:
+    if count > MAX_CASES:
+        raise ValueError(f"{count} cases are over the ceiling of {MAX_CASES}; split the job")

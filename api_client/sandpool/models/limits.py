@@ -41,7 +41,7 @@ class Limits(Input):
 
 
 def given_limits(limits: Limits) -> dict[str, int | float | None]:
-    return limits.model_dump(exclude_unset=True)
+    return limits.model_dump(exclude_unset=True) if limits.model_fields_set else {}
 
 
 GivenLimits = Annotated[Limits, PlainSerializer(given_limits)]
@@ -63,12 +63,12 @@ CEILINGS = Limits.model_construct(
 def overlay(base: Limits, given: Limits) -> Limits:
     """`base`, with each field that was given in `given`."""
     changes = {name: getattr(given, name) for name in given.model_fields_set}
-    return Limits.model_construct(**{**base.__dict__, **changes})
+    return base.model_copy(update={**base.__dict__, **changes})
 
 
 def check_ceilings(limits: Limits, ceilings: Limits, runtime: str) -> None:
     """Raise `InvalidJob` if a limit is over its ceiling."""
-    for name, value in limits:
+    for name, value in limits.__dict__.items():
         ceiling = getattr(ceilings, name)
         if value is not None and ceiling is not None and value > ceiling:
             raise InvalidJob(

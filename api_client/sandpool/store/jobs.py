@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from sandpool.errors import NotFound
 from sandpool.models.job import Job
-from sandpool.store.records import JobSpec, check_format, to_json
+from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, check_format
 from sandpool.store.steps import Argument, Steps, as_text, call
 
 Record = dict[str, str]
@@ -21,6 +21,9 @@ class NewJob:
     id: str
     job: Job
     spec: JobSpec
+    job_format: int
+    stored_spec: str
+    """The record's `spec` field."""
     digests: Collection[str]
     """Every blob that the spec leads to."""
 
@@ -59,7 +62,7 @@ def submit(submission: Submission) -> Steps[tuple[str, str]]:
 def _arguments(new: NewJob) -> tuple[Argument, ...]:
     job = new.job
     return (
-        *(new.id, new.spec.runtime, job.priority, to_json(new.spec)),
+        *(new.id, new.job_format, new.spec.runtime, job.priority, new.stored_spec),
         json.dumps(job.metadata, ensure_ascii=False) if job.metadata else "",
         " ".join(new.digests),
         *(job.webhook_url or "", job.webhook_format or ""),
@@ -96,17 +99,17 @@ def read_jobs(ids: Sequence[str], names: str) -> Steps[list[Record]]:
 def read_job(job_id: str, names: str) -> Steps[Record]:
     """The named fields of a job that must exist."""
     (record,) = yield from read_jobs([job_id], f"v {names}")
-    return _readable(record, f"job {job_id[:80]!r}")
+    return _readable(record, f"job {job_id[:80]!r}", JOB_FORMAT)
 
 
 def poll(job_id: str, names: str) -> Steps[tuple[Record, bytes]]:
     """As `read_job`, with the id of its last event from the same instant."""
     row, last_event = yield from call("poll", f"v {names}", job_id)
-    return _readable(_record(f"v {names}", row), f"job {job_id[:80]!r}"), last_event
+    return _readable(_record(f"v {names}", row), f"job {job_id[:80]!r}", JOB_FORMAT), last_event
 
 
 def position(job_id: str) -> Steps[tuple[int, float]]:
-    """How many jobs are ahead in its own queue, and the seconds left of its back-off."""
+    """How many jobs are of its tier and runtime are ahead, and the seconds left of its back-off."""
     ahead, delay_ms = yield from call("position", job_id)
     return ahead, delay_ms / 1000
 
@@ -118,7 +121,7 @@ def latest(statuses: Sequence[str], count: int | None) -> Steps[list[str]]:
 
 def read_batch(batch_id: str) -> Steps[Record]:
     pairs = yield from call("read_batch", batch_id)
-    return _readable(as_text(pairs), f"batch {batch_id[:80]!r}")
+    return _readable(as_text(pairs), f"batch {batch_id[:80]!r}", FORMAT)
 
 
 def batch_jobs(batch_id: str) -> Steps[list[str]]:
@@ -140,11 +143,11 @@ def _record(names: str, row: list[bytes | None]) -> Record:
     return {name: value.decode() for name, value in pairs if value is not None}
 
 
-def _readable(record: Record, what: str) -> Record:
+def _readable(record: Record, what: str, latest: int) -> Record:
     if "v" not in record:
         raise NotFound(
             f"There is no {what}; check the id and SANDPOOL_NAMESPACE, and note that results "
             "expire after SANDPOOL_RESULT_TTL_S."
         )
-    check_format(record["v"], what)
+    check_format(record["v"], what, latest)
     return record

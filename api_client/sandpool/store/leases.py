@@ -7,9 +7,8 @@ from typing import Literal
 
 from sandpool.models.result import FINAL_STATUSES
 from sandpool.store import output
-from sandpool.store.jobs import read_jobs
 from sandpool.store.queues import parse_queue
-from sandpool.store.records import FORMAT, StoredRun, to_json
+from sandpool.store.records import StoredRun, to_json
 from sandpool.store.steps import Steps, call
 
 LEASE_S = 6
@@ -25,8 +24,11 @@ class Offer:
     runtime: str
     priority: str
     tier: str
+    job_format: int
     spec_json: str
     needs_blobs: bool
+    queue_ahead: str | None
+    """Another format's queue of the same tier and runtime, if that holds an older message."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,12 @@ class Reaping:
 
 def peek(job_id: str) -> Steps[Offer | None]:
     """The job, if it waits for a worker and is in a format that this release reads."""
-    (job,) = yield from read_jobs([job_id], "v queue priority spec blobs needs_blobs")
-    if "queue" not in job or int(job["v"]) > FORMAT:
+    row = yield from call("peek", job_id)
+    if not row:
         return None
-    needs_blobs = "blobs" in job or "needs_blobs" in job
-    tier, runtime = parse_queue(job["queue"])
-    return Offer(runtime, job["priority"], tier, job["spec"], needs_blobs)
+    queue, priority, job_format, spec, queue_ahead = (part.decode() for part in row[:5])
+    tier, runtime = parse_queue(queue)
+    return Offer(runtime, priority, tier, int(job_format), spec, bool(row[5]), queue_ahead or None)
 
 
 def put_back(job_id: str) -> Steps[None]:

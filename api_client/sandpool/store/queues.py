@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Final
 
-from sandpool.store.records import FORMAT
+from sandpool.store.records import JOB_FORMAT
 
 TASK_NAME = "sandpool.run"
 TIERS: Final = ("retry", "high", "normal", "low")
@@ -16,7 +16,7 @@ def queue_names(runtimes: Iterable[str]) -> list[str]:
         f"queue:{version}:{tier}:{runtime}"
         for runtime in runtimes
         for tier in TIERS
-        for version in range(1, FORMAT + 1)
+        for version in range(1, JOB_FORMAT + 1)
     ]
 
 

@@ -1,7 +1,7 @@
-"""The JSON inside a job's record, in format 1.
+"""The JSON inside a job's record.
 
 A released format never changes its meaning. A reader ignores fields that it does not know, so a
-field may be added if old workers can safely overlook it; anything more needs a new `FORMAT`.
+field may be added if old workers can safely overlook it; anything more needs a new format.
 """
 
 import hashlib
@@ -15,7 +15,9 @@ from sandpool.models.limits import Limits
 from sandpool.models.result import Ending, Grade
 
 FORMAT = 1
-"""Also in lua/prelude.lua."""
+"""Of batches, files and sessions. Also in lua/prelude.lua."""
+JOB_FORMAT = 2
+"""The latest of jobs, which outlines.py describes. Also in lua/prelude.lua."""
 
 INLINE_BYTES = 32 * KIB
 """Content up to this size stays in Redis. Anything larger is a blob."""
@@ -97,10 +99,6 @@ class JobSpec(ProgramSpec):
     checkers: list[ProgramSpec] = Field(default_factory=list)
     stop_on_failure: bool = False
 
-    @property
-    def programs(self) -> list[ProgramSpec]:
-        return [self, *self.checkers]
-
 
 class StoredRun(Ending):
     """What a worker leaves of a run."""
@@ -148,6 +146,11 @@ def to_json(record: Frozen) -> str:
     return record.model_dump_json(exclude_defaults=True)
 
 
-def check_format(version: str, what: str) -> None:
-    if int(version) > FORMAT:
+def cases_json(cases: list[CaseSpec]) -> bytes:
+    """`to_json` of their `CaseSpecs`, made one case at a time so that other threads get turns."""
+    return b'{"cases":[%b]}' % b",".join(to_json(case).encode() for case in cases)
+
+
+def check_format(version: str, what: str, latest: int = FORMAT) -> None:
+    if int(version) > latest:
         raise NewerFormat(f"A later release of sandpool wrote {what}; upgrade this one to read it.")

@@ -39,7 +39,7 @@ class Recorder:
             raise AssertionError("The script gives case results for a job that has no cases.")
         if spec.cases is None or result.status in _BEFORE_ANY_CASE:
             return self._run(result, spec.run_limits)
-        cases = self._cases(spec, CaseSpecs.model_validate_json(self._read(spec.cases)), result)
+        cases = self._cases(spec, CaseSpecs.model_validate_json(self.read(spec.cases)), result)
         return StoredRun(
             status="ok",
             wall_s=sum(case.wall_s for case in cases),
@@ -79,7 +79,7 @@ class Recorder:
             return None, ""
         if result.status != "ok" or case.checker is not None or case.expected is None:
             return result.status == "ok", ""
-        problem = difference(_as_bytes(result.stdout), self._read(case.expected), case.compare)
+        problem = difference(_as_bytes(result.stdout), self.read(case.expected), case.compare)
         return problem is None, problem or ""
 
     def _run(self, result: FakeResult, limits: Limits) -> StoredRun:
@@ -93,7 +93,7 @@ class Recorder:
     def _put(self, data: bytes) -> Content:
         return self._redis.run(blobs.put(self._redis.run(blobs.find(self._store)), [data]))
 
-    def _read(self, content: Content) -> bytes:
+    def read(self, content: Content) -> bytes:
         if content.sha256 is None:
             return content.data
         with self._redis.run(blobs.find(self._store)).open(content.sha256) as blob:

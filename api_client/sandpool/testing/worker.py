@@ -13,6 +13,7 @@ from sandpool.settings import Settings
 from sandpool.store import fleet, leases
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
+from sandpool.store.outlines import StoredSpec
 from sandpool.store.records import JobSpec
 from sandpool.testing.recording import Recorder
 from sandpool.testing.script import FakeResult, Script
@@ -59,7 +60,9 @@ class FakeWorker:
             self.jobs |= arrived
             for job_id in arrived:
                 if offer := self._redis.run(leases.peek(job_id)):
-                    spec = JobSpec.model_validate_json(offer.spec_json)
+                    spec = StoredSpec.parse(offer.job_format, offer.spec_json).load(
+                        self._recorder.read
+                    )
                     self._unfinished[job_id] = _Unfinished(spec)
             for job_id in () if self.hold else arrived:
                 self.finish(job_id, None)

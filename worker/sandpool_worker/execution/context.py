@@ -4,22 +4,23 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sandpool.models.runtime import Runtime
+from sandpool.store.outlines import Outline, ProgramOutline
 from sandpool.store.records import JobSpec, ProgramSpec
 from sandpool_worker.engine.api import Engine, Observer, Sandbox
-from sandpool_worker.engine.sandbox import footprint_bytes
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.leases import Attempt
 
 
-def input_bytes(job: JobSpec, program: ProgramSpec) -> int:
+def input_bytes(job: Outline, program: ProgramOutline) -> int:
     """The memory that files take in the program's sandbox. Between cases, a copy is kept too."""
-    own = footprint_bytes(content.size_bytes for content in program.contents)
-    return 2 * own + job.case_files_bytes if job.cases else own
+    own = program.footprint_bytes
+    return 2 * own + job.case_files_bytes if job.has_cases else own
 
 
 @dataclass
 class Context:
     spec: JobSpec
+    outline: Outline
     attempt: Attempt
     storage: Storage
     engine: Engine
@@ -30,7 +31,8 @@ class Context:
 
     def open_sandbox(self, program: ProgramSpec) -> Sandbox:
         runtime = self.runtimes[program.runtime]
-        sandbox = self.engine.open(runtime, program.run_limits, input_bytes(self.spec, program))
+        held_bytes = input_bytes(self.outline, ProgramOutline.of(program))
+        sandbox = self.engine.open(runtime, program.run_limits, held_bytes)
         self._open.append(sandbox)
         self.pool_hits.append(sandbox.was_warm)
         return sandbox

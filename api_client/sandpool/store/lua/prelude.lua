@@ -37,7 +37,9 @@
 --   reaper, suspects      hash    the reapers' shared memory
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 
-local FORMAT = 1
+local FORMAT = 1  -- Of batches, files and sessions.
+local JOB_FORMAT = 2  -- The latest of jobs. Each is written in the oldest that can hold it.
+local LATEST = {file = FORMAT, job = JOB_FORMAT, webhook = JOB_FORMAT}  -- A webhook has its job's.
 local LEASE_MS = 6000
 
 local P, OWNER = ARGV[2], ARGV[3]
@@ -98,7 +100,7 @@ end
 -- The given fields of a job, or nil if it is unknown or a later release's to handle.
 local function job_of(id, ...)
   local job = fields_of(visible(job_key(id)), 'v', 'status', ...)
-  if job.v and tonumber(job.v) <= FORMAT then
+  if job.v and tonumber(job.v) <= JOB_FORMAT then
     return job
   end
 end
@@ -117,7 +119,7 @@ local function due_records(key, kind, most)
       local version = call('HGET', P .. kind .. ':' .. id, 'v')
       if not version then
         call('ZREM', P .. key, id)
-      elseif tonumber(version) > FORMAT then
+      elseif tonumber(version) > LATEST[kind] then
         skip = skip + 1
       else
         ids[#ids + 1] = id

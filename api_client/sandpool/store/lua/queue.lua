@@ -60,6 +60,38 @@ local function oldest_stamp(queue)
   return stamp_of(oldest)
 end
 
+-- The queues of the other formats with this one's tier and runtime. Together they are one line of
+-- jobs, in the order of their stamps.
+local function sibling_queues(queue)
+  local own, rest = string.match(queue, '^queue:(%d+)(:.*)')
+  local siblings = {}
+  for version = 1, JOB_FORMAT do
+    if version ~= tonumber(own) then
+      siblings[#siblings + 1] = 'queue:' .. int(version) .. rest
+    end
+  end
+  return siblings
+end
+
+-- A waiting job, for the worker that has taken its message: its queue, priority, format and spec;
+-- the sibling queue with the oldest message before it, or ''; and whether it needs the blob store.
+function ops.peek()
+  local id = arg()
+  local job = job_of(id, 'queue', 'priority', 'spec', 'needs_blobs')
+  if not job or not job.queue then
+    return nil
+  end
+  local ahead, least = '', tonumber(call('ZSCORE', P .. 'waiting:' .. job.queue, id) or 0)
+  for _, sibling in ipairs(sibling_queues(job.queue)) do
+    local stamp = oldest_stamp(sibling)
+    if stamp < least then
+      ahead, least = sibling, stamp
+    end
+  end
+  local needs_blobs = job.needs_blobs and 1 or call('HEXISTS', job_key(id), 'blobs')
+  return {job.queue, job.priority, job.v, job.spec or '', ahead, needs_blobs}
+end
+
 local NEAR_THE_HEAD = 100
 
 -- How many messages belong before this stamp. Nil if it is there, or belongs far back.

@@ -20,13 +20,25 @@ function ops.poll()
   return {ops.read_jobs()[1], last and last[1] or '0-0'}
 end
 
--- Returns how many jobs are ahead in the job's own queue, or else the time left of its back-off.
+local function jobs_ahead(id, queue)
+  local stamp = call('ZSCORE', P .. 'waiting:' .. queue, id)
+  if not stamp then
+    return 0
+  end
+  local count = call('ZRANK', P .. 'waiting:' .. queue, id)
+  for _, sibling in ipairs(sibling_queues(queue)) do
+    count = count + call('ZCOUNT', P .. 'waiting:' .. sibling, '-inf', int(tonumber(stamp)))
+  end
+  return count
+end
+
+-- Returns how many jobs of its tier and runtime are ahead, or else the time left of its back-off.
 function ops.position()
   local id = arg()
   local queue = call('HGET', job_key(id), 'queue')
   local resume = call('ZSCORE', P .. 'delayed', id)
   return {
-    queue and call('ZRANK', P .. 'waiting:' .. queue, id) or 0,
+    queue and jobs_ahead(id, queue) or 0,
     resume and math.max(1, tonumber(resume) - now) or 0,
   }
 end

@@ -78,7 +78,7 @@ function ops.reap()
     drop_file(id)
   end
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
-    if tonumber(string.match(queue, '^queue:(%d+)')) <= FORMAT then
+    if tonumber(string.match(queue, '^queue:(%d+)')) <= JOB_FORMAT then
       resend_lost(queue, lost)
     end
   end

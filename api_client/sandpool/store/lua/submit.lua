@@ -4,15 +4,15 @@ local OPTIONAL_FIELDS = {'metadata', 'blobs', 'webhook', 'webhook_format', 'owne
 
 local function read_new_job()
   return {
-    id = arg(), runtime = arg(), priority = arg(), spec = arg(), metadata = arg(), blobs = arg(),
-    webhook = arg(), webhook_format = arg(), start_within_ms = arg(), owner = OWNER,
+    id = arg(), v = arg(), runtime = arg(), priority = arg(), spec = arg(), metadata = arg(),
+    blobs = arg(), webhook = arg(), webhook_format = arg(), start_within_ms = arg(), owner = OWNER,
   }
 end
 
 local function create_job(job, ttl_ms)
   local key = job_key(job.id)
   -- The first write, or the pins before it: a full Redis refuses either.
-  call('HSET', key, 'v', int(FORMAT), 'status', 'queued', 'runtime', job.runtime,
+  call('HSET', key, 'v', job.v, 'status', 'queued', 'runtime', job.runtime,
     'priority', job.priority, 'spec', job.spec, 'attempts', 0, 'submitted_at', int(now),
     'ttl_ms', ttl_ms)
   for _, name in ipairs(OPTIONAL_FIELDS) do
