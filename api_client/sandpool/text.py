@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
@@ -10,6 +11,10 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _CODING_LINE = re.compile(r"(?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
+_HOST_NAME_CODECS = ("idna", "punycode")
+"""Python takes them in a coding line, but their time is quadratic in the length of the text."""
+_WINDOW = 64 * 1024
+"""The characters that are split into lines at once, which bounds memory and GIL time."""
 
 
 def decode_text(data: bytes) -> str:
@@ -27,7 +32,15 @@ def decode_text(data: bytes) -> str:
 def tidy_text(text: str) -> str:
     """Drop a byte order mark, and end lines with a line feed alone."""
     text = text.removeprefix("\ufeff")
-    return re.sub(r"(?<!\r)\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
+    if "\r" not in text or "\n" not in text:
+        return text.replace("\r", "\n")
+    pieces, start = [], 0
+    while start < len(text):
+        end = text.find("\n", start + _WINDOW) + 1 or len(text)
+        *lines, rest = text[start:end].split("\n")
+        pieces.append("\n".join([*(line.rstrip("\r") for line in lines), rest]))
+        start = end
+    return "".join(pieces)
 
 
 def encode_source(code: str, file_name: str) -> bytes:
@@ -36,10 +49,10 @@ def encode_source(code: str, file_name: str) -> bytes:
     declared = _CODING_LINE.match(code[:1024]) if file_name.endswith(".py") else None
     if declared is None:
         return code.encode()
-    try:
-        return code.encode(declared[1])
-    except (UnicodeError, LookupError):
-        return (code[: declared.start(1)] + "utf-8" + code[declared.end(1) :]).encode()
+    with suppress(UnicodeError, LookupError):
+        if codecs.lookup(declared[1]).name not in _HOST_NAME_CODECS:
+            return code.encode(declared[1])
+    return (code[: declared.start(1)] + "utf-8" + code[declared.end(1) :]).encode()
 
 
 def _declared_encoding(start: str) -> str | None:

@@ -8,6 +8,8 @@ import zipfile
 import zlib
 from typing import IO
 
+from sandpool.models.paths import MAX_PATH_BYTES
+
 DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
     *(EOFError, OSError, ValueError, OverflowError, RuntimeError),
@@ -53,4 +55,6 @@ def zip_name(info: zipfile.ZipInfo) -> tuple[str, str]:
             name = name.encode("cp437").decode()
         except UnicodeError:
             remark = "has a name that is not UTF-8, which was read as code page 437"
-    return unicodedata.normalize("NFC", name.replace("\\", "/")), remark
+    name = name.replace("\\", "/")
+    # Normalizing is quadratic in a run of accents, and no such name would become short enough.
+    return name if len(name) > 4 * MAX_PATH_BYTES else unicodedata.normalize("NFC", name), remark

@@ -1,13 +1,15 @@
 """Bounds a request's body as it arrives."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
+from functools import partial
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
 from sandpool.http.problems import Problem
 from sandpool.models.base import size_text
+from sandpool.offloading import offload_if_large
 
 MAX_JSON_VALUES = 500_000
 """Parsed, a value takes a hundred times the room of its text."""
@@ -17,10 +19,13 @@ _STALL_S = 60
 class Body:
     """Nothing is read until a route asks, so a refused request costs no upload."""
 
-    def __init__(self, receive: Receive, declared: str | None, most_bytes: int) -> None:
+    def __init__(
+        self, receive: Receive, declared: str | None, most_bytes: int, owner: Hashable
+    ) -> None:
         self._receive = receive
         self._declared_bytes = int(declared) if declared and declared.isdecimal() else 0
         self._most_bytes = most_bytes
+        self._owner = owner
         self._ended = False
 
     async def receive(self) -> Message:
@@ -37,7 +42,7 @@ class Body:
             whole = b"".join([chunk async for chunk in self.chunks(self._most_bytes, too_large)])
         except ClientDisconnect:
             return {"type": "http.disconnect"}
-        if _has_too_many_values(whole):
+        if await offload_if_large(whole, self._owner, partial(_has_too_many_values, whole)):
             raise Problem(
                 413, "too_large", f"The body has over {MAX_JSON_VALUES} JSON values; split it."
             )

@@ -71,7 +71,8 @@ class Gate:
         browsers.check_origin(request)
         if path not in OPEN_PATHS and not path.startswith(f"{ASSETS_PATH}/"):
             state.caller = self._caller(request, state.dialect)
-        body = Body(receive, request.headers.get("content-length"), self._config.max_body_bytes)
+        declared, caller = request.headers.get("content-length"), getattr(state, "caller", None)
+        body = Body(receive, declared, self._config.max_body_bytes, caller)
         state.body = body
         return body
 

@@ -1,18 +1,23 @@
 """How Judge0's clients send keys and bodies, and how they expect errors."""
 
-import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_to_bytes
 
 from fastapi import APIRouter, Request, Response
 
 from sandpool.http.dialect import authorization
 from sandpool.http.openapi import Responses
+from sandpool.http.parsing import json_of
 from sandpool.http.problems import Problem
 from sandpool.http.replies import reply
+from sandpool.models.base import KIB
+from sandpool.offloading import offload_if_large
 
 PREFIX = "/judge0"
+_MAX_FORM_FIELDS = 100
+_WINDOW_BYTES = 64 * KIB
 
 _Route = TypeVar("_Route", bound=Callable[..., Any])
 _ERRORS: Responses = {
@@ -76,9 +81,9 @@ async def body_of(request: Request) -> dict[str, Any]:
     found = None
     try:
         if "json" in kind:
-            found = json.loads(body)
+            found = await json_of(request)
         elif "x-www-form-urlencoded" in kind and not body.lstrip().startswith(b"{"):
-            found = dict(parse_qsl(body.decode(), errors="strict", max_num_fields=100))
+            found = await offload_if_large(body, request.state.caller, partial(_form, body))
     except (ValueError, RecursionError):
         pass
     if not isinstance(found, dict):
@@ -86,3 +91,21 @@ async def body_of(request: Request) -> dict[str, Any]:
             "cannot read the body; send a JSON object, with `Content-Type: application/json`"
         )
     return found
+
+
+def _form(body: bytes) -> dict[str, str]:
+    """As `parse_qsl`, which takes twenty times a field's size in memory to unescape it."""
+    if body.count(b"&") >= _MAX_FORM_FIELDS:
+        raise ValueError("too many fields")
+    fields = (field.replace(b"+", b" ").partition(b"=") for field in body.split(b"&"))
+    return {_unescaped(name): _unescaped(value) for name, _, value in fields if value}
+
+
+def _unescaped(text: bytes) -> str:
+    pieces, start = [], 0
+    while start < len(text):
+        end = text.find(b"%", start + _WINDOW_BYTES)
+        end = len(text) if end < 0 else end
+        pieces.append(unquote_to_bytes(text[start:end]))
+        start = end
+    return b"".join(pieces).decode()

@@ -1,6 +1,5 @@
 """/judge0/submissions"""
 
-import asyncio
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from sandpool.http.native.jobs import DEFAULT_WAIT_S, WaitSeconds
 from sandpool.http.problems import as_problem
 from sandpool.http.replies import reply
 from sandpool.http.waiting import Abandoned, while_wanted
+from sandpool.offloading import in_owners_thread, is_large
 
 router = Router()
 
@@ -141,7 +141,11 @@ async def _translated(
         except Refused as refused:
             return refused
 
-    return await asyncio.to_thread(lambda: [translate(body) for body in bodies])
+    # A small zip can unpack to much more.
+    has_zip = any(isinstance(body, dict) and body.get("additional_files") for body in bodies)
+    if has_zip or is_large(bodies):
+        return await in_owners_thread(caller, lambda: [translate(body) for body in bodies])
+    return [translate(body) for body in bodies]
 
 
 async def _submit(caller: AsyncClient, job: Job | Refused) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import base64
 import math
 import shlex
+import string
 from typing import Any
 
 from sandpool import Case, InvalidJob, Job, Limits, RuntimeInfo
@@ -151,7 +152,7 @@ def _bytes(given: Submission, field: str, encoded: bool) -> bytes | None:
     text: str | None = getattr(given, field)
     if text is None or not encoded:
         return None if text is None else text.encode()
-    bare = b"".join(text.encode().split()).rstrip(b"=")
+    bare = text.encode().translate(None, string.whitespace.encode()).rstrip(b"=")
     try:
         return base64.b64decode(bare + b"=" * (-len(bare) % 4), validate=True)
     except ValueError:

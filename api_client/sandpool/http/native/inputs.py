@@ -1,7 +1,8 @@
 """Jobs as JSON. Content is text, base64 or a file's id: never a path of this host, nor a hash."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Header
@@ -11,10 +12,14 @@ from sandpool import AsyncClient, Case, Checker, Compare, File, InvalidJob, Job
 from sandpool.http.openapi import body_like
 from sandpool.models.base import Input
 from sandpool.models.case import CompareMode
+from sandpool.models.fail_fast import IN_SLICES
 from sandpool.models.inputs import clean_files
 from sandpool.models.job import MAX_CASES
+from sandpool.offloading import offload_if_large
 
 _Model = TypeVar("_Model", Job, Case, Checker)
+_T = TypeVar("_T")
+_FIELDS_WITH_FILES = ("stdin", "files", "expected", "compare", "cases")
 
 
 class Base64(Input):
@@ -54,7 +59,7 @@ Content = Annotated[
     _Text | _Bytes | Annotated[FileId, Tag("file_id")],
     _one_of('text, {"base64": "..."} or {"file_id": "..."}'),
 ]
-Contents = Annotated[dict[str, Content], BeforeValidator(clean_files)]
+Contents = Annotated[dict[str, Content], IN_SLICES, BeforeValidator(clean_files)]
 IdempotencyKey = Annotated[
     str | None,
     Header(description="Sending the same work with the same key again gives the first one's id."),
@@ -89,7 +94,7 @@ class JobRequest(Job):
     stdin: Data = ""  # type: ignore[assignment]
     files: Contents = Field(default_factory=dict)  # type: ignore[assignment]
     cases: list[CaseRequest] = Field(  # type: ignore[assignment]
-        default_factory=list, max_length=MAX_CASES
+        default_factory=list, max_length=MAX_CASES, fail_fast=True
     )
 
 
@@ -101,31 +106,61 @@ class Resolver:
         self._files: dict[str, File] = {}
 
     async def job(self, given: JobRequest, **further: Any) -> Job:
-        return await self._model(Job, given, **further)
+        return await self._resolved(given, lambda: self._model(Job, given, **further))
+
+    async def jobs(self, given: Sequence[JobRequest]) -> list[Job]:
+        return await self._resolved(given, lambda: [*map(self._in_batch, count(), given)])
 
     async def contents(self, given: Mapping[str, object]) -> dict[str, Any]:
-        return {path: await self._value(content) for path, content in given.items()}
+        return await self._resolved(given, lambda: self._contents(given))
 
-    async def _model(self, kind: type[_Model], given: Input, **further: Any) -> _Model:
+    async def _resolved(self, given: object, build: Callable[[], _T]) -> _T:
+        ids = await offload_if_large(given, self._caller, lambda: dict.fromkeys(_file_ids(given)))
+        for file_id in ids:
+            if file_id not in self._files:
+                self._files[file_id] = await self._caller.file(file_id)
+        return await offload_if_large(given, self._caller, build)
+
+    def _in_batch(self, index: int, given: JobRequest) -> Job:
+        try:
+            return self._model(Job, given)
+        except InvalidJob as error:
+            raise InvalidJob(f"jobs[{index}]: {error}") from None
+
+    def _contents(self, given: Mapping[str, object]) -> dict[str, Any]:
+        return {path: self._value(content) for path, content in given.items()}
+
+    def _model(self, kind: type[_Model], given: Input, **further: Any) -> _Model:
         fields: dict[str, Any] = {}
         for name in given.model_fields_set:
             value = getattr(given, name)
             if name == "cases":
-                fields[name] = [await self._model(Case, case) for case in value]
+                fields[name] = [self._model(Case, case) for case in value]
             else:
-                fields[name] = await (self.contents if name == "files" else self._value)(value)
+                fields[name] = self._contents(value) if name == "files" else self._value(value)
         return kind(**fields | further)
 
-    async def _value(self, value: Any) -> Any:
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return value
         if isinstance(value, CheckerRequest):
-            return await self._model(Checker, value)
+            return self._model(Checker, value)
         if isinstance(value, Base64):
             return _decoded(value.base64)
-        if isinstance(value, FileId):
-            if value.file_id not in self._files:
-                self._files[value.file_id] = await self._caller.file(value.file_id)
-            return self._files[value.file_id]
-        return value
+        return self._files[value.file_id] if isinstance(value, FileId) else value
+
+
+def _file_ids(given: object) -> Iterator[str]:
+    """Each id that a request names, or a list or dict of its parts."""
+    if isinstance(given, FileId):
+        yield given.file_id
+        return
+    if isinstance(given, Input):
+        given = [given.__dict__.get(name) for name in _FIELDS_WITH_FILES]
+    if isinstance(given, list | dict):
+        for part in given.values() if isinstance(given, dict) else given:
+            if part and not isinstance(part, str):
+                yield from _file_ids(part)
 
 
 def idempotency_key_of(in_header: str | None, in_body: str | None) -> str | None:

@@ -1,9 +1,10 @@
 """/openai/v1/containers"""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import Depends, Query, Request, Response
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from sandpool import File
 from sandpool.http.dialect import Caller, Configured
@@ -22,9 +23,11 @@ from sandpool.http.openai.fields import Fields, Name
 from sandpool.http.openai.pages import Json, Paging
 from sandpool.http.openai.workspace import ROOT, Listed
 from sandpool.http.openapi import DOWNLOAD, FORM_BODY, body_like
+from sandpool.http.parsing import json_of
 from sandpool.http.replies import reply
 from sandpool.http.uploads import form_upload, in_transit, is_form
 from sandpool.http.waiting import while_wanted
+from sandpool.offloading import offload_if_large
 
 router = new_router("/containers")
 
@@ -148,8 +151,10 @@ async def delete_container_file(request: Request, container: Named, file_id: str
 
 async def _file_id_in(request: Request) -> str:
     try:
-        return _ByFileId.model_validate_json(await request.body()).file_id
-    except ValidationError:
+        given = await json_of(request)
+        validate = partial(_ByFileId.model_validate, given)
+        return (await offload_if_large(given, request.state.caller, validate)).file_id
+    except (ValueError, RecursionError):
         remedy = 'Send a form with the part `file`, or JSON with only `{"file_id": "..."}`'
         raise Refused("file_id", remedy) from None
 

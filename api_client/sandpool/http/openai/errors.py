@@ -5,6 +5,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
+from sandpool.http.openapi import Responses
+from sandpool.http.parsing import JsonRoute
 from sandpool.http.problems import FieldError, Problem
 from sandpool.http.replies import reply
 
@@ -40,7 +42,10 @@ class Refused(Problem):
 
 def new_router(path: str) -> APIRouter:
     error: dict[str, Any] = {"model": OpenAIErrorReply}
-    return APIRouter(prefix=PREFIX + path, tags=["OpenAI"], responses={"4XX": error, 503: error})
+    responses: Responses = {"4XX": error, 503: error}
+    return APIRouter(
+        prefix=PREFIX + path, tags=["OpenAI"], responses=responses, route_class=JsonRoute
+    )
 
 
 def unknown(kind: str, given: str) -> Problem:

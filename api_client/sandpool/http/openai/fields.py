@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, model_validato
 
 from sandpool.http.openai.errors import Refused
 from sandpool.models.base import size_text
+from sandpool.models.fail_fast import IN_SLICES, with_few_unknown
 from sandpool.models.inputs import MAX_CODE_BYTES, MAX_FILES
 
 
@@ -23,14 +24,16 @@ class Fields(BaseModel):
     def _without_the_moot(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {k: v for k, v in given.items() if v is not None and k not in cls.moot}
+        meant = {k: v for k, v in given.items() if v is not None and k not in cls.moot}
+        return with_few_unknown(meant, cls.__pydantic_fields__)
 
 
 Name = Annotated[str, Field(max_length=256)]
-FileIds = Annotated[list[Name], Field(max_length=MAX_FILES)]
+FileIds = Annotated[list[Name], Field(max_length=MAX_FILES, fail_fast=True)]
 Labels = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
     Field(max_length=16),
+    IN_SLICES,
 ]
 """OpenAI's `metadata`, within its limits."""
 

@@ -1,9 +1,9 @@
 """The body of POST /responses."""
 
 from itertools import takewhile
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictBool, Tag
+from pydantic import FailFast, Field, StrictBool, Tag
 
 from sandpool.http.openai.container import ContainerOptions
 from sandpool.http.openai.fields import TEXT_OR_OTHER, Fields, Labels, Name, code_of
@@ -43,18 +43,12 @@ class InputItem(Fields):
 
     type: Literal["message", "code_interpreter_call"] = "message"
     role: Literal["user", "assistant", "system", "developer"] = "user"
-    content: Annotated[_Text | Annotated[list[InputPart], _OTHER], TEXT_OR_OTHER] = ""
+    content: Annotated[_Text | Annotated[list[InputPart], FailFast(), _OTHER], TEXT_OR_OTHER] = ""
     container_id: Name | None = None
 
     @property
     def is_ours(self) -> bool:
         return self.type != "message" or self.role == "assistant"
-
-    @property
-    def parts(self) -> list[InputPart]:
-        if isinstance(self.content, str):
-            return [InputPart.model_construct(type="input_text", text=self.content)]
-        return self.content
 
 
 class PlainFormat(Fields):
@@ -81,8 +75,8 @@ class ResponseRequest(Fields):
     )
 
     model: Name = "sandpool"
-    input: Annotated[_Text | Annotated[list[InputItem], _OTHER], TEXT_OR_OTHER]
-    tools: list[InterpreterTool] = Field(min_length=1, max_length=1)
+    input: Annotated[_Text | Annotated[list[InputItem], FailFast(), _OTHER], TEXT_OR_OTHER]
+    tools: list[InterpreterTool] = Field(min_length=1, max_length=1, fail_fast=True)
     stream: StrictBool = False
     previous_response_id: Name | None = None
     metadata: Labels = Field(default_factory=dict)
@@ -96,27 +90,39 @@ class ResponseRequest(Fields):
     max_tool_calls: int = Field(default=1, ge=1)
     text: TextOptions | None = None
 
+    _texts: list[str]
+    _file_ids: list[str]
+    _earlier_container_id: str | None
+
+    def model_post_init(self, _context: Any, /) -> None:
+        """Goes through the input as part of validating it, which is off the loop if it is long."""
+        items = (
+            [InputItem.model_construct(content=self.input)]
+            if isinstance(self.input, str)
+            else self.input
+        )
+        # What comes before an answer of ours has run already.
+        new = list(takewhile(lambda item: not item.is_ours, reversed(items)))[::-1]
+        texts, file_ids = [], []
+        for content in (item.content for item in new if item.role == "user"):
+            if isinstance(content, str):
+                texts.append(content)
+            else:
+                texts += [part.text for part in content if part.text is not None]
+                file_ids += [part.file_id for part in content if part.file_id is not None]
+        self._texts, self._file_ids = texts, file_ids
+        containers = (item.container_id for item in reversed(items) if item.container_id)
+        self._earlier_container_id = next(containers, None)
+
     @property
     def code(self) -> str:
-        return code_of((it.text for it in self._new_parts if it.text is not None), "input")
+        return code_of(self._texts, "input")
 
     @property
     def file_ids(self) -> list[str]:
-        return [part.file_id for part in self._new_parts if part.file_id is not None]
+        return self._file_ids
 
     @property
     def earlier_container_id(self) -> str | None:
         """Where the last call of the history ran."""
-        return next((it.container_id for it in reversed(self._items) if it.container_id), None)
-
-    @property
-    def _items(self) -> list[InputItem]:
-        if isinstance(self.input, str):
-            return [InputItem.model_construct(content=self.input)]
-        return self.input
-
-    @property
-    def _new_parts(self) -> list[InputPart]:
-        """What comes before an answer of ours has run already."""
-        new = list(takewhile(lambda item: not item.is_ours, reversed(self._items)))[::-1]
-        return [part for item in new if item.role == "user" for part in item.parts]
+        return self._earlier_container_id

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictBool, Tag
+from pydantic import FailFast, Field, StrictBool, Tag
 
 from sandpool.http.openai.fields import TEXT_OR_OTHER, Fields, FileIds, Labels, Name, code_of
 from sandpool.http.openai.response_request import InterpreterChoice, PlainFormat
 from sandpool.http.openapi import body_like
+from sandpool.models.fail_fast import IN_SLICES
 
 _TEXT, _OTHER = Tag("<text>"), Tag("<other>")
+_Tools = Annotated[list[InterpreterChoice], FailFast()]
 
 
 class TextPart(Fields):
@@ -18,15 +20,17 @@ class TextPart(Fields):
 
 class Attachment(Fields):
     file_id: Name
-    tools: list[InterpreterChoice] = Field(default_factory=list)
+    tools: _Tools = Field(default_factory=list)
 
 
 class ThreadMessage(Fields):
     moot = ("metadata",)
 
     role: Literal["user"] = Field(description="A run starts afresh, so it can have no history.")
-    content: Annotated[Annotated[str, _TEXT] | Annotated[list[TextPart], _OTHER], TEXT_OR_OTHER]
-    attachments: list[Attachment] = Field(default_factory=list)
+    content: Annotated[
+        Annotated[str, _TEXT] | Annotated[list[TextPart], FailFast(), _OTHER], TEXT_OR_OTHER
+    ]
+    attachments: list[Attachment] = Field(default_factory=list, fail_fast=True)
 
     @property
     def texts(self) -> list[str]:
@@ -42,7 +46,7 @@ class ToolResources(Fields):
 
 
 class Thread(Fields):
-    messages: list[ThreadMessage]
+    messages: Annotated[list[ThreadMessage], FailFast()]
     metadata: Labels = Field(default_factory=dict)
     tool_resources: ToolResources = Field(default_factory=ToolResources)
 
@@ -65,7 +69,7 @@ class ThreadRunRequest(Fields):
     metadata: Labels = Field(default_factory=dict)
     tool_resources: ToolResources = Field(default_factory=ToolResources)
     # These are taken only with the values that describe what happens anyway.
-    tools: list[InterpreterChoice] | None = Field(default=None, min_length=1)
+    tools: _Tools | None = Field(default=None, min_length=1)
     tool_choice: Annotated[
         Annotated[Literal["auto", "required"], _TEXT] | Annotated[InterpreterChoice, _OTHER],
         TEXT_OR_OTHER,
@@ -73,7 +77,7 @@ class ThreadRunRequest(Fields):
     response_format: Annotated[
         Annotated[Literal["auto"], _TEXT] | Annotated[PlainFormat, _OTHER], TEXT_OR_OTHER
     ] = "auto"
-    truncation_strategy: dict[Literal["type"], Literal["auto"]] | None = None
+    truncation_strategy: Annotated[dict[Literal["type"], Literal["auto"]], IN_SLICES] | None = None
 
     @property
     def code(self) -> str:
