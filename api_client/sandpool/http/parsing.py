@@ -23,7 +23,11 @@ class JsonRoute(APIRoute):
         if self.body_field is None:
             return handle
         validate = partial(self.body_field.validate, loc=("body",))
-        return lambda request: handle(_ValidatingRequest(request, validate))
+
+        async def handle_json(request: Request) -> Response:
+            return await handle(_ValidatingRequest(request, validate))
+
+        return handle_json
 
 
 class _ValidatingRequest(Request):

@@ -1,7 +1,7 @@
 """Makes pydantic refuse a huge value quickly.
 
 Left alone, it builds an error for each of half a million wrong items, in one call that holds the
-GIL. Every list in a request needs `FailFast`, every dict `IN_SLICES`, and every model that looks
+GIL. Every list in a request needs `FAIL_FAST`, every dict `IN_SLICES`, and every model that looks
 at unknown fields `with_few_unknown`.
 """
 
@@ -9,10 +9,13 @@ from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
-from pydantic import ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 _SLICE_ENTRIES = 50
 _MOST_UNKNOWN = 20
+
+FAIL_FAST = Field(fail_fast=True)
+"""Stops validating a list at its first wrong item."""
 
 
 def _in_slices(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:

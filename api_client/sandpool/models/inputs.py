@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, FailFast, JsonValue, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, JsonValue, PlainValidator
 
 from sandpool.models.base import KIB, MIB, size_text
-from sandpool.models.fail_fast import IN_SLICES
+from sandpool.models.fail_fast import FAIL_FAST, IN_SLICES
 from sandpool.models.file import File
 from sandpool.models.paths import check_tree, clean_path
 
@@ -121,7 +121,7 @@ Stdin = Annotated[
     PlainValidator(_text_or_bytes, json_schema_input_type=str),
     at_most(MAX_STDIN_BYTES, "pass it in `files`"),
 ]
-Args = Annotated[list[str], FailFast(), AfterValidator(_args)]
+Args = Annotated[list[str], FAIL_FAST, AfterValidator(_args)]
 FileContent = Annotated[
     str | bytes | Path | File, PlainValidator(_file_content, json_schema_input_type=str)
 ]

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import FailFast, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sandpool.models.base import MIB, Input
 from sandpool.models.case import Case
-from sandpool.models.fail_fast import IN_SLICES
+from sandpool.models.fail_fast import FAIL_FAST, IN_SLICES
 from sandpool.models.inputs import (
     Args,
     Code,
@@ -48,7 +48,7 @@ class Job(Input):
     """Send the program's stderr to its stdout, as `2>&1` does."""
     echo_last: bool = False
     """Print the repr of a final expression, as a Python prompt does."""
-    cases: Annotated[list[Case], FailFast()] = Field(default_factory=list)
+    cases: Annotated[list[Case], FAIL_FAST] = Field(default_factory=list)
     """Run the program once for each of these, instead of once."""
     stop_on_failure: bool = False
     """Skip the cases after the first that fails."""

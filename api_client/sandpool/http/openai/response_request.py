@@ -3,11 +3,12 @@
 from itertools import takewhile
 from typing import Annotated, Any, Literal
 
-from pydantic import FailFast, Field, StrictBool, Tag
+from pydantic import Field, StrictBool, Tag
 
 from sandpool.http.openai.container import ContainerOptions
 from sandpool.http.openai.fields import TEXT_OR_OTHER, Fields, Labels, Name, code_of
 from sandpool.http.openapi import body_like
+from sandpool.models.fail_fast import FAIL_FAST
 
 _Text = Annotated[str, Tag("<text>")]
 _OTHER = Tag("<other>")
@@ -43,7 +44,7 @@ class InputItem(Fields):
 
     type: Literal["message", "code_interpreter_call"] = "message"
     role: Literal["user", "assistant", "system", "developer"] = "user"
-    content: Annotated[_Text | Annotated[list[InputPart], FailFast(), _OTHER], TEXT_OR_OTHER] = ""
+    content: Annotated[_Text | Annotated[list[InputPart], FAIL_FAST, _OTHER], TEXT_OR_OTHER] = ""
     container_id: Name | None = None
 
     @property
@@ -75,7 +76,7 @@ class ResponseRequest(Fields):
     )
 
     model: Name = "sandpool"
-    input: Annotated[_Text | Annotated[list[InputItem], FailFast(), _OTHER], TEXT_OR_OTHER]
+    input: Annotated[_Text | Annotated[list[InputItem], FAIL_FAST, _OTHER], TEXT_OR_OTHER]
     tools: list[InterpreterTool] = Field(min_length=1, max_length=1, fail_fast=True)
     stream: StrictBool = False
     previous_response_id: Name | None = None

@@ -2,15 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import FailFast, Field, StrictBool, Tag
+from pydantic import Field, StrictBool, Tag
 
 from sandpool.http.openai.fields import TEXT_OR_OTHER, Fields, FileIds, Labels, Name, code_of
 from sandpool.http.openai.response_request import InterpreterChoice, PlainFormat
 from sandpool.http.openapi import body_like
-from sandpool.models.fail_fast import IN_SLICES
+from sandpool.models.fail_fast import FAIL_FAST, IN_SLICES
 
 _TEXT, _OTHER = Tag("<text>"), Tag("<other>")
-_Tools = Annotated[list[InterpreterChoice], FailFast()]
+_Tools = Annotated[list[InterpreterChoice], FAIL_FAST]
 
 
 class TextPart(Fields):
@@ -28,7 +28,7 @@ class ThreadMessage(Fields):
 
     role: Literal["user"] = Field(description="A run starts afresh, so it can have no history.")
     content: Annotated[
-        Annotated[str, _TEXT] | Annotated[list[TextPart], FailFast(), _OTHER], TEXT_OR_OTHER
+        Annotated[str, _TEXT] | Annotated[list[TextPart], FAIL_FAST, _OTHER], TEXT_OR_OTHER
     ]
     attachments: list[Attachment] = Field(default_factory=list, fail_fast=True)
 
@@ -46,7 +46,7 @@ class ToolResources(Fields):
 
 
 class Thread(Fields):
-    messages: Annotated[list[ThreadMessage], FailFast()]
+    messages: Annotated[list[ThreadMessage], FAIL_FAST]
     metadata: Labels = Field(default_factory=dict)
     tool_resources: ToolResources = Field(default_factory=ToolResources)
 
