@@ -57,7 +57,14 @@ Steps = Generator[Step, Any, T]
 
 
 def call(operation: str, *args: Argument) -> Steps[Any]:
-    return (yield Call(operation, args))
+    return (yield Call(operation, tuple(map(_sendable, args))))
+
+
+def _sendable(argument: Argument) -> Argument:
+    """UTF-8 has no lone surrogates, so one is sent as its escape. An id with one finds nothing."""
+    if isinstance(argument, str) and not argument.isascii():
+        return argument.encode(errors="backslashreplace")
+    return argument
 
 
 def blocking(function: Callable[[], T]) -> Steps[T]:
