@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -13,6 +13,7 @@ from sandpool.store import fleet, jobs
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.queues import TIERS
+from sandpool_worker.metrics_server import MetricsServer
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
@@ -59,7 +60,7 @@ class Metrics:
     ) -> None:
         self._registry.register(_Gauges(redis, describe))
         try:
-            start_http_server(port, host, self._registry)
+            MetricsServer(host, port, self._registry).start()
         except OSError as error:
             raise ConfigError(
                 f"Cannot serve metrics at {host}:{port} ({error.strerror}); give each worker on "

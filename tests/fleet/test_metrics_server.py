@@ -1,0 +1,42 @@
+"""Stalled connections cannot use up a worker's threads, or keep a scrape out."""
+
+import socket
+from contextlib import ExitStack, contextmanager
+
+import httpx
+from prometheus_client import CollectorRegistry, Gauge
+
+from sandpool_worker.metrics_server import MAX_CONNECTIONS, MetricsServer
+
+
+@contextmanager
+def serving(**options):
+    registry = CollectorRegistry()
+    Gauge("answer", "A figure", registry=registry).set(42)
+    with MetricsServer("127.0.0.1", 0, registry, **options) as server:
+        server.start()
+        try:
+            yield server.server_address
+        finally:
+            server.shutdown()
+
+
+def test_a_connection_that_never_finishes_its_request_is_closed(capsys):
+    with serving(within_s=0.1) as address, socket.create_connection(address, 30) as stalled:
+        stalled.sendall(b"GET /metrics HTTP/1.1\r\nHost: ")
+
+        assert stalled.recv(1) == b""
+    assert capsys.readouterr().err == ""
+
+
+def test_the_oldest_connection_makes_room_for_a_scrape():
+    with serving(within_s=3600) as address, ExitStack() as stack:
+        oldest, *_ = [
+            stack.enter_context(socket.create_connection(address, 30))
+            for _ in range(MAX_CONNECTIONS + 1)
+        ]
+
+        scraped = httpx.get(f"http://127.0.0.1:{address[1]}/metrics", trust_env=False, timeout=30)
+
+        assert "answer 42.0" in scraped.text
+        assert oldest.recv(1) == b""
