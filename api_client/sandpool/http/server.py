@@ -14,6 +14,7 @@ import uvicorn
 
 from sandpool.http.app import make_app
 from sandpool.http.config import Config, listen
+from sandpool.http.connections import IDLE_S, GuardedConnection
 from sandpool.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -39,13 +40,14 @@ class _Server(uvicorn.Server):
         self._on_ready = on_ready
         options = uvicorn.Config(
             self._app,
+            http=GuardedConnection,
             ws="none",
             lifespan="on",
             log_config=None,
             access_log=False,  # A URL can hold a key, and holds ids.
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=75,  # Past a load balancer's usual 60, so that it closes first.
+            timeout_keep_alive=IDLE_S,
             timeout_graceful_shutdown=round(grace_s + _LAST_REPLIES_S),
         )
         super().__init__(options)
