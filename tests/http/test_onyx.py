@@ -170,6 +170,36 @@ def test_a_bad_path_is_an_error_and_in_a_stream_an_event(stalled, path, words):
     assert (event.name, event.data) == ("error", {"message": response.json()["detail"]})
 
 
+@pytest.mark.parametrize(
+    ("route", "good", "bad"),
+    [
+        ("bash", {"cmd": ":"}, {}),
+        ("bash", {"cmd": ":"}, {"cmd": ":", "timeout_ms": 0}),
+        ("bash", {"cmd": ":"}, {"cmd": ":", "timeout_ms": 60_001}),
+        ("run", {"code": "1"}, {}),
+        ("shell?stream=true", {"command": ":"}, {}),
+    ],
+)
+def test_a_body_is_checked_before_its_session_is_looked_up(stalled, route, good, bad):
+    path = f"/v1/sessions/code-session-{uuid.uuid4().hex}/{route}"
+
+    assert [stalled.post(path, json=body).status_code for body in (bad, good)] == [422, 404]
+
+
+@pytest.mark.parametrize(
+    ("path", "bad"),
+    [
+        ("/v1/execute", {"timeout_ms": 60_001}),
+        ("/v1/execute/stream", {"timeout_ms": 60_001}),
+        ("/v1/sessions", {"ttl_seconds": 0}),
+    ],
+)
+def test_a_body_is_checked_before_its_files_are_looked_up(stalled, path, bad):
+    good = {"code": "1", "files": [{"path": "a", "file_id": str(uuid.uuid4())}]}
+
+    assert [stalled.post(path, json=body).status_code for body in (good | bad, good)] == [422, 404]
+
+
 def test_a_session_keeps_files_and_processes_but_no_shell_state(api):
     opened = api.post("/v1/sessions", json={"files": staged(api, {"__main__.py": b"in"}), "x": 1})
     session_id = opened.json()["session_id"]

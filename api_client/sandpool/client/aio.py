@@ -194,6 +194,17 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _without_output_text(self) -> Self:
+        """A view whose results have only `stdout_bytes` and `stderr_bytes`, and empty text.
+
+        For the HTTP server, which decodes output as it sends it. As a string, output can take four
+        times its size, and decoding it all at once holds the GIL.
+        """
+        client = copy.copy(self)
+        client._core = copy.copy(self._core)
+        client._core.decodes_output = False
+        return client
+
     async def _start_stack(self) -> None:
         if stack := self._core.stack:
             if not stack.started:

@@ -115,8 +115,11 @@ class AsyncSession:
         call = await self._do(self._attachment.code_call(kind, code, limits))
         try:
             while call.result is None:
-                for event in await self._do(call.next_events()):
-                    if on_output and inspect.isawaitable(returned := on_output(event)):
+                events = await self._do(call.next_events())
+                if not on_output:
+                    continue
+                for event in events:
+                    if inspect.isawaitable(returned := on_output(event)):
                         await returned
         except BaseException:
             with suppress(SandpoolError):

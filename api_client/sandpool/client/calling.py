@@ -2,8 +2,9 @@
 
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
+from itertools import chain
 
 from sandpool.client import waiting
 from sandpool.client.core import Core
@@ -34,7 +35,7 @@ class Call:
         self._output = OutputJoiner(attempt=1)
         self._silent_since: float | None = None
 
-    def next_events(self) -> Steps[list[Event]]:
+    def next_events(self) -> Steps[Iterable[Event]]:
         """Wait a little for more output, or for the result. Raises `SessionLost`."""
         if self._unsent:
             if not (yield from sessions.send(self._session_id, self._id, *self._unsent)):
@@ -49,7 +50,7 @@ class Call:
                     events += self._output.add(kind, offset, data)
             elif entry[b"type"] == b"finished":
                 self.result = yield from self._load(entry)
-                events += self._output.rest(self.result)
+                return chain(events, self._output.rest(self.result))
             elif entry[b"type"] == b"lost":
                 yield from read_open(self._session_id)
         if not reply:

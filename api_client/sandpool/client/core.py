@@ -31,6 +31,8 @@ class Core:
         """What has been logged about the embedded stack."""
         self.owner = ""
         self.owner_max_queued: int | None = None
+        self.decodes_output = True
+        """Whether results get `stdout` and `stderr` as text, besides their bytes."""
         self._root = self
         """Holds the cache, which its scoped copies share."""
         self._published: tuple[float, fleet.Published] | None = None

@@ -5,13 +5,13 @@ from functools import partial
 
 from sandpool.client import waiting
 from sandpool.client.core import Core, Deadline
-from sandpool.client.joining import OutputJoiner
+from sandpool.client.joining import PIECE_BYTES, OutputJoiner
 from sandpool.client.resuming import Cursor
 from sandpool.models.result import Event, Result
 from sandpool.store import jobs, output
 from sandpool.store.records import StoredCase
 from sandpool.store.results import ResultReader
-from sandpool.store.steps import ReadStream, Steps
+from sandpool.store.steps import Pause, ReadStream, Steps
 
 _ENTRIES_PER_READ = 100
 
@@ -28,6 +28,9 @@ class Follower:
         self._job_id = job_id
         self._cursor = Cursor(after)
         self._after: bytes | None = None
+        self._ended = False
+        self._unread: Iterator[Event] | None = None
+        """Once the job has ended, the events that are still to be made from its result."""
         self._begin_attempt(0)
 
     def next_events(self) -> Steps[list[Event]]:
@@ -35,6 +38,9 @@ class Follower:
         return self._cursor.unseen((yield from self._next_events()))
 
     def _next_events(self) -> Steps[list[Event]]:
+        if self._unread:
+            yield Pause(0)  # Lets an event loop run between the pieces of a large output.
+            return self._next_piece(self._unread)
         if self._after is None:
             yield from jobs.read_job(self._job_id, "status")
             self._after = b"0-0"
@@ -46,15 +52,16 @@ class Follower:
             self._after = entry_id
             events += yield from self._events_of(entry)
         if not reply:
-            self.finished = "finished_at" in (yield from jobs.read_job(self._job_id, "finished_at"))
+            self._ended = "finished_at" in (yield from jobs.read_job(self._job_id, "finished_at"))
             yield from waiting.watch_stack(self._core)
-        if self.finished:
+        if self._ended:
             result = yield from waiting.result(self._core, self._job_id, self.deadline)
-            return [*events, *self._last_events(result)]
+            self._unread = self._last_events(result)
+            events += self._next_piece(self._unread)
         return events
 
     def check_deadline(self) -> Steps[None]:
-        if not self.finished:
+        if not self._ended:
             yield from waiting.check_deadline(self._job_id, self.deadline)
 
     def _begin_attempt(self, attempt: int) -> None:
@@ -75,7 +82,7 @@ class Follower:
             for chunk in output.unpack(entry[b"chunks"]):
                 events += yield from self._news(*chunk)
         elif kind == b"finished":
-            self.finished = True
+            self._ended = True
         return events
 
     def _news(self, kind: output.Kind, offset: int, data: bytes) -> Steps[list[Event]]:
@@ -89,6 +96,15 @@ class Follower:
         read = partial(ResultReader.case, index=offset, case=stored)
         case = yield from waiting.read_stored(self._core, self._job_id, stored, read)
         return [Event(type="case", attempt=self._attempt, case=case)]
+
+    def _next_piece(self, unread: Iterator[Event]) -> list[Event]:
+        events, size_bytes = [], 0
+        for event in unread:
+            events.append(event)
+            if (size_bytes := size_bytes + len(event.data)) >= PIECE_BYTES:
+                return events
+        self.finished = True
+        return events
 
     def _last_events(self, result: Result) -> Iterator[Event]:
         yield from self._output.rest(result)

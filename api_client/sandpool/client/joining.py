@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from sandpool.models.base import KIB
 from sandpool.models.result import STREAMS, Event, RunResult, Stream, new_decoder
+
+PIECE_BYTES = 256 * KIB
+"""The most output in one event that is made from a result."""
 
 
 class OutputJoiner:
@@ -17,19 +21,20 @@ class OutputJoiner:
         seen = self._seen[stream]
         return list(self._events(stream, data[seen - offset :])) if offset <= seen else []
 
-    def rest(self, result: RunResult) -> list[Event]:
-        stdout = result.stdout_bytes[self._seen["stdout"] :]
-        stderr = result.stderr_bytes[self._seen["stderr"] :]
-        return [
-            *self._events("stdout", stdout, final=not result.stdout_truncated),
-            *self._events("stderr", stderr, final=not result.stderr_truncated),
-        ]
+    def rest(self, result: RunResult) -> Iterator[Event]:
+        """What did not come live. Each event is made on demand, so output is not held twice."""
+        yield from self._rest_of("stdout", result.stdout_bytes, result.stdout_truncated)
+        yield from self._rest_of("stderr", result.stderr_bytes, result.stderr_truncated)
 
-    def _events(self, stream: Stream, data: bytes, final: bool = False) -> Iterator[Event]:
+    def _rest_of(self, stream: Stream, data: bytes, truncated: bool) -> Iterator[Event]:
+        for start in range(self._seen[stream], len(data), PIECE_BYTES):
+            yield from self._events(stream, data[start : start + PIECE_BYTES])
+        yield from self._event(stream, b"", final=not truncated)
+
+    def _events(self, stream: Stream, data: bytes) -> Iterator[Event]:
         before_cut = max(0, self._cuts.get(stream, 0) - self._seen[stream])
         yield from self._event(stream, data[:before_cut])
         yield from self._event(stream, data[before_cut:])
-        yield from self._event(stream, b"", final)
 
     def _event(self, stream: Stream, data: bytes, final: bool = False) -> Iterator[Event]:
         self._seen[stream] += len(data)

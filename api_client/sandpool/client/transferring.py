@@ -21,6 +21,8 @@ from sandpool.store.sessions import Request
 from sandpool.store.steps import Steps, blocking
 
 MAX_UPLOAD_FILES = 10_000
+_MOST_QUOTED = 1200
+"""Characters of the supervisor's error that a message repeats."""
 _MISSING = 2
 """The supervisor's exit code for a path that does not exist."""
 
@@ -50,7 +52,7 @@ def list_entries(session: Attachment, path: str, recursive: bool) -> Steps[list[
     request = Request(kind="list", path=_inside(path, root_too=True), recursive=recursive)
     result = yield from _ask(session, request)
     try:
-        rows = map(json.loads, result.stdout.splitlines())
+        rows = map(json.loads, result.stdout_bytes.splitlines())
         return [Entry(path=_printable(row[0]), kind=row[1], size_bytes=row[2]) for row in rows]
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise WorkspaceError(
@@ -83,7 +85,8 @@ def _ask(session: Attachment, request: Request) -> Steps[Result]:
 def _checked(result: Result) -> Result:
     if result.ok:
         return result
-    problem = _printable(result.stderr[:1200]) or result.message.rstrip(".")
+    said = result.stderr_bytes[: 4 * _MOST_QUOTED].decode(errors="replace")[:_MOST_QUOTED]
+    problem = _printable(said) or result.message.rstrip(".")
     if result.exit_code == _MISSING:
         raise NotFound(f"{problem}; see `list` for what the workspace has.")
     full = "disk" in result.limits_hit

@@ -70,8 +70,9 @@ def read_stored(
 ) -> Steps[T]:
     """Call `read`, touching the blob store only if `run` may lead there."""
     if not run.leads_to_blobs:
-        return read(ResultReader(job_id))
-    reader = ResultReader(job_id, blob_opener(core, (yield from blob_store(core))))
+        return read(ResultReader(job_id, decodes_output=core.decodes_output))
+    open_blob = blob_opener(core, (yield from blob_store(core)))
+    reader = ResultReader(job_id, open_blob, core.decodes_output)
     return (yield from blocking(lambda: read(reader)))
 
 

@@ -29,7 +29,7 @@ def make_app(config: Config) -> FastAPI:
     settings = config.settings
     client = AsyncClient(
         settings.redis_url, blob_url=settings.blob_url, namespace=settings.namespace
-    )
+    )._without_output_text()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -27,6 +27,8 @@ class ResultReader:
 
     job_id: str
     open_blob: Callable[[str], BinaryIO] | None = None
+    decodes_output: bool = True
+    """If not, `stdout` and `stderr` stay empty, and only their bytes are given."""
 
     def result(self, record: Record, run: StoredRun) -> Result:
         waited_until = record.get("started_at") or record["finished_at"]
@@ -55,8 +57,8 @@ class ResultReader:
     def _run_fields(self, run_id: str, run: StoredRun) -> dict[str, Any]:
         stdout, stderr = self._read(run.stdout), self._read(run.stderr)
         return {name: value for name, value in run if name != "cases"} | {
-            "stdout": output_text(stdout, run.stdout_truncated),
-            "stderr": output_text(stderr, run.stderr_truncated),
+            "stdout": output_text(stdout, run.stdout_truncated) if self.decodes_output else "",
+            "stderr": output_text(stderr, run.stderr_truncated) if self.decodes_output else "",
             "stdout_bytes": stdout,
             "stderr_bytes": stderr,
             "truncated": run.stdout_truncated or run.stderr_truncated,

@@ -1,6 +1,7 @@
 """Reads a job back as a submission, with the fields that were asked for."""
 
 import asyncio
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -15,6 +16,7 @@ from sandpool.http.judge0.fields import NOTE_KEY, Note, Options
 from sandpool.http.judge0.languages import MULTI_FILE
 from sandpool.http.judge0.protocol import bad_request
 from sandpool.http.problems import Problem
+from sandpool.http.text import WINDOW, Base64, Output, Text, utf8_lengths
 from sandpool.models import judge0
 from sandpool.models.base import MIB, size_text
 
@@ -49,6 +51,27 @@ class View:
 
     async def one(self, token: str) -> dict[str, Any]:
         """Raises `NotFound` for any job that did not come through this API, too."""
+        shown, _ = await self._shown(token)
+        return shown
+
+    async def many(self, tokens: Iterable[str]) -> list[dict[str, Any] | None]:
+        """In order, with None for an unknown one."""
+        found, size = [], 0
+        for token in tokens:
+            shown = None
+            with suppress(NotFound):
+                shown, length = await self._shown(token)
+                size += length
+            if size > _MOST_REPLY_BYTES:
+                raise bad_request(
+                    f"the reply would be over {size_text(_MOST_REPLY_BYTES)}; ask for fewer "
+                    "submissions or fields"
+                )
+            found.append(shown)
+        return found
+
+    async def _shown(self, token: str) -> tuple[dict[str, Any], int]:
+        """The fields, and how many characters their strings have."""
         handle = self._caller.job(token)
         info = await handle.info()
         if (note := note_of(info)) is None:
@@ -59,27 +82,14 @@ class View:
             known |= await asyncio.to_thread(judge0.finished, result)
         if any(name in self._fields for name in _CONTENT):
             known |= await _content(handle, note)
-        try:
-            shown = {name: known[name] for name in self._fields}
-            return judge0.as_json_values(shown, encoded=self.encoded)
-        except UnicodeDecodeError:
-            raise NotText from None
-
-    async def many(self, tokens: Iterable[str]) -> list[dict[str, Any] | None]:
-        """In order, with None for an unknown one."""
-        found, size = [], 0
-        for token in tokens:
-            shown = None
-            with suppress(NotFound):
-                shown = await self.one(token)
-                size += sum(len(value) for value in shown.values() if isinstance(value, str))
-            if size > _MOST_REPLY_BYTES:
-                raise bad_request(
-                    f"the reply would be over {size_text(_MOST_REPLY_BYTES)}; ask for fewer "
-                    "submissions or fields"
-                )
-            found.append(shown)
-        return found
+        shown, size = {name: known[name] for name in self._fields}, 0
+        for name, value in shown.items():
+            if isinstance(value, bytes):
+                shown[name] = Base64(value) if self.encoded else Text(Output(value))
+                size += 4 * math.ceil(len(value) / 3) if self.encoded else await _length(value)
+            elif isinstance(value, str):
+                size += len(value)
+        return shown, size
 
 
 Flag = Annotated[str, Query(description="On only if it is `true`.", examples=["true"])]
@@ -129,6 +139,18 @@ async def _content(handle: AsyncHandle, note: Note) -> dict[str, object]:
 
 async def _loaded(content: object) -> object:
     return await asyncio.to_thread(content.read) if isinstance(content, File) else content
+
+
+async def _length(text: bytes) -> int:
+    """In characters. Raises `NotText` unless it is UTF-8."""
+
+    def count() -> int:
+        return sum(utf8_lengths(text))
+
+    try:
+        return await asyncio.to_thread(count) if len(text) > WINDOW else count()
+    except UnicodeDecodeError:
+        raise NotText from None
 
 
 def _timestamp(moment: datetime) -> str:

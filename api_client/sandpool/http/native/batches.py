@@ -14,7 +14,7 @@ from sandpool.http.native.jobs import DEFAULT_WAIT_S, Cancelled, Wait, WaitSecon
 from sandpool.http.native.outputs import error_frame, result_json
 from sandpool.http.openapi import ERRORS, EVENTS, body_like
 from sandpool.http.replies import reply
-from sandpool.http.sse import EventStream, frame
+from sandpool.http.sse import EventStream, Frames, frame
 from sandpool.http.waiting import Abandoned, while_wanted
 from sandpool.models.base import Input
 
@@ -93,7 +93,7 @@ async def follow_batch(
     """A server-sent `result` event for each job, in the order given, as they end."""
     handles = (await caller.batch(batch_id).handles())[last_event_id:]
 
-    async def frames() -> AsyncGenerator[str, None]:
+    async def frames() -> AsyncGenerator[Frames, None]:
         for number, handle in enumerate(handles, last_event_id + 1):
             yield frame("result", result_json(await handle.result()), str(number))
 

@@ -14,7 +14,7 @@ from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, 
 from sandpool.http.openapi import ERRORS, EVENTS
 from sandpool.http.problems import as_problem
 from sandpool.http.replies import reply
-from sandpool.http.sse import EventStream
+from sandpool.http.sse import EventStream, Frames
 from sandpool.http.waiting import Abandoned, while_wanted
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=ERRORS)
@@ -124,7 +124,7 @@ async def follow_job(caller: Caller, job_id: str, last_event_id: LastEventId = N
         if not ahead:
             return Response(status_code=204)  # Which keeps an EventSource from reconnecting.
 
-    async def frames() -> AsyncGenerator[str, None]:
+    async def frames() -> AsyncGenerator[Frames, None]:
         for event in ahead:
             yield event_frame(event)
         async for event in events:

@@ -1,13 +1,13 @@
 """Results and events as JSON."""
 
-import base64
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from sandpool import CaseResult, Event, Result
 from sandpool.http.problems import Problem
-from sandpool.http.sse import frame
+from sandpool.http.sse import Frames, frame
+from sandpool.http.text import Base64, Text
 
 _EXACT = "The exact bytes, where they are not UTF-8 and the text therefore differs."
 
@@ -28,15 +28,17 @@ class ResultReply(_ExactOutput, Result):
 
 
 def result_json(run: Result | CaseResult) -> dict[str, Any]:
+    """For `reply` or `frame`, once: the cases are described as they are sent."""
     described = run.model_dump(mode="json", exclude={"cases"})
-    described["stdout_base64"] = _exact(run.stdout, run.stdout_bytes)
-    described["stderr_base64"] = _exact(run.stderr, run.stderr_bytes)
+    described["stdout"], described["stderr"] = Text.stdout_of(run), Text.stderr_of(run)
+    described["stdout_base64"] = Base64(run.stdout_bytes, null_if_utf8=True)
+    described["stderr_base64"] = Base64(run.stderr_bytes, null_if_utf8=True)
     if isinstance(run, Result):
-        described["cases"] = [result_json(case) for case in run.cases]
+        described["cases"] = map(result_json, run.cases)
     return described
 
 
-def event_frame(event: Event) -> str:
+def event_frame(event: Event) -> Frames:
     data: dict[str, Any] = {"type": event.type, "attempt": event.attempt}
     if event.type == "output":
         data |= {"stream": event.stream, "text": event.text}
@@ -49,9 +51,5 @@ def event_frame(event: Event) -> str:
     return frame(event.type, data, event.id)
 
 
-def error_frame(problem: Problem) -> str:
+def error_frame(problem: Problem) -> Frames:
     return frame("error", {"detail": problem.detail, "code": problem.code})
-
-
-def _exact(text: str, data: bytes) -> str | None:
-    return None if text.encode() == data else base64.b64encode(data).decode()

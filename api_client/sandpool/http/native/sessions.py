@@ -17,7 +17,7 @@ from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, 
 from sandpool.http.onyx import terms
 from sandpool.http.openapi import DOWNLOAD, ERRORS, EVENTS, RAW_BODY, body_like
 from sandpool.http.replies import reply
-from sandpool.http.sse import EventStream, call_events
+from sandpool.http.sse import EventStream, Frames, call_events
 from sandpool.http.uploads import in_transit, raw_upload
 from sandpool.http.waiting import while_wanted
 from sandpool.models.base import Input
@@ -146,11 +146,12 @@ async def close_session(session: terms.NamedSession) -> None:
 async def run_python(
     request: Request,
     caller: Caller,
-    session: terms.NamedSession,
+    session_id: str,
     body: RunRequest,
     stream: Streamed = False,
 ) -> Response:
     """Run Python, and echo a final expression. Figures and changed files come back."""
+    session = await terms.named_session(caller, session_id)
     return await _answer(
         request, caller, partial(session.run, body.code, limits=body.limits), stream
     )
@@ -160,20 +161,22 @@ async def run_python(
 async def run_shell(
     request: Request,
     caller: Caller,
-    session: terms.NamedSession,
+    session_id: str,
     body: ShellRequest,
     stream: Streamed = False,
 ) -> Response:
     """Run a command in a Bash that keeps its directory and variables."""
+    session = await terms.named_session(caller, session_id)
     call = partial(session.shell, body.command, limits=body.limits)
     return await _answer(request, caller, call, stream)
 
 
 @router.get("/{session_id}/files", response_model=Listing)
 async def list_workspace(
-    request: Request, session: terms.NamedSession, path: str = "", recursive: bool = False
+    request: Request, caller: Caller, session_id: str, path: str = "", recursive: bool = False
 ) -> Response:
     """What a folder of the workspace holds."""
+    session = await terms.named_session(caller, session_id)
     async with while_wanted(request):
         return reply({"entries": await session.list(path, recursive=recursive)})
 
@@ -217,7 +220,7 @@ async def _answer(
         }
         return result.model_copy(update={"files": files})
 
-    async def frames() -> AsyncGenerator[str, None]:
+    async def frames() -> AsyncGenerator[Frames, None]:
         async with aclosing(call_events(call_and_store)) as events:
             async for event in events:
                 yield event_frame(event)

@@ -14,7 +14,7 @@ from sandpool.http.onyx.execution import ExecuteRequest, Execution
 from sandpool.http.openapi import ERRORS, EVENTS, body_like
 from sandpool.http.problems import Problem, unavailable
 from sandpool.http.replies import reply
-from sandpool.http.sse import EventStream, frame
+from sandpool.http.sse import EventStream, Frames, frame
 from sandpool.http.waiting import while_wanted
 
 router = APIRouter(prefix="/v1", tags=["Onyx"], responses=ERRORS)
@@ -82,10 +82,11 @@ async def execute_streaming(caller: Caller, config: Configured, body: ExecuteReq
 
 @router.post("/sessions/{session_id}/bash", response_model=BashReply)
 async def bash(
-    request: Request, config: Configured, session: terms.NamedSession, body: BashRequest
+    request: Request, caller: Caller, config: Configured, session_id: str, body: BashRequest
 ) -> Response:
     """Run a command in a new Bash. Files and background processes last; variables do not."""
     limits = Limits(**terms.run_limits(config, body.timeout_ms))
+    session = await terms.named_session(caller, session_id)
     async with while_wanted(request):
         await session.shell(":")  # Takes what background processes have printed since the last.
         result = await session.shell(_APART.format(shlex.quote(body.cmd)), limits=limits)
@@ -94,7 +95,7 @@ async def bash(
     return reply(terms.output(result) | terms.ending(result))
 
 
-async def _frames(execution: Execution, handle: AsyncHandle) -> AsyncGenerator[str, None]:
+async def _frames(execution: Execution, handle: AsyncHandle) -> AsyncGenerator[Frames, None]:
     has_output = False
     async with execution.attending(handle):
         async for event in handle.events():
@@ -107,9 +108,9 @@ async def _frames(execution: Execution, handle: AsyncHandle) -> AsyncGenerator[s
                 yield frame("result", await execution.ending(event.result))
 
 
-async def _only(text: str) -> AsyncGenerator[str, None]:
-    yield text
+async def _only(frames: Frames) -> AsyncGenerator[Frames, None]:
+    yield frames
 
 
-def _error_frame(problem: Problem) -> str:
+def _error_frame(problem: Problem) -> Frames:
     return frame("error", {"message": problem.detail})

@@ -13,6 +13,7 @@ from sandpool.http.config import Config
 from sandpool.http.dialect import Caller
 from sandpool.http.problems import unavailable
 from sandpool.http.room import room_for
+from sandpool.http.text import Output, Text
 from sandpool.models.inputs import MAX_FILES
 from sandpool.models.paths import clean_path
 
@@ -33,13 +34,18 @@ def onyx_session_id(session_id: str) -> str:
     return f"code-session-{uuid.UUID(session_id).hex}"
 
 
-async def _named_session(caller: Caller, session_id: str) -> AsyncSession:
+async def named_session(caller: Caller, session_id: str) -> AsyncSession:
+    """The open session of this id, in either form."""
     onyx = re.fullmatch("code-session-([0-9a-f]{32})", session_id)
     return await caller.session(id=str(uuid.UUID(onyx[1])) if onyx else session_id)
 
 
-NamedSession = Annotated[AsyncSession, Depends(_named_session)]
-"""A route's argument: the open session that its path names, by either form of id."""
+NamedSession = Annotated[AsyncSession, Depends(named_session)]
+"""A route's argument: the session that its path names.
+
+FastAPI resolves it before it checks the other arguments. So a route that has any to check calls
+`named_session` itself, and a bad request gets 422 whether or not the session exists.
+"""
 
 
 async def find_files(caller: AsyncClient, given: Iterable[InputFile]) -> dict[str, File]:
@@ -95,12 +101,14 @@ def ending(result: Result) -> dict[str, Any]:
     }
 
 
-def output(result: Result) -> dict[str, str]:
+def output(result: Result) -> dict[str, Text]:
     return {
-        "stdout": _marked(result.stdout_bytes) if result.stdout_truncated else result.stdout,
-        "stderr": _marked(result.stderr_bytes) if result.stderr_truncated else result.stderr,
+        "stdout": _marked(result.stdout_bytes, result.stdout_truncated),
+        "stderr": _marked(result.stderr_bytes, result.stderr_truncated),
     }
 
 
-def _marked(kept: bytes) -> str:
-    return kept[:-_MARK_BYTES].decode(errors="replace") + "\n...[truncated]"
+def _marked(kept: bytes, truncated: bool) -> Text:
+    if truncated:
+        return Text(Output(memoryview(kept)[:-_MARK_BYTES]), "\n...[truncated]")
+    return Text(Output(kept))

@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from sandpool import File, Result
+from sandpool.http.text import Text
 
 _IMAGE_TYPES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "gif": "gif", "webp": "webp"}
 
@@ -17,20 +18,20 @@ def outcome_of(result: Result) -> Outcome:
     return "completed" if result.status in ("ok", "error", "compile_error") else "limit"
 
 
-def remark(result: Result, logs: str) -> str:
+def remark(result: Result, logs: Text) -> str:
     """What has to follow `logs`, since the program's own output does not tell it."""
-    has_traceback = result.status == "error" and result.exit_code == 1 and result.stderr
+    has_traceback = result.status == "error" and result.exit_code == 1 and result.stderr_bytes
     more_to_say = result.state_lost or result.limits_hit or result.files_omitted
     return as_note(logs, "" if has_traceback and not more_to_say else result.message)
 
 
-def as_note(logs: str, message: str) -> str:
+def as_note(logs: Text, message: str) -> str:
     return f"{line_break(logs)}[sandpool] {message}\n" if message else ""
 
 
-def line_break(text: str) -> str:
+def line_break(text: Text) -> str:
     """What it takes to be at the start of a line after `text`."""
-    return "\n" if text and not text.endswith("\n") else ""
+    return "" if text.last_character() in ("", "\n") else "\n"
 
 
 def produced(result: Result) -> list[File]:

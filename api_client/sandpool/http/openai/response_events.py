@@ -10,6 +10,7 @@ from sandpool.http.openai.container import Container
 from sandpool.http.openai.outcome import as_note, outcome_of, produced, remark
 from sandpool.http.openai.pages import Json
 from sandpool.http.openai.response_request import ResponseRequest
+from sandpool.http.text import Text
 
 Events = Iterator[Json]
 
@@ -52,7 +53,7 @@ class ResponseEvents:
         yield self._event("code_interpreter_call_code.done", **self._in_call, code=self._code)
         yield self._event("code_interpreter_call.interpreting", **self._in_call)
         yield self._event("output_item.added", output_index=1, item=self._message("in_progress"))
-        yield self._event("content_part.added", **self._in_text, part=_part("", []))
+        yield self._event("content_part.added", **self._in_text, part=_part(Text(), []))
 
     def output(self, text: str) -> Events:
         if text:
@@ -64,7 +65,7 @@ class ResponseEvents:
         if outcome in ("failed", "cancelled"):
             yield from self.fail(result.message or "The run was cut short; try again.")
             return
-        yield from self.output(remark(result, "".join(self._texts)))
+        yield from self.output(remark(result, Text(*self._texts)))
         if outcome == "limit":
             reason = "max_output_tokens" if result.status == "output_limit" else None
             self.response = self.response | {"incomplete_details": {"reason": reason}}
@@ -72,16 +73,19 @@ class ResponseEvents:
         yield from self._end(status, [file.path for file in produced(result)], image_urls)
 
     def fail(self, message: str) -> Events:
-        yield from self.output(as_note("".join(self._texts), message))
+        if self.response["status"] != "in_progress":
+            return  # The server began to stop while the ending was being sent.
+        yield from self.output(as_note(Text(*self._texts), message))
         self.response = self.response | {"error": {"code": "server_error", "message": message}}
         yield from self._end("failed", [], [])
 
     def _end(self, status: str, paths: Sequence[str], image_urls: Sequence[str]) -> Events:
-        text, completed = "".join(self._texts), status == "completed"
+        text, completed = Text(*self._texts), status == "completed"
         logs = [{"type": "logs", "logs": text}] if text else []
         images = [{"type": "image", "url": url} for url in image_urls]
         call = self._call(status) | {"code": self._code, "outputs": logs + images}
-        part = _part(text, [self._citation(path, len(text)) for path in paths])
+        length = sum(map(len, self._texts))
+        part = _part(text, [self._citation(path, length) for path in paths])
         message = self._message("completed" if completed else "incomplete") | {"content": [part]}
         self.response = self.response | {
             "status": status,
@@ -128,5 +132,5 @@ class ResponseEvents:
         }
 
 
-def _part(text: str, annotations: list[Json]) -> Json:
+def _part(text: Text, annotations: list[Json]) -> Json:
     return {"type": "output_text", "text": text, "annotations": annotations, "logprobs": []}

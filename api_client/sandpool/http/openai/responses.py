@@ -11,6 +11,7 @@ from fastapi import Request, Response
 from sandpool import AsyncClient, Result
 from sandpool.http.config import OpenAISettings
 from sandpool.http.dialect import Caller, Configured
+from sandpool.http.encoding import json_pieces
 from sandpool.http.openai import ids, stored
 from sandpool.http.openai.container import Container, Label, check_options, open_container
 from sandpool.http.openai.errors import NO_RETRY, Refused, new_router
@@ -19,8 +20,7 @@ from sandpool.http.openai.pages import Json
 from sandpool.http.openai.response_events import ResponseEvents
 from sandpool.http.openai.response_request import ResponseRequest
 from sandpool.http.openapi import EVENTS
-from sandpool.http.replies import as_json
-from sandpool.http.sse import EventStream, LateReply, call_events, frame
+from sandpool.http.sse import EventStream, Frames, LateReply, call_events, frame
 from sandpool.http.waiting import while_wanted
 from sandpool.models.base import MIB
 
@@ -41,12 +41,14 @@ async def create_response(
         container = await _container(caller, config.openai, body)
     events = ResponseEvents(body, code, container)
 
-    def written(some: Iterable[Json]) -> str:
-        if body.stream:
-            return "".join(frame(event["type"], event) for event in some)
-        return "".join(as_json(it["response"]) for it in some if _is_last(it))
+    def written(some: Iterable[Json]) -> Frames:
+        for event in some:
+            if body.stream:
+                yield from frame(event["type"], event)
+            elif _is_last(event):
+                yield from json_pieces(event["response"])
 
-    async def frames() -> AsyncGenerator[str, None]:
+    async def frames() -> AsyncGenerator[Frames, None]:
         yield written(events.begin())
         async with aclosing(call_events(partial(container.session.run, code))) as progress:
             async for event in progress:

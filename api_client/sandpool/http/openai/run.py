@@ -1,5 +1,6 @@
 """An Assistants run, its thread and its answer, which are all one job."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -13,6 +14,7 @@ from sandpool.http.openai.errors import unknown
 from sandpool.http.openai.outcome import image_type, line_break, outcome_of, produced, remark
 from sandpool.http.openai.pages import Json
 from sandpool.http.openai.workspace import ROOT
+from sandpool.http.text import Text
 
 _STATUSES = {
     "queued": "queued",
@@ -88,11 +90,12 @@ class Run:
     def image_ids(self, result: Result) -> list[str]:
         return [self._file_id(file) for file in produced(result) if image_type(file)]
 
-    def message(self, result: Result) -> Json | None:
+    async def message(self, result: Result) -> Json | None:
         """The answer: stdout, stderr, and a link to each file. Our own failure gives none."""
         outcome = outcome_of(result)
         if outcome == "failed" or not self.info.started_at:
             return None
+        text = await asyncio.to_thread(self._text, result)
         images = [
             {"type": "image_file", "image_file": {"file_id": id}} for id in self.image_ids(result)
         ]
@@ -108,7 +111,7 @@ class Run:
             **self.parents,
             "created_at": ended_at,
             "role": "assistant",
-            "content": [{"type": "text", "text": self._text(result)}, *images],
+            "content": [{"type": "text", "text": text}, *images],
             "attachments": [
                 {"file_id": self._file_id(file), "tools": [{"type": "code_interpreter"}]}
                 for file in produced(result)
@@ -119,17 +122,23 @@ class Run:
 
     def _text(self, result: Result) -> Json:
         """An annotation needs text of its own, since clients replace that text with their link."""
-        value = result.stdout + (result.stderr and line_break(result.stdout) + result.stderr)
+        value = Text.stdout_of(result)
+        if stderr := Text.stderr_of(result):
+            value = value + line_break(value) + stderr
         value += remark(result, value)
-        annotations = []
+        if not result.files:
+            return {"value": value, "annotations": []}
+        value += line_break(value)
+        length, lines, annotations = value.count_characters(), [], []
         for file in produced(result):
-            link = f"sandbox:{ROOT}/{quote(file.path)}"
-            value += f"{line_break(value)}[{file.path}]("
-            span = {"text": link, "start_index": len(value), "end_index": len(value) + len(link)}
+            label, link = f"[{file.path}](", f"sandbox:{ROOT}/{quote(file.path)}"
+            start = length + len(label)
+            span = {"text": link, "start_index": start, "end_index": start + len(link)}
             cited = {"file_id": self._file_id(file)}
             annotations.append({"type": "file_path", "file_path": cited, **span})
-            value += f"{link})\n"
-        return {"value": value, "annotations": annotations}
+            lines.append(f"{label}{link})\n")
+            length += len(lines[-1])
+        return {"value": value + Text(*lines), "annotations": annotations}
 
     def _file_id(self, file: File) -> str:
         return ids.file_id(file.id, self.info.finished_at or self.info.submitted_at)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncGenerator, Iterator
+from itertools import chain
 
 from sandpool import Result
 from sandpool.http.openai.errors import described
@@ -9,12 +10,13 @@ from sandpool.http.openai.outcome import outcome_of, remark
 from sandpool.http.openai.pages import Json
 from sandpool.http.openai.run import Run, seconds
 from sandpool.http.problems import Problem
-from sandpool.http.sse import frame
+from sandpool.http.sse import Frames, frame
+from sandpool.http.text import Text
 
 _DONE = "event: done\ndata: [DONE]\n\n"
 
 
-async def run_frames(run: Run, code: str, thread_metadata: Json) -> AsyncGenerator[str, None]:
+async def run_frames(run: Run, code: str, thread_metadata: Json) -> AsyncGenerator[Frames, None]:
     thread = {"id": run.id_of("thread"), "object": "thread", "metadata": thread_metadata}
     yield frame("thread.created", thread | {"created_at": seconds(run.info.submitted_at)})
     yield frame("thread.run.created", run.json("queued"))
@@ -33,10 +35,11 @@ async def run_frames(run: Run, code: str, thread_metadata: Json) -> AsyncGenerat
             yield step.log(event.text)
         elif event.result:
             run = await Run.read(run.handle)
-            yield "".join(_ending(run, step, event.result))
+            for frames in _ending(run, step, event.result, await run.message(event.result)):
+                yield frames
 
 
-def error_frame(problem: Problem) -> str:
+def error_frame(problem: Problem) -> Frames:
     """It is the stream that has failed. The job may well end as it should."""
     error = described(problem)
     error.message += " The run goes on; retrieve it by its id."
@@ -55,11 +58,11 @@ class _Step:
             "step_details": details,
         }
 
-    def begin(self) -> str:
+    def begin(self) -> Frames:
         names = ("thread.run.step.created", "thread.run.step.in_progress")
-        return "".join(frame(name, self._json) for name in names)
+        return chain(*(frame(name, self._json) for name in names))
 
-    def end(self, status: str, our_fault: str = "") -> str:
+    def end(self, status: str, our_fault: str = "") -> Frames:
         error = {"code": "server_error", "message": our_fault} if our_fault else None
         ending = {"status": status, f"{status}_at": int(time.time()), "last_error": error}
         return frame(f"thread.run.step.{status}", self._json | ending)
@@ -74,50 +77,52 @@ class _ToolStep(_Step):
         self._images: list[Json] = []
 
     @property
-    def logs(self) -> str:
-        return "".join(self._texts)
+    def logs(self) -> Text:
+        return Text(*self._texts)
 
-    def begin(self) -> str:
+    def begin(self) -> Frames:
         # The SDK shows a call's first delta to `on_tool_call_created` alone, so that one is empty.
         opening = self._delta({"input": "", "outputs": []}, id=self._call_id)
-        return super().begin() + opening + self._delta({"input": self._code})
+        return chain(super().begin(), opening, self._delta({"input": self._code}))
 
-    def log(self, text: str) -> str:
+    def log(self, text: str) -> Frames:
         self._texts.append(text)
         return self._delta({"outputs": [{"index": 0, "type": "logs", "logs": text}]})
 
-    def image(self, file_id: str) -> str:
+    def image(self, file_id: str) -> Frames:
         index = bool(self._texts) + len(self._images)
         self._images.append({"type": "image", "image": {"file_id": file_id}})
         return self._delta({"outputs": [{"index": index, **self._images[-1]}]})
 
-    def end(self, status: str, our_fault: str = "") -> str:
+    def end(self, status: str, our_fault: str = "") -> Frames:
         logs = [{"type": "logs", "logs": self.logs}] if self._texts else []
         done = {"input": self._code, "outputs": logs + self._images}
         call = {"id": self._call_id, "type": "code_interpreter", "code_interpreter": done}
-        self._json["step_details"] = {"type": "tool_calls", "tool_calls": [call]}
+        self._json = self._json | {"step_details": {"type": "tool_calls", "tool_calls": [call]}}
         return super().end(status, our_fault)
 
-    def _delta(self, more: Json, **fields: str) -> str:
+    def _delta(self, more: Json, **fields: str) -> Frames:
         call = {"index": 0, "type": "code_interpreter", "code_interpreter": more, **fields}
         delta = {"step_details": {"type": "tool_calls", "tool_calls": [call]}}
         name = "thread.run.step.delta"
         return frame(name, {"id": self._json["id"], "object": name, "delta": delta})
 
 
-def _ending(run: Run, step: _ToolStep | None, result: Result) -> Iterator[str]:
+def _ending(
+    run: Run, step: _ToolStep | None, result: Result, message: Json | None
+) -> Iterator[Frames]:
     if step:
         if note := remark(result, step.logs):
             yield step.log(note)
         yield from map(step.image, run.image_ids(result))
         yield step.end(run.status, result.message if outcome_of(result) == "failed" else "")
-    if message := run.message(result):
+    if message:
         yield from _answer(run, message)
     yield frame(f"thread.run.{run.status}", run.json())
-    yield _DONE
+    yield iter([_DONE])
 
 
-def _answer(run: Run, message: Json) -> Iterator[str]:
+def _answer(run: Run, message: Json) -> Iterator[Frames]:
     created = {"type": "message_creation", "message_creation": {"message_id": message["id"]}}
     step = _Step(run, "m", created)
     yield step.begin()

@@ -94,5 +94,7 @@ async def cancel_run(run: Named) -> Response:
 async def list_messages(run: OfThread, paging: Annotated[MessagePaging, Query()]) -> Response:
     """The run's answer, once it has ended."""
     wanted = paging.run_id in (None, run.id_of("run")) and paging.before != run.id_of("msg")
-    message = run.message(await run.handle.result(0)) if wanted and run.info.finished_at else None
+    message = None
+    if wanted and run.info.finished_at:
+        message = await run.message(await run.handle.result(0))
     return paging.by_place([message] if message else [])

@@ -1,0 +1,108 @@
+"""JSON that is made in pieces is the JSON that would be made at once."""
+
+import asyncio
+import base64
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandpool.http.encoding import in_chunks, json_pieces
+from sandpool.http.sse import _Writer, frame
+from sandpool.http.text import WINDOW, Base64, Output, Text
+from sandpool.models.result import output_text
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+_FRAGMENTS = [
+    b"\n",
+    b'"',
+    b"\0",
+    b"\xff",
+    b"\xe2\x82",
+    b"\xf0\x9f",
+    b"\x80",
+    *map(str.encode, "aé€😀"),
+]
+# Each lies at the start, or across the edge of a window.
+outputs = st.builds(
+    lambda padding, fragments: b"." * padding + b"".join(fragments),
+    st.sampled_from([0, *range(WINDOW - 6, WINDOW + 1)]),
+    st.lists(st.sampled_from(_FRAGMENTS), max_size=6),
+)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(), inner, max_size=4),
+    max_leaves=10,
+)
+
+
+def encoded(value):
+    return b"".join(in_chunks(json_pieces(value))).decode("ascii")
+
+
+@seeded
+@given(values)
+def test_plain_values_are_encoded_as_the_standard_library_does(value):
+    assert encoded(value) == json.dumps(value, separators=(",", ":"))
+
+
+@seeded
+@given(outputs, st.booleans(), st.sampled_from(["", "é\n"]))
+def test_output_reads_as_the_library_decodes_it(data, truncated, before):
+    text, whole = (
+        Text(before) + Text(Output(data, truncated)),
+        before + output_text(data, truncated),
+    )
+
+    assert encoded(text) == encoded(whole) == json.dumps(whole)
+    assert (text.count_characters(), text.last_character()) == (len(whole), whole[-1:])
+
+
+@seeded
+@given(outputs, st.booleans())
+def test_exact_bytes_are_given_only_where_the_text_differs(data, truncated):
+    exact = base64.b64encode(data).decode()
+    differs = output_text(data, truncated).encode() != data
+
+    assert json.loads(encoded(Base64(data))) == exact
+    assert json.loads(encoded(Base64(data, null_if_utf8=True))) == (exact if differs else None)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pytest.param("\0" * (20 * WINDOW), id="string"),
+        pytest.param(Text(Output(b"\xff" * (20 * WINDOW))), id="output"),
+        pytest.param(Base64(b"\xff" * (40 * WINDOW)), id="base64"),
+        pytest.param(Base64(b"a" * (20 * WINDOW), null_if_utf8=True), id="only checked"),
+        pytest.param([{"id": "x" * 1000}] * 2000, id="listing"),
+    ],
+)
+def test_large_work_is_done_in_many_small_steps(value):
+    sizes = [len(chunk) for chunk in in_chunks(json_pieces(value))]
+
+    assert len(sizes) >= 20
+    assert max(sizes) < 8 * WINDOW
+
+
+def test_an_event_that_is_interrupted_is_completed_before_the_next():
+    async def scenario():
+        sent, blocked = [], asyncio.Event()
+
+        async def send(message):
+            if len(sent) == 2 and not blocked.is_set():
+                blocked.set()
+                await asyncio.Future()
+            sent.append(message["body"])
+
+        writer = _Writer(send)
+        first = asyncio.create_task(writer.write(frame("large", "x" * (10 * WINDOW))))
+        await blocked.wait()
+        second = asyncio.create_task(writer.write(frame("error", 1)))
+        first.cancel()
+        await second
+        return b"".join(sent).decode()
+
+    large = f'event: large\ndata: "{"x" * (10 * WINDOW)}"\n\n'
+    assert asyncio.run(scenario()) == large + "event: error\ndata: 1\n\n"
