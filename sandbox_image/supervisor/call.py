@@ -6,6 +6,7 @@ import os
 import signal
 import time
 
+from supervisor.meters import thread_times
 from supervisor.run import Run, read_ready
 
 TYPE_CHECKING = False
@@ -29,7 +30,7 @@ class Call(Run):
         self._interrupts_owed = 0
         self._interrupt_at = 0.0
         self._kill_at = float("inf")
-        self._begin_measuring()
+        self._begin_measuring(thread_times())
         self._pid = resident.pid
         # Copies, since a run closes its descriptors.
         self._stdin_fd = os.dup(resident.commands_fd)

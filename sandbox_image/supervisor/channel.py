@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
 # To the worker.
 READY, BEGUN, NO_COMMAND = (bytes([kind]) for kind in b"YBN")
-STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEAXSZ")
+STDOUT, STDERR, FED, NOTICE, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEATXSZ")
 # Both ways.
 FILE, DATA = b"F", b"D"
 

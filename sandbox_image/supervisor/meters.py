@@ -10,6 +10,9 @@ from supervisor import kept
 
 _NEARLY_FULL_BLOCKS = 1
 
+ThreadTimes = dict[str, tuple[float, float]]
+"""From a thread's folder in /proc to its seconds on a processor, and waiting for one."""
+
 
 class Meters:
     """The container's cgroup, in the v1 or the v2 layout. gVisor shows neither."""
@@ -29,9 +32,22 @@ class Meters:
         return total / per_second - time.process_time()
 
     def memory_kills(self) -> int:
-        """How many processes the kernel has killed for want of memory."""
+        """How many processes any OOM killer has killed: this cgroup's, a parent's or the host's."""
         name = "memory.events" if self._unified else "memory/memory.oom_control"
         return self._number(name, "oom_kill")
+
+    def memory_limit_hits(self) -> int:
+        """How often this cgroup has run into its own memory limit."""
+        if self._unified:
+            return self._number("memory.events", "oom")
+        return self._number("memory/memory.failcnt") + self._number("memory/memory.memsw.failcnt")
+
+    def hides_memory_limit_hits(self) -> bool:
+        """Whether the limit has been reached without being counted, as some v1 kernels do."""
+        if self._unified or self.memory_limit_hits():
+            return False
+        limit = self._number("memory/memory.limit_in_bytes")
+        return self._number("memory/memory.memsw.max_usage_in_bytes") >= limit
 
     def refused_forks(self) -> int:
         """How often a new process or thread was refused."""
@@ -83,6 +99,25 @@ def another_wants_to_run() -> bool:
     return any(fields[:1] in ([b"R"], [b"D"]) for fields in _other_processes())
 
 
+def thread_times() -> ThreadTimes:
+    """The scheduler's figures for the threads of every other process. gVisor keeps none."""
+    found = {}
+    for pid in _other_pids():
+        try:
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                folder = f"/proc/{pid}/task/{thread}"
+                ran_ns, delay_ns, _ = _read(f"{folder}/schedstat").split()
+                found[folder] = int(ran_ns) / 1e9, int(delay_ns) / 1e9
+        except (OSError, ValueError):
+            continue  # It has just ended.
+    return found
+
+
+def any_thread_is_runnable(threads: ThreadTimes) -> bool:
+    """Whether one of these has a processor, or waits for one."""
+    return any(_stat(folder)[:1] == [b"R"] for folder in threads)
+
+
 def _cpu_s_by_process() -> float:
     reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
     ticks = sum(int(field) for fields in _other_processes() for field in fields[11:15])
@@ -90,13 +125,21 @@ def _cpu_s_by_process() -> float:
 
 
 def _other_processes() -> list[list[bytes]]:
-    """The fields of each one's `stat` that follow its name."""
-    found = []
-    for pid in os.listdir("/proc"):
-        if pid.isdigit() and int(pid) != os.getpid():
-            try:
-                with open(f"/proc/{pid}/stat", "rb") as file:
-                    found.append(file.read().rpartition(b")")[2].split())
-            except OSError:
-                continue
-    return found
+    return [_stat(f"/proc/{pid}") for pid in _other_pids()]
+
+
+def _other_pids() -> list[str]:
+    return [pid for pid in os.listdir("/proc") if pid.isdigit() and int(pid) != os.getpid()]
+
+
+def _stat(folder: str) -> list[bytes]:
+    """The fields of a task's `stat` that follow its name. None of them if it has ended."""
+    try:
+        return _read(f"{folder}/stat").rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(4096)

@@ -9,7 +9,8 @@ import time
 from supervisor import channel as frames
 from supervisor.channel import CHUNK_BYTES, Channel
 from supervisor.child import become_program
-from supervisor.meters import Meters, another_wants_to_run, disk_is_full
+from supervisor.clock import ProgramClock
+from supervisor.meters import Meters, ThreadTimes, another_wants_to_run, disk_is_full
 from supervisor.watches import GuestWatch, HostWatch
 
 TYPE_CHECKING = False
@@ -25,6 +26,9 @@ _SHORT_PYTHON_CASE_S = 0.01
 _LINGER_S = 0.1
 # On a busy host, it may wait this long for as much of a processor.
 _STARVED_LINGER_S = 2
+# Well within the margin that the worker adds to the deadline.
+_NOTICE_STALL_S = 0.25
+NEARLY_FULL_BYTES = 8 * 1024 * 1024
 
 
 class Run:
@@ -44,6 +48,7 @@ class Run:
         self._stopped_for: str | None = None
         self._peak_kb = 0
         self._disk_full = False
+        self._noticed = 0.0, False
         self._paused_until = 0.0
         self._quiet_until = 0.0
         """A case that ends before this sends its output together with its exit."""
@@ -53,7 +58,7 @@ class Run:
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
         theirs = [stdin[0], stdout[1], stderr[1]]
         ours = [stdin[1], stdout[0], stderr[0]]
-        self._begin_measuring()
+        self._begin_measuring({})
         self._pid = os.fork()
         if self._pid == 0:
             become_program(self._step, theirs, private + ours)
@@ -75,7 +80,8 @@ class Run:
             self._turn()
         self._watch.main_process_ended()
         cpu_at_end_s = self._cpu_s() if self._outputs else 0
-        while self._outputs and self._may_linger(cpu_at_end_s):
+        blocked_at_end_s = self._clock.blocked_s
+        while self._outputs and self._may_linger(cpu_at_end_s, blocked_at_end_s):
             self._paused_until = 0
             self._turn()
         _kill_all()
@@ -92,29 +98,39 @@ class Run:
             os.close(fd)
         assert self._status is not None
         code = os.waitstatus_to_exitcode(self._status)
+        # After a stall, output may be missing even though the main process ended by itself.
+        was_stopped = code == -signal.SIGKILL or self._stopped_for == "stall"
         return {
             "exit_code": code if code >= 0 else None,
             "signal": -code if code < 0 else None,
-            "stopped_for": self._stopped_for if code == -signal.SIGKILL else None,
+            "stopped_for": self._stopped_for if was_stopped else None,
             "wall_s": self._ended - self._started,
+            "stalled_s": min(self._clock.stalled_s, self._ended - self._started),
+            "memory_full": self._meters.memory_is_full(NEARLY_FULL_BYTES),
             "cpu_s": self._cpu_s(),
             "peak_kb": self._peak_kb,
             "disk_full": self._disk_full or disk_is_full(),
             **self._watch.counts(),
         }
 
-    def _may_linger(self, cpu_at_end_s: float) -> bool:
-        now = time.monotonic()
+    def _may_linger(self, cpu_at_end_s: float, blocked_at_end_s: float) -> bool:
+        blocked_s = self._clock.blocked_s - blocked_at_end_s
+        if blocked_s > self._step["most_stalled_s"]:
+            self._stopped_for = self._stopped_for or "stall"
+            return False
+        now = time.monotonic() - blocked_s
         if now < self._ended + _LINGER_S:
             return True
-        end = min(self._ended + _STARVED_LINGER_S, self._started + self._step["timeout_s"])
+        deadline = self._started + self._step["timeout_s"] + self._clock.stalled_s
+        end = min(self._ended + _STARVED_LINGER_S, deadline)
         return now < end and self._cpu_s() < cpu_at_end_s + _LINGER_S and another_wants_to_run()
 
-    def _begin_measuring(self) -> None:
+    def _begin_measuring(self, older_threads: ThreadTimes) -> None:
         guest = self._step["guest"]
         self._watch = GuestWatch(guest) if guest else HostWatch(self._meters)
         self._cpu_at_start = self._meters.program_cpu_s()
-        self._started = self._ended = self._checked = time.monotonic()
+        self._clock = ProgramClock(self._step["cpus"], self._cpu_s, older_threads)
+        self._started = self._ended = self._checked = self._clock.started
 
     def _turn(self) -> None:
         self._obey()
@@ -122,12 +138,15 @@ class Run:
         # While the worker is behind, the program waits: nothing piles up here.
         holding = time.monotonic() < self._quiet_until and self._channel.unsent_bytes < CHUNK_BYTES
         listening = pause_s <= 0 and (holding or not self._channel.unsent_bytes)
+        awaits_input = self._stdin_fd is not None and not self._stdin
+        worker_is_behind = awaits_input or (not holding and self._channel.unsent_bytes > 0)
         ready = self._channel.wait(
             [*self._handlers, *(self._outputs if listening else ())],
             [self._stdin_fd] if self._stdin and self._stdin_fd is not None else [],
             pause_s if pause_s > 0 else _CHECK_EVERY_S,
             send=not holding,
         )
+        self._clock.tick(worker_is_behind)
         if self._stdin_fd in ready:
             self._feed()
         for fd in [fd for fd in self._outputs if fd in ready]:
@@ -200,10 +219,21 @@ class Run:
         self._disk_full = self._disk_full or disk_is_full()
         if self._step["cpu_s"] is not None and self._cpu_s() > self._step["cpu_s"]:
             self._stop("cpu")
-        elif now - self._started > self._step["timeout_s"]:
+        elif self._clock.has_passed(self._step["timeout_s"]):
             self._stop("timeout")
+        elif now - self._started > self._step["timeout_s"] + self._step["most_stalled_s"]:
+            self._stop("stall")
         elif self._watch.out_of_memory():
             self._stop("memory")
+        self._send_notice()
+
+    def _send_notice(self) -> None:
+        """Only when there is news, and never into a backlog."""
+        stalled_s, full = self._clock.stalled_s, self._meters.memory_is_full(NEARLY_FULL_BYTES)
+        news = stalled_s - self._noticed[0] > _NOTICE_STALL_S or full != self._noticed[1]
+        if news and self._channel.unsent_bytes < CHUNK_BYTES:
+            self._noticed = stalled_s, full
+            self._channel.send_json(frames.NOTICE, stalled_s=stalled_s, memory_full=full)
 
     def _cpu_s(self) -> float:
         return max(0.0, self._meters.program_cpu_s() - self._cpu_at_start)

@@ -13,7 +13,7 @@ from supervisor.channel import Channel
 from supervisor.checkpoint import Checkpoint
 from supervisor.child import RunScript, is_missing
 from supervisor.meters import Meters
-from supervisor.run import Run
+from supervisor.run import NEARLY_FULL_BYTES, Run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # Files outlive the program that filled the memory with them. Giving this back after such a
 # run leaves the supervisor room to send them.
 _RESERVE_BYTES = 2 * 1024 * 1024
-_AMPLE_BYTES = 4 * _RESERVE_BYTES
 
 
 def serve(preload: list[str]) -> tuple[list[str], bool]:
@@ -89,7 +88,7 @@ class Supervisor:
         private = [channel.read_fd, channel.write_fd, self._child_exits, self._reserve]
         run.start([*private, self._checkpoint.fd] if self._checkpoint else private)
         run.follow()
-        if self._meters.memory_is_full(_AMPLE_BYTES):
+        if self._meters.memory_is_full(NEARLY_FULL_BYTES):
             os.ftruncate(self._reserve, 0)
         channel.send_json(frames.EXIT, **run.report())
         if step["collect"]:

@@ -10,18 +10,28 @@ from supervisor.meters import Meters
 _SLACK_BYTES = 4 * 1024 * 1024
 _THRASHING_FAULTS = 500
 _GUEST_EVERY_S = 0.05
+# About a second's worth. An OOM kill at our own limit follows a hit of that limit at once.
+_CHECKS_FROM_HIT_TO_KILL = 50
 
 
 class HostWatch:
-    """When memory fills slowly, Linux kills nothing. It drops and rereads the program's code."""
+    """Watches a run's memory through its cgroup.
+
+    It tells the OOM kills at the run's own limit from those of the host or a parent cgroup, and
+    notices thrashing: near the limit, Linux may reread the program's code for ever and kill nothing.
+    """
 
     def __init__(self, meters: Meters) -> None:
         self._meters = meters
         self._kills = meters.memory_kills()
+        self._hits = meters.memory_limit_hits()
+        self._checks_since_hit = _CHECKS_FROM_HIT_TO_KILL
+        self._own_kills = self._host_kills = 0
         self._refusals = meters.refused_forks()
         self._faults_when_full: int | None = None
 
     def out_of_memory(self) -> bool:
+        self._attribute_kills()
         if not self._meters.memory_is_full(_SLACK_BYTES):
             self._faults_when_full = None
             return False
@@ -34,10 +44,25 @@ class HostWatch:
         pass
 
     def counts(self) -> dict[str, int]:
+        self._attribute_kills()
         return {
-            "memory_kills": self._meters.memory_kills() - self._kills,
+            "memory_kills": self._own_kills,
+            "host_memory_kills": self._host_kills,
             "refused_forks": self._meters.refused_forks() - self._refusals,
         }
+
+    def _attribute_kills(self) -> None:
+        # In this order, so that the hit which led to a kill is never read too early.
+        kills, hits = self._meters.memory_kills(), self._meters.memory_limit_hits()
+        self._checks_since_hit = 0 if hits > self._hits else self._checks_since_hit + 1
+        new_kills, self._kills, self._hits = kills - self._kills, kills, hits
+        if not new_kills:
+            return
+        recent_hit = self._checks_since_hit < _CHECKS_FROM_HIT_TO_KILL
+        if recent_hit or self._meters.hides_memory_limit_hits():
+            self._own_kills += new_kills
+        else:
+            self._host_kills += new_kills
 
 
 class GuestWatch:

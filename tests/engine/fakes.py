@@ -29,11 +29,13 @@ class FakeContainer:
     """After its `reads` it ends, falls silent (`b""`), or repeats the bytes of `then` for ever."""
 
     resizable = True
+    native = False  # So its frames may be the program's own work, as under gVisor.
 
     def __init__(self, reads, then=None, *, read_s=0.05, send_s=0.0):
         self.size = Size(0, 0, 0)
         self.now = 0.0
         self.sent = []
+        self.pings_s = deque()
         self.death = "program"
         self.destroyed = []
         self._reads = deque([READY, *reads])
@@ -56,6 +58,9 @@ class FakeContainer:
         self.now += self._read_s if data else timeout_s
         assert self.now < 3600, "The worker would wait for ever."
         return data
+
+    def ping(self):
+        self.now += self.pings_s.popleft() if self.pings_s else 0
 
     def resize(self, size):
         self.size = size

@@ -159,7 +159,8 @@ def test_a_container_that_reads_slowly_cannot_put_off_the_deadline():
     outcome = container.sandbox().run(STEP, Recorder())
 
     assert outcome.ending.status == "timeout"
-    assert container.sent == [frames.RUN, frames.STDIN, frames.KILL]
+    assert container.sent == [frames.RUN, frames.STDIN]
+    assert container.now < 55
 
 
 def test_a_program_that_ends_while_its_input_is_sent_keeps_its_result():

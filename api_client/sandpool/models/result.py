@@ -43,6 +43,8 @@ class Ending(Frozen):
     stdout_truncated: bool = False
     stderr_truncated: bool = False
     wall_s: float = 0
+    stalled_s: float = 0
+    """The part of `wall_s` for which sandpool held the program up. It is free of `timeout_s`."""
     cpu_s: float = 0
     peak_memory_mb: float = 0
     """The largest process's resident size. It decides no status."""

@@ -5,22 +5,25 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 import docker
 from docker.errors import APIError
 
 from sandpool_worker.engine.api import EngineError
 from sandpool_worker.engine.daemon import DOCKER_ERRORS, hang_up, socket_of
-from sandpool_worker.engine.frames import BrokenChannel
+from sandpool_worker.engine.frames import BrokenChannel, Silence
 from sandpool_worker.engine.hardening import resources
-from sandpool_worker.engine.link import Size
+from sandpool_worker.engine.link import CauseOfDeath, Size
 
 _DOCKER_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 _SEND_WITHIN_S = 30
 _DIAGNOSTICS_BYTES = 4096
 _DEATH_REPORTED_WITHIN_S = 3
+_OOM_REPORTED_WITHIN_S = 1
+"""After `die`. The two events reach the daemon by separate paths."""
+_SIGKILL_EXIT_CODE = "137"
 
 
 @contextmanager
@@ -44,11 +47,11 @@ class DockerContainer:
         size: Size,
         on_destroy: Callable[[str, bool], None],
         *,
-        resizable: bool,
+        native: bool,
     ) -> None:
         self.id = container_id
         self.size = size
-        self.resizable = resizable
+        self.native = self.resizable = native
         self._api = api
         self._on_destroy = on_destroy
         self._stream: Any = None
@@ -68,7 +71,7 @@ class DockerContainer:
             self._socket.settimeout(_SEND_WITHIN_S)
             self._socket.sendall(data)
         except TimeoutError:
-            raise BrokenChannel("it stopped reading") from None
+            raise Silence("it stopped reading") from None
         except OSError:
             raise self._end() from None
 
@@ -85,6 +88,10 @@ class DockerContainer:
         self._buffer += data
         return self._demultiplex()
 
+    def ping(self) -> None:
+        with as_engine_error("show that it is alive"):
+            self._api.ping()  # type: ignore[no-untyped-call]
+
     def resize(self, size: Size) -> None:
         with as_engine_error("set a container's limits"):
             # docker-py's own method cannot change the process limit.
@@ -97,9 +104,10 @@ class DockerContainer:
     def diagnostics(self) -> str:
         return self._diagnostics.decode(errors="replace")
 
-    def cause_of_death(self) -> Literal["memory", "program"]:
+    def cause_of_death(self) -> CauseOfDeath:
         """Read from the daemon's recent events, since the container itself is gone at once."""
         deadline = time.monotonic() + _DEATH_REPORTED_WITHIN_S
+        oom_deadline = float("inf")
         while True:
             events = self._events()
             if "kill" in events or "pause" in events:
@@ -107,8 +115,14 @@ class DockerContainer:
             if not self._ended:
                 return "program"
             if "die" in events:
-                return "memory" if "oom" in events else "program"
-            if time.monotonic() > deadline:
+                if "oom" in events:
+                    return "memory"
+                if events["die"].get("exitCode") != _SIGKILL_EXIT_CODE:
+                    return "program"
+                oom_deadline = min(oom_deadline, time.monotonic() + _OOM_REPORTED_WITHIN_S)
+                if time.monotonic() > oom_deadline:
+                    return "killed"
+            elif time.monotonic() > deadline:
                 raise EngineError("Docker dropped the connection to the container.")
             time.sleep(0.05)
 
@@ -121,12 +135,13 @@ class DockerContainer:
         self._ended = True
         return BrokenChannel("its container ended")
 
-    def _events(self) -> set[str]:
+    def _events(self) -> dict[str, dict[str, str]]:
+        """From each thing that has happened to the container to that event's attributes."""
         with as_engine_error("say why a container ended"):
             # The daemon's clock, since a time in its future would make this call wait.
             now = self._api.info()["SystemTime"]
             events = self._api.events(1, _unix_time(now), {"container": self.id}, decode=True)
-            return {event.get("Action", "") for event in events}
+            return {each["Action"]: each["Actor"]["Attributes"] for each in events}
 
     def _demultiplex(self) -> bytes:
         """Docker's own framing. Its headers come from the daemon, so they can be trusted."""

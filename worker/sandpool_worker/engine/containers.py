@@ -93,7 +93,7 @@ class Containers:
         container_id = reply["Id"]
         self._held.add(container_id)
         container = DockerContainer(
-            self._api, container_id, size, self._dispose, resizable=shape.native
+            self._api, container_id, size, self._dispose, native=shape.native
         )
         try:
             container.start()

@@ -4,7 +4,7 @@ A frame is one byte of kind, four of length, then the payload. The other side of
 sandbox_image/supervisor/channel.py. After one READY, each step goes:
 
     worker      (FILE DATA*)*  RUN  STDIN*  KILL?
-    supervisor  BEGUN  (STDOUT | STDERR | FED)*  EXIT  (FILE DATA* | OMITTED)*  DONE
+    supervisor  BEGUN  (STDOUT | STDERR | FED | NOTICE)*  EXIT  (FILE DATA* | OMITTED)*  DONE
 
 NO_COMMAND is the whole answer if the image lacks the step's command. Between steps,
 (FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each. A RUN can ask for
@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
 READY, BEGUN, NO_COMMAND = (bytes([kind]) for kind in b"YBN")
-STDOUT, STDERR, FED, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEAXSZ")
+STDOUT, STDERR, FED, NOTICE, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEATXSZ")
 FILE, DATA = b"F", b"D"
 
 CHUNK_BYTES = 64 * 1024
@@ -29,6 +29,10 @@ _HEADER = struct.Struct(">cI")
 
 class BrokenChannel(Exception):
     """The container has ended, fallen silent, or sent something that a supervisor never would."""
+
+
+class Silence(BrokenChannel):
+    """A deadline passed while the container lived. It, or the link to it, may be stuck."""
 
 
 def encode(kind: bytes, payload: bytes = b"") -> bytes:
@@ -84,14 +88,26 @@ class Memory(_Payload):
     held_bytes: _Count
 
 
-class Exit(_Payload):
+class Notice(_Payload):
+    """What the worker must know of a running step, should the container die or fall silent."""
+
+    stalled_s: _Seconds = 0
+    """For how long the program has been held up, which puts off its deadline."""
+    memory_full: bool = False
+    """Whether the container is near its own memory limit."""
+
+
+class Exit(Notice):
     exit_code: Annotated[int, Field(ge=0, le=255)] | None
     signal: Annotated[int, Field(ge=1, le=64)] | None
-    stopped_for: Literal["request", "cpu", "timeout", "memory"] | None
+    stopped_for: Literal["request", "cpu", "timeout", "memory", "stall"] | None
     wall_s: _Seconds
     cpu_s: _Seconds
     peak_kb: _Count
     memory_kills: _Count
+    """OOM kills at the container's own limit."""
+    host_memory_kills: _Count = 0
+    """OOM kills because the host, or a parent cgroup, ran out."""
     refused_forks: _Count
     disk_full: bool
     state_lost: bool = False

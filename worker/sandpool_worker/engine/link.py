@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from sandpool_worker.engine.frames import BrokenChannel, Splitter
+from sandpool_worker.engine.frames import BrokenChannel, Silence, Splitter
+
+CauseOfDeath = Literal["memory", "killed", "program"]
+"""An OOM killer ended the container, another SIGKILL did, or it broke the channel by itself."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Container(Protocol):
 
     size: Size
     resizable: bool
+    native: bool
+    """Whether the host's kernel runs the program, which then cannot signal the supervisor."""
 
     def send(self, data: bytes) -> None:
         """Raises `BrokenChannel`, also if the container stops reading."""
@@ -28,13 +33,16 @@ class Container(Protocol):
     def receive(self, timeout_s: float) -> bytes:
         """What has come, which may be nothing. Raises `BrokenChannel` at the end."""
 
+    def ping(self) -> None:
+        """Wait for one round trip over the path that frames take. Raises `EngineError`."""
+
     def resize(self, size: Size) -> None:
         """Raises `EngineError`."""
 
     def diagnostics(self) -> str:
         """The end of the supervisor's own stderr."""
 
-    def cause_of_death(self) -> Literal["memory", "program"]:
+    def cause_of_death(self) -> CauseOfDeath:
         """Why the channel broke. Raises `EngineError` if the cause lay outside the container."""
 
     def destroy(self, *, force: bool) -> None:
@@ -62,4 +70,4 @@ class Link:
                 if frame[0] not in kinds:
                     raise BrokenChannel("it sent a frame out of turn")
                 return frame
-        raise BrokenChannel("it stopped answering")
+        raise Silence("it stopped answering")

@@ -6,8 +6,8 @@ from typing import Literal
 from sandpool.models.base import KIB, MIB
 from sandpool.models.result import STREAMS, Stream
 from sandpool_worker.engine import frames
-from sandpool_worker.engine.api import Observer, Step
-from sandpool_worker.engine.frames import BrokenChannel
+from sandpool_worker.engine.api import EngineError, Observer, Step
+from sandpool_worker.engine.frames import BrokenChannel, Silence
 from sandpool_worker.engine.link import Link
 
 StopReason = Literal["cancel", "timeout", "flood"]
@@ -15,8 +15,10 @@ StopReason = Literal["cancel", "timeout", "flood"]
 _LOOK_EVERY_S = 0.1
 # The supervisor stops the program on time. This deadline is for when it cannot be relied on.
 _OVERTIME_S = 0.5
-_ANSWER_KILL_WITHIN_S = 3
+_ANSWER_WITHIN_S = 3
 _INTERRUPT_TAKES_S = 2
+_SLOW_PING_S = 0.5
+_STALL_ALLOWANCE_S = 60
 _STDIN_WINDOW_BYTES = 256 * KIB
 _TAIL_BYTES = 8 * KIB
 
@@ -25,6 +27,11 @@ def flood_bytes(step: Step) -> int:
     """A stream is cut at `output_bytes`, and its program is stopped only beyond this."""
     cap_bytes = step.limits.output_bytes
     return max(10 * cap_bytes, cap_bytes + MIB, 2 * step.expected_bytes)
+
+
+def most_stalled_s(step: Step) -> float:
+    """For how long a step may be held up, beyond its timeout, before it is given up as our fault."""
+    return step.limits.timeout_s + _STALL_ALLOWANCE_S
 
 
 def pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -67,7 +74,10 @@ class Running:
     def __init__(self, link: Link, step: Step, observer: Observer) -> None:
         self.captures = {stream: Capture(step) for stream in STREAMS}
         self.exit: frames.Exit | None = None
+        self.notice = frames.Notice()
+        """The latest news of the step, which is its exit once that has come."""
         self.stopped_for: StopReason | None = None
+        """Why the worker wants the step to end."""
         self._link = link
         self._step = step
         self._observer = observer
@@ -82,10 +92,11 @@ class Running:
 
     @property
     def _overdue(self) -> bool:
-        return self.elapsed_s > self._step.limits.timeout_s + _OVERTIME_S
+        stalled_s = min(self.notice.stalled_s, most_stalled_s(self._step))
+        return self.elapsed_s > self._step.limits.timeout_s + stalled_s + _OVERTIME_S
 
     def follow(self) -> None:
-        """Return at the step's exit, or raise `BrokenChannel`."""
+        """Return at the step's exit, or raise `BrokenChannel` or `EngineError`."""
         while self.exit is None:
             self._send_stdin()
             self._enforce()
@@ -103,8 +114,10 @@ class Running:
                 self._observer.on_excess(stream, payload[len(within) :])
         elif kind == frames.FED and payload.isdigit() and len(payload) < 10:
             self._unfed_bytes = max(0, self._unfed_bytes - int(payload))
+        elif kind == frames.NOTICE:
+            self.notice = frames.parse(frames.Notice, payload)
         elif kind == frames.EXIT:
-            self.exit = frames.parse(frames.Exit, payload)
+            self.exit = self.notice = frames.parse(frames.Exit, payload)
         else:
             raise BrokenChannel("it sent a frame out of turn")
 
@@ -115,24 +128,44 @@ class Running:
                 return
             try:
                 self._link.container.send(frames.encode(frames.STDIN, piece))
+            except Silence:  # Part of the frame may have left, so nothing can follow it.
+                raise
             except BrokenChannel:  # Its last frames may still be there to read.
                 self._stdin = iter(())
             self._unfed_bytes += len(piece)
 
     def _enforce(self) -> None:
-        if self.stopped_for is not None:
-            if self._link.now() > self._give_up_at:
-                raise BrokenChannel("it did not stop the program")
-            return
-        if self._observer.should_stop():
-            self.stopped_for = "cancel"
-        elif any(capture.flooded for capture in self.captures.values()):
-            self.stopped_for = "flood"
-        elif self._overdue:
+        if self.stopped_for in (None, "timeout"):
+            self._choose_stop()
+        if self._link.now() > self._give_up_at:
+            if not self._await_link():
+                raise Silence("it did not stop the program")
+            self._expect_exit()
+
+    def _choose_stop(self) -> None:
+        flooded = any(capture.flooded for capture in self.captures.values())
+        if self._observer.should_stop() or flooded:
+            self.stopped_for = "cancel" if self._observer.should_stop() else "flood"
+            self._expect_exit()
+            self._link.container.send(frames.encode(frames.KILL))
+        elif not self._overdue:  # A notice of a stall may have moved the deadline.
+            self.stopped_for, self._give_up_at = None, float("inf")
+        elif self.stopped_for is None:
+            # No KILL: a working supervisor needs none, and only it knows whether time is really up.
             self.stopped_for = "timeout"
-        else:
-            return
+            self._await_link()
+            self._expect_exit()
+
+    def _expect_exit(self) -> None:
         # The supervisor shares the program's CPU allowance.
-        self._give_up_at = self._link.now() + _ANSWER_KILL_WITHIN_S / min(1, self._step.limits.cpus)
+        self._give_up_at = self._link.now() + _ANSWER_WITHIN_S / min(1, self._step.limits.cpus)
         self._give_up_at += _INTERRUPT_TAKES_S if self._step.call else 0
-        self._link.container.send(frames.encode(frames.KILL))
+
+    def _await_link(self) -> bool:
+        """Wait until the link carries data, and return whether it had stalled."""
+        asked_at = self._link.now()
+        self._link.container.ping()
+        stalled = self._link.now() - asked_at > _SLOW_PING_S
+        if stalled and self.elapsed_s > self._step.limits.timeout_s + most_stalled_s(self._step):
+            raise EngineError("The connection to the container kept stalling.")
+        return stalled

@@ -11,9 +11,9 @@ from sandpool.models.limits import Limits
 from sandpool_worker.engine import frames
 from sandpool_worker.engine.api import EngineError, Observer, Outcome, Source, Step, TooMuchToSave
 from sandpool_worker.engine.collecting import Collecting, bounds
-from sandpool_worker.engine.frames import BrokenChannel
+from sandpool_worker.engine.frames import BrokenChannel, Silence
 from sandpool_worker.engine.link import Container, Link, Size
-from sandpool_worker.engine.running import Running, pieces
+from sandpool_worker.engine.running import Running, most_stalled_s, pieces
 from sandpool_worker.engine.verdict import Wreck, judge
 
 _ANSWER_WITHIN_S = 120
@@ -47,7 +47,7 @@ class SupervisedSandbox:
         self._link = Link(container, clock)
         self._bare_bytes = self._trusted_bytes = 0
         self._saved = 0, 0
-        self._idle = self._has_run = self._resetting = False
+        self._idle = self._has_run = self._resetting = self._overfull = False
 
     def await_ready(self) -> None:
         """Wait for the supervisor to have loaded its modules."""
@@ -103,9 +103,37 @@ class SupervisedSandbox:
                 self._note_memory(report, step.limits)
             self._idle = True
         except BrokenChannel as error:
-            wreck = Wreck(str(error), self._container.cause_of_death() == "memory")
+            wreck = self._explain(error, running)
+        ending = judge(step, running, collecting, wreck)
+        if ending.status == "failed" and step.call is None:  # A session's call is never repeated.
+            raise EngineError(ending.message)
         stdout, stderr = (bytes(capture.kept) for capture in running.captures.values())
-        return Outcome(judge(step, running, collecting, wreck), stdout, stderr)
+        return Outcome(ending, stdout, stderr)
+
+    def _explain(self, error: BrokenChannel, running: Running) -> Wreck:
+        """Why the channel broke during a step. Raises `EngineError` if the fault may be ours."""
+        if running.stopped_for in ("cancel", "flood"):  # That is the verdict, whatever came next.
+            return Wreck(str(error), self._container.cause_of_death() == "memory")
+        at_limit = running.notice.memory_full or bool(running.exit and running.exit.memory_kills)
+        return Wreck(str(error), self._died_of_memory(error, at_limit=at_limit))
+
+    def _died_of_memory(self, error: BrokenChannel, *, at_limit: bool) -> bool:
+        """`at_limit` is whether the container was known to be near its own memory limit.
+
+        Under gVisor a program can stop or kill its supervisor, so there it gets the blame. On the
+        host's kernel it cannot, so silence and an unexplained kill raise `EngineError`.
+        """
+        cause = self._container.cause_of_death()
+        if self._container.native:
+            if isinstance(error, Silence):
+                raise EngineError(f"The sandbox or the connection to it stalled: {error}.")
+            if cause != "program" and not at_limit:
+                raise EngineError(
+                    "The container was killed below its memory limit; the worker's host may be out "
+                    "of memory, so check SANDPOOL_WORKER_MEMORY_MB."
+                )
+            return cause != "program"
+        return cause == "memory"
 
     def preload(self, modules: Iterable[str]) -> None:
         assert not self._has_run
@@ -123,7 +151,8 @@ class SupervisedSandbox:
             self._send(_file_frames(files), frames.encode(frames.SAVE))
             self._note_memory(self._await_memory(), limits)
         except BrokenChannel as error:
-            if self._has_run and self._container.cause_of_death():
+            if self._has_run:
+                self._died_of_memory(error, at_limit=self._overfull)
                 raise TooMuchToSave from None
             raise self._failure("failed before the program started", error) from None
         self._saved = self.held_bytes, self._trusted_bytes
@@ -151,7 +180,7 @@ class SupervisedSandbox:
         """Returns what is left of the step: a short input has left with it."""
         self.fit(step.limits, step.call.uploaded_bytes if step.call else _footprint(step.files))
         self._trusted_bytes += _footprint(step.files)
-        start = _run_frame(step, guest=not self._container.resizable)
+        start = _run_frame(step, guest=not self._container.native)
         if 0 < step.stdin.size_bytes <= frames.CHUNK_BYTES:
             start += frames.encode(frames.STDIN, b"".join(step.stdin.chunks()))
             step = replace(step, stdin=Source.of(b""))
@@ -179,6 +208,7 @@ class SupervisedSandbox:
     def _note_memory(self, report: frames.Memory, limits: Limits) -> None:
         """Code has run by now, so believe no more than the workspace could hold."""
         self.held_bytes = min(report.held_bytes, self._trusted_bytes + limits.disk_mb * MIB)
+        self._overfull = report.held_bytes > self.held_bytes
 
     def _failure(self, what: str, error: BrokenChannel) -> EngineError:
         lines = self._container.diagnostics().strip().splitlines()
@@ -211,7 +241,9 @@ def _run_frame(step: Step, *, guest: bool) -> bytes:
         buffered=step.buffered,
         stdin_bytes=step.stdin.size_bytes,
         timeout_s=step.limits.timeout_s,
+        most_stalled_s=most_stalled_s(step),
         cpu_s=step.limits.cpu_s,
+        cpus=step.limits.cpus,
         open_files=step.limits.open_files,
         then_reset=step.then_reset,
         guest=own if guest else None,

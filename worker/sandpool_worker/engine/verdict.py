@@ -32,7 +32,7 @@ def judge(step: Step, run: Running, files: Collecting, wreck: Wreck | None) -> E
     exit = run.exit
     reached = _limits_reached(step, run, wreck)
     status = _status(run, reached, wreck)
-    notes = [_cause(status, step, run, wreck)]
+    notes = [_our_fault(run) if status == "failed" else _cause(status, step, run, wreck)]
     notes += [_also(name, step.limits) for name in reached if _STOPPED_BY.get(name) != status]
     if files.omitted_count:
         notes.append(f"Left out of the result's files: {files.omitted_count}; see files_omitted.")
@@ -47,6 +47,7 @@ def judge(step: Step, run: Running, files: Collecting, wreck: Wreck | None) -> E
         stdout_truncated=run.captures["stdout"].truncated,
         stderr_truncated=run.captures["stderr"].truncated,
         wall_s=round(exit.wall_s if exit else run.elapsed_s, 4),
+        stalled_s=round(run.notice.stalled_s, 3),
         cpu_s=round(exit.cpu_s, 4) if exit else 0,
         peak_memory_mb=round(exit.peak_kb / 1024, 1) if exit else 0,
         files_omitted=files.omitted,
@@ -59,11 +60,11 @@ def _limits_reached(step: Step, run: Running, wreck: Wreck | None) -> list[Limit
     # A managed heap, or a temporary file that is gone again, leaves only the program's last words.
     last_words = run.captures["stderr"].tail if exit and exit.exit_code != 0 else b""
     heap_full = any(words.encode() in last_words for words in step.out_of_memory)
-    starved = exit and (exit.memory_kills or exit.stopped_for == "memory")
+    out_of_memory = exit and (exit.memory_kills or exit.stopped_for == "memory")
     reached: dict[LimitName, object] = {
-        "timeout": _killed_for(run, "timeout") or (exit and exit.stopped_for == "timeout"),
+        "timeout": exit.stopped_for == "timeout" if exit else run.stopped_for == "timeout",
         "cpu": exit and cpu_s and (exit.stopped_for == "cpu" or exit.cpu_s > cpu_s),
-        "memory": starved or heap_full or (wreck and wreck.out_of_memory),
+        "memory": out_of_memory or heap_full or (wreck and wreck.out_of_memory),
         "output": any(capture.truncated for capture in run.captures.values()),
         "processes": exit and exit.refused_forks,
         "disk": (exit and exit.disk_full) or b"No space left on device" in last_words,
@@ -71,23 +72,40 @@ def _limits_reached(step: Step, run: Running, wreck: Wreck | None) -> list[Limit
     return [name for name, hit in reached.items() if hit]
 
 
-def _killed_for(run: Running, reason: str) -> bool:
+def _was_cancelled(run: Running) -> bool:
     """Whether the worker's request is what ended the program, which may have ended first."""
-    return run.stopped_for == reason and (run.exit is None or run.exit.stopped_for == "request")
+    return run.stopped_for == "cancel" and (run.exit is None or run.exit.stopped_for == "request")
 
 
 def _status(run: Running, reached: list[LimitName], wreck: Wreck | None) -> FinalStatus:
-    if _killed_for(run, "cancel"):
+    if _was_cancelled(run):
         return "cancelled"
     # By the amount, so that it does not matter whether the program ended before the kill.
     if any(capture.flooded for capture in run.captures.values()):
         return "output_limit"
+    if _our_fault(run):
+        return "failed"
     for name in ("cpu", "timeout"):
         if name in reached:
             return _STOPPED_BY[name]
     if run.exit and run.exit.exit_code == 0 and not wreck:
         return "ok"
     return "memory_limit" if "memory" in reached else "error"
+
+
+def _our_fault(run: Running) -> str:
+    """What sandpool did to the program, if that leaves it without a verdict of its own."""
+    if run.exit and run.exit.host_memory_kills:
+        return (
+            "The worker's host ran out of memory and killed a process that was within its limit; "
+            "lower SANDPOOL_WORKER_MEMORY_MB there, or give the host more memory."
+        )
+    if run.exit and run.exit.stopped_for == "stall":
+        return (
+            "The worker was too busy to give the program its time; lower the load on its host, or "
+            "SANDPOOL_SLOTS."
+        )
+    return ""
 
 
 def _cause(status: FinalStatus, step: Step, run: Running, wreck: Wreck | None) -> str:

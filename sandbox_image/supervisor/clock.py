@@ -1,0 +1,103 @@
+"""The clock behind `timeout_s`: wall time, less the time for which we held the program up.
+
+That time is called stalled. It has three sources:
+
+- The worker is behind: it has not taken the program's output, or not delivered its input.
+- The program waits for a processor, although it has not used up its own `cpus`.
+- The whole sandbox does not run, as when it is paused or the host is thrashing.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from supervisor import meters
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# The period of the cgroup's CPU quota. A shorter run is never sampled, and so costs nothing.
+_SAMPLE_EVERY_S = 0.1
+# Sampling reads every thread. With hundreds of them it is done less often, to stay under 2%.
+_SAMPLE_COST_FACTOR = 50
+# The supervisor ticks every 20 ms. A longer gap than this means that it was not running.
+_LONGEST_TICK_S = 0.25
+# How much lost time one sample may leave for the next to explain.
+_MOST_CARRIED_S = 1.0
+
+
+class ProgramClock:
+    """Measures how long a run has been stalled. Call `tick` after every wait."""
+
+    def __init__(
+        self, cpus: float, used_cpu_s: Callable[[], float], older: meters.ThreadTimes
+    ) -> None:
+        """`older` holds the threads that exist already, whose past is not this run's."""
+        self.started = self._ticked = self._sampled = time.monotonic()
+        self.stalled_s = 0.0
+        self.blocked_s = 0.0
+        """All the time so far for which the worker was behind."""
+        self._cpus = cpus
+        self._used_cpu_s = used_cpu_s
+        self._threads = older
+        self._sample_at = self.started + _SAMPLE_EVERY_S
+        self._cpu_at_sample_s = self._blocked_at_sample_s = self._absent_s = self._carried_s = 0.0
+
+    def tick(self, worker_was_behind: bool) -> None:
+        """Account for the time since the last tick."""
+        now = time.monotonic()
+        step_s, self._ticked = now - self._ticked, now
+        if worker_was_behind:
+            self.blocked_s += step_s
+        elif step_s > _LONGEST_TICK_S:
+            self._absent_s += step_s
+        if now >= self._sample_at:
+            self._sample()
+
+    def has_passed(self, limit_s: float) -> bool:
+        """Whether the program has had this much time of its own."""
+        if self._ticked - self.started - self.stalled_s <= limit_s:
+            return False
+        still_waiting = self._sample()
+        return self._ticked - self.started - self.stalled_s > limit_s and not still_waiting
+
+    def _sample(self) -> bool:
+        """Add the stall since the last sample. Returns whether the program waited throughout."""
+        cost_s = time.process_time()
+        window_s, self._sampled = self._ticked - self._sampled, self._ticked
+        cpu_s = self._used_cpu_s() - self._cpu_at_sample_s
+        self._cpu_at_sample_s += cpu_s
+        ran_s, delay_s = self._scheduled()
+        runnable = meters.any_thread_is_runnable(self._threads)
+        # Threads that have ended are taken to have waited in the same proportion as the others.
+        delay_s *= max(1.0, cpu_s / ran_s) if ran_s else 1
+
+        # Threads also wait for one another and for their own quota, which is not our doing.
+        # So no more is excused than the time in which the CPU that they were due went unused.
+        wanted = max(1.0, (cpu_s + delay_s) / window_s) if window_s else 1
+        lost_s = self._carried_s + window_s
+        lost_s -= cpu_s / min(wanted, self._cpus, os.cpu_count() or 1)
+        starved_s = max(0.0, min(lost_s, max(delay_s, self._absent_s)))
+        blocked_s = self.blocked_s - self._blocked_at_sample_s
+        stalled_s = max(starved_s, min(window_s, starved_s + blocked_s))
+        self.stalled_s += stalled_s
+
+        # The kernel reports a wait only once it is over, so a runnable thread may yet explain more.
+        most_s = _MOST_CARRIED_S if runnable else 0
+        self._carried_s = max(-_SAMPLE_EVERY_S, min(lost_s - stalled_s, most_s))
+        self._blocked_at_sample_s, self._absent_s = self.blocked_s, 0.0
+        cost_s = time.process_time() - cost_s
+        self._sample_at = self._ticked + max(_SAMPLE_EVERY_S, _SAMPLE_COST_FACTOR * cost_s)
+        return runnable and not ran_s
+
+    def _scheduled(self) -> tuple[float, float]:
+        """The living threads' time on a processor, and waiting for one, since the last sample."""
+        before, self._threads = self._threads, meters.thread_times()
+        ran_s = delay_s = 0.0
+        for thread, (its_ran_s, its_delay_s) in self._threads.items():
+            ran_before_s, delay_before_s = before.get(thread, (0, 0))
+            ran_s += max(0, its_ran_s - ran_before_s)
+            delay_s += max(0, its_delay_s - delay_before_s)
+        return ran_s, delay_s
