@@ -95,30 +95,31 @@ def test_a_submission_that_is_refused_for_now_is_tried_again(files, error):
     assert files.complete(RIGHT, RIGHT).evaluate(Refusing()).passed == 2
 
 
-def stalling(letters, below_s=float("inf")):
-    """A client whose cases run out of wall time unless they have `below_s` of it."""
+def sleeping(for_s):
+    """A client whose cases run out of wall time unless they have this much of it."""
 
-    def stalled(case):
-        return CaseResult(name=case.name, status="timeout", stdout_bytes=b"started\n" + letters)
+    def asleep(case):
+        return CaseResult(name=case.name, status="timeout", stdout_bytes=b"started\n")
 
-    return StandIn(lambda job: ran(job, stalled if job.limits.timeout_s < below_s else reported))
+    return StandIn(lambda job: ran(job, asleep if job.limits.timeout_s < for_s else reported))
 
 
-def test_a_starved_sample_gets_more_wall_time_and_no_more_cpu(files):
-    files.complete(RIGHT).evaluate(client := stalling(b"RRSR", below_s=300))
+def test_a_sample_that_sleeps_gets_more_wall_time_and_no_more_cpu(files):
+    files.complete(RIGHT).evaluate(client := sleeping(for_s=50))
 
     assert files.verdicts() == ["passed"]
-    limits = [(job.limits.cpu_s, job.limits.timeout_s) for job in client.jobs]
-    assert limits == [(3, 10), (3, 60), (3, 300)]
+    assert [(job.limits.cpu_s, job.limits.timeout_s) for job in client.jobs] == [(3, 10), (3, 60)]
 
 
-def test_a_sample_that_stays_starved_gets_no_verdict(files):
+def test_a_sample_whose_worker_stays_too_busy_gets_no_verdict(files):
+    client = StandIn(lambda job: ended("failed", "The worker was too busy."))
+
     with pytest.raises(EvalIncomplete, match="too busy"):
-        files.complete(RIGHT).evaluate(stalling(b"RRRR"))
+        files.complete(RIGHT).evaluate(client)
 
 
 def test_a_sample_that_sleeps_through_its_second_try_has_timed_out(files):
-    files.complete(RIGHT).evaluate(client := stalling(b"RSSS"))
+    files.complete(RIGHT).evaluate(client := sleeping(for_s=999))
 
     assert (files.verdicts(), len(client.jobs)) == (["timed out"], 2)
 

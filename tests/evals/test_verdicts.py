@@ -7,11 +7,8 @@ from textwrap import dedent
 import pytest
 
 from sandpool.grading.evals.harness import UNHEARD
-from sandpool.grading.evals.jobs import Conditions, Parcel
-from sandpool.grading.evals.problems import Problem
-from sandpool.grading.evals.samples import Sample
-from sandpool.grading.evals.verdicts import Stalled, verdict_of
-from tests.evals.support import RIGHT, WRONG, Files, problem, sample, write_lines
+from sandpool.grading.evals.jobs import Parcel
+from tests.evals.support import RIGHT, WRONG, Files, sample, write_lines
 
 EXITED = "failed: exited with code 0 before its tests ended"
 
@@ -125,13 +122,13 @@ FUSSY = RIGHT + dedent("""
 """)
 
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["at first", "watched"])
+@pytest.fixture(scope="module", params=[False, True], ids=["at first", "watched"])
 def verdicts(request, client, tmp_path_factory):
     files = Files(tmp_path_factory.mktemp("verdicts"))
     files.complete(*(completion for completion, _ in SAMPLES.values()))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "sandpool.grading.evals.dispatch.Parcel", partial(Parcel, tries=request.param)
+            "sandpool.grading.evals.dispatch.Parcel", partial(Parcel, watched=request.param)
         )
         files.evaluate(client, memory_mb=128, timeout_s=20)
     return dict(zip(SAMPLES, files.verdicts(), strict=True))
@@ -156,7 +153,7 @@ def test_cpu_time_decides_a_timeout_and_the_wall_clock_only_at_length(client, fi
     files.complete(
         "    while True: pass",
         "    import time; time.sleep(999)",
-        RIGHT + "import time; time.sleep(1.7)",  # Over the first wall limit, as if starved.
+        RIGHT + "import time; time.sleep(1.7)",  # Over the first wall limit.
     )
 
     result = files.evaluate(client, timeout_s=0.2)
@@ -171,18 +168,6 @@ def test_a_child_that_a_sample_leaves_running_costs_it_no_time(client, files):
     files.evaluate(client, timeout_s=0.1)
 
     assert files.verdicts() == ["passed"]
-
-
-def test_a_busy_thread_that_runs_out_of_wall_time_is_seen_to_be_starved(client):
-    busy = "import threading\nthreading.Thread(target=sum, args=[range(10**15)]).start()\n"
-    fields = sample(f"{RIGHT}{busy}threading.Event().wait()")
-    head = Problem("add/0", problem()["prompt"].encode(), b"")
-    conditions = Conditions("python", 60, 128, longest_wall_s=2)
-    parcel = Parcel([Sample(0, head, fields)], conditions, tries=2)
-
-    (case,) = client.run(parcel.job).cases
-
-    assert verdict_of(case, parcel.unanswered["0"][1], watched=True) == Stalled(starved=True)
 
 
 def test_mbpp_runs_imports_then_completion_then_set_up_then_tests(client, files):

@@ -86,6 +86,17 @@ def test_a_version_1_state_opens(course):
     assert course.students["wrong"].tests[1].diff == "- 8642\n+ 4"
 
 
+def test_a_timeout_that_version_1_may_have_stored_for_a_starved_program_runs_again(course):
+    course.pretend([stalled(0, 4)] * 4)
+    assert course.pretend([]).scores == {"right": 0, "wrong": 0}
+    as_then = course.read(".state.jsonl").replace(
+        "wall time twice, with CPU time to spare", "time twice without using its CPU time"
+    )
+    write(course.out, {".state.jsonl": as_then})
+
+    assert course.pretend().scores == {"right": 2, "wrong": 0}
+
+
 def test_a_torn_line_costs_only_its_own_result(course):
     write(course.pretend().out, {".state.jsonl": course.read(".state.jsonl")[:-9]})
 
@@ -148,7 +159,7 @@ def test_a_student_gets_the_data_libraries_unless_the_runtime_is_set(tmp_path, t
         ([stalled(0.5, 4), FakeResult(stdout="4")], 16, "passed"),
         ([stalled(0.01, 4), stalled(0.01, 4)], 4, "timeout"),
         ([stalled(0.4, 4), stalled(0.4, 16)], 16, "timeout"),
-        ([stalled(0.2, 4), stalled(0.8, 16)], 16, "fault"),
+        ([stalled(0.2, 4), FakeResult(status="failed")], 16, "fault"),
     ],
     ids=["held up once", "asleep", "asleep after some work", "starved"],
 )

@@ -11,7 +11,7 @@ from sandpool.grading.evals.jobs import Conditions, Parcel, parcel_size
 from sandpool.grading.evals.reports import EvalProgress
 from sandpool.grading.evals.samples import Sample
 from sandpool.grading.evals.state import State
-from sandpool.grading.evals.verdicts import Stalled, Unscored, after_stalling, verdict_of
+from sandpool.grading.evals.verdicts import Undecided, Unscored, verdict_of
 
 _TURN_S = 0.25
 _LOOK_AROUND_EVERY_S = 3
@@ -117,12 +117,11 @@ class Dispatch:
         if case.name not in parcel.unanswered:  # The job began again after its worker's death.
             return
         sample, secret = parcel.unanswered.pop(case.name)
-        found = verdict_of(case, secret, watched=parcel.watched)
-        match after_stalling(found, parcel.tries) if isinstance(found, Stalled) else found:
+        match verdict_of(case, secret, watched=parcel.watched):
             case Unscored(reason):
                 self._unscored[sample.index] = reason
-            case None:  # Alone, so that one sleeper's long wait does not follow another's.
-                self._packed.append(Parcel([sample], self._conditions, tries=parcel.tries + 1))
+            case Undecided():  # Alone, so that one sleeper's long wait does not follow another's.
+                self._packed.append(Parcel([sample], self._conditions, watched=True))
             case str(verdict):
                 self._failures_in_a_row = 0
                 self._state.add_verdict(sample.index, verdict)

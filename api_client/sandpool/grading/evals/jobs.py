@@ -15,8 +15,7 @@ from sandpool.grading.evals.samples import Sample
 SAMPLES_PER_JOB = 200
 _WORTH_A_CONTAINER = 100
 """A container costs about a quarter as much as this many samples."""
-_WALL_FACTORS = (1, 6, 30)
-"""For a sample's first, second and third try."""
+_SECOND_TRY_WALL_FACTOR = 6
 _OUTPUT_BYTES = 32 * 1024
 """Room for the harness's report. What a sample prints never leaves it."""
 
@@ -53,8 +52,8 @@ class Conditions:
             )
         return cls(name, float(cpu_s), memory_mb or defaults.memory_mb, ceilings.timeout_s)
 
-    def limits(self, tries: int) -> Limits:
-        wall_s = (3 * self.cpu_s + 1) * _WALL_FACTORS[tries - 1]
+    def limits(self, *, second_try: bool) -> Limits:
+        wall_s = (3 * self.cpu_s + 1) * (_SECOND_TRY_WALL_FACTOR if second_try else 1)
         return Limits(
             cpu_s=self.cpu_s,
             timeout_s=min(wall_s, self.longest_wall_s),
@@ -64,23 +63,22 @@ class Conditions:
 
 
 class Parcel:
-    """The samples of one job. `tries` counts this one, and is above 1 after a stall.
+    """The samples of one job.
 
-    Only later tries are watched, since the watcher's fork costs as much as a usual sample does.
+    Only a second try is `watched`, since the watcher's fork costs as much as a usual sample does.
     """
 
     def __init__(
-        self, samples: Sequence[Sample], conditions: Conditions, *, tries: int = 1
+        self, samples: Sequence[Sample], conditions: Conditions, *, watched: bool = False
     ) -> None:
-        self.tries = tries
-        self.watched = tries > 1
+        self.watched = watched
         self.unanswered = {str(each.index): (each, secrets.token_hex(16)) for each in samples}
         """From a case's name to its sample and its secret."""
         self.job = Job(
             code=_source("watcher.py" if self.watched else "harness.py"),
             files={"harness.py": _source("harness.py")} if self.watched else {},
             runtime=conditions.runtime,
-            limits=conditions.limits(tries),
+            limits=conditions.limits(second_try=watched),
             cases=[_case(name, *each) for name, each in self.unanswered.items()],
             priority="low",
             idempotency_key=f"eval-{secrets.token_hex(16)}",

@@ -17,20 +17,16 @@ class Unscored:
     reason: str
 
 
-@dataclass(frozen=True)
-class Stalled:
-    """There is no verdict yet.
+class Undecided:
+    """A first try gave no verdict, so the sample runs again, with a watcher and more wall time.
 
-    The wall clock ran out before the CPU time did, since the sample slept or was starved. Or, with
-    no watcher, the sample closed or flooded the descriptor that its report needs, or may have been
-    refused something because it led its session, as `os.setpgrp` then is.
+    It ran out of wall time before CPU time, as by sleeping. Or it closed or flooded the descriptor
+    that its report needs, or may have been refused something because it led its session, as
+    `os.setpgrp` then is.
     """
 
-    starved: bool
-    """Whether it spent most of that time waiting for a processor."""
 
-
-def verdict_of(case: CaseResult, secret: str, *, watched: bool) -> str | Unscored | Stalled:
+def verdict_of(case: CaseResult, secret: str, *, watched: bool) -> str | Unscored | Undecided:
     """A verdict is a `result` of the reference harness: passed, timed out, or failed: MESSAGE."""
     if case.status in ("failed", "cancelled"):
         return Unscored(case.message or f"Its case ended as {case.status}.")
@@ -38,12 +34,14 @@ def verdict_of(case: CaseResult, secret: str, *, watched: bool) -> str | Unscore
         return TIMED_OUT
     report = _report(case.stdout_bytes, secret.encode())
     if not watched and report.startswith(_NOT_PERMITTED):
-        return Stalled(starved=False)
+        return Undecided()
     if report == PASSED or report.startswith("failed: "):
         return report
     started = case.stdout_bytes.startswith(b"started\n")
-    if case.status == "timeout":
-        return Stalled(not started or case.stdout_bytes.count(b"R") > case.stdout_bytes.count(b"S"))
+    if case.status == "timeout":  # Never for want of a processor: the worker measures that.
+        if not watched:
+            return Undecided()
+        return TIMED_OUT if started else Unscored(f"The harness did not start. {case.message}")
     lost_its_sandbox = case.exit_code is None and case.signal is None
     if not started and not lost_its_sandbox:
         last_words = case.stderr.strip().rpartition("\n")[2][:200]
@@ -52,21 +50,10 @@ def verdict_of(case: CaseResult, secret: str, *, watched: bool) -> str | Unscore
         exited = report.removeprefix("exited: ")
         code = int(exited) if exited.removeprefix("-").isdecimal() and len(exited) < 5 else None
     elif case.exit_code == UNHEARD or case.stdout_truncated:
-        return Stalled(starved=False)
+        return Undecided()
     else:
         code = -case.signal if case.signal else case.exit_code
     return f"failed: {_early_end(case, code)}"
-
-
-def after_stalling(stall: Stalled, tries: int) -> str | Unscored | None:
-    """None means one more try, with more wall time. Load alone never makes a sample time out."""
-    if tries == 1:
-        return None
-    if not stall.starved:
-        return TIMED_OUT
-    if tries == 2:
-        return None
-    return Unscored("Its worker was too busy to give it its CPU time; lower the load or the slots.")
 
 
 def _report(stdout: bytes, secret: bytes) -> str:

@@ -74,11 +74,11 @@ class Tester:
         pending = [at for at in range(len(keys)) if at not in found]
         self.tally.reused += len(found)
         self.tally.run += len(pending)
-        stalls: dict[int, CaseResult] = {}
+        timed_out: dict[int, CaseResult] = {}
         while pending:
             # Sorted, so that a visible test's second try never follows a hidden test in one job.
             chosen, pending = sorted(pending[:MAX_CASES]), pending[MAX_CASES:]
-            outcomes = yield from self._run(program, chosen, stalls)
+            outcomes = yield from self._run(program, chosen, timed_out)
             pending += [at for at in chosen if at not in outcomes]
             found |= outcomes
             final = {keys[at]: o for at, o in outcomes.items() if o.verdict != "fault"}
@@ -88,17 +88,18 @@ class Tester:
     def _recall(self, key: str) -> Outcome | None:
         stored = self._state.get(key)
         try:
-            return None if stored is None else Outcome.model_validate(stored)
+            outcome = None if stored is None else Outcome.model_validate(stored)
         except ValidationError:
             return None
+        return outcome if outcome and verdicts.is_trusted(outcome) else None
 
     def _run(
-        self, program: Program, chosen: list[int], stalls: dict[int, CaseResult]
+        self, program: Program, chosen: list[int], timed_out: dict[int, CaseResult]
     ) -> Task[dict[int, Outcome]]:
-        """A test that first runs out of wall time goes into `stalls`, and has no outcome yet."""
+        """A test that first runs out of wall time goes into `timed_out`, for a second try."""
         tests = [self._assignment.tests[at] for at in chosen]
         proofs = [secrets.token_hex(16) for _ in tests]
-        busy = any(verdicts.was_computing(stalls[at]) for at in chosen if at in stalls)
+        busy = any(verdicts.was_computing(timed_out[at]) for at in chosen if at in timed_out)
         result = yield self._job(program, tests, proofs, _RERUN_PATIENCE if busy else 1)
         if result.status != "ok":
             return dict.fromkeys(chosen, verdicts.of_job(result))
@@ -106,10 +107,10 @@ class Tester:
         for at, test, case, proof in zip(chosen, tests, result.cases, proofs, strict=True):
             if case.status != "timeout":
                 outcomes[at] = self._outcome(test, case, proof)
-            elif at in stalls:
-                outcomes[at] = verdicts.of_second_stall(stalls[at], case)
+            elif at in timed_out:
+                outcomes[at] = verdicts.of_stopped(case)
             else:
-                stalls[at] = case
+                timed_out[at] = case
         return outcomes
 
     def _outcome(self, test: AnyTest, case: CaseResult, proof: str) -> Outcome:

@@ -19,6 +19,8 @@ _STOPPED: dict[str, Verdict] = {
 }
 _ASLEEP_BELOW_SHARE = 0.02
 """Of the wall time, spent on a processor."""
+_UNMEASURED_TIMEOUT = "Ran out of time twice without using its CPU time. Does it sleep or wait?"
+"""Version 0.1.0 could store this for a program that was only starved, so such a test runs again."""
 
 
 def of_job(result: Result) -> Outcome:
@@ -34,7 +36,7 @@ def of_io_test(test: IoTest, case: CaseResult, *, has_checker: bool) -> Outcome:
     if case.passed:
         return Outcome(verdict="passed", cpu_s=case.cpu_s)
     if case.status != "ok":
-        return _stopped(case)
+        return of_stopped(case)
     message = " ".join(filter(None, [case.message, head(case.feedback, 10, 1000)]))
     return Outcome(
         verdict="wrong",
@@ -53,11 +55,11 @@ def of_unit_test(case: CaseResult, secret: str) -> Outcome:
     if case.status == "ok" and answer.get("secret") == secret:
         return Outcome(verdict="passed", cpu_s=case.cpu_s)
     if case.status != "ok" and case.exit_code is None:
-        return _stopped(case)
+        return of_stopped(case)
     verdict = answer.get("verdict")
     if verdict not in ("wrong", "error", "memory_limit"):
         early = Outcome(verdict="error", message="The program exited before the test had finished.")
-        return early if case.status in ("ok", "error") else _stopped(case)
+        return early if case.status in ("ok", "error") else of_stopped(case)
     parts = [tail(str(answer.get("detail", "")), 40, 4000), _printed(case.stderr)]
     return Outcome(
         verdict=verdict,
@@ -68,15 +70,12 @@ def of_unit_test(case: CaseResult, secret: str) -> Outcome:
 
 
 def was_computing(case: CaseResult) -> bool:
-    return case.cpu_s >= _ASLEEP_BELOW_SHARE * case.wall_s
+    return case.cpu_s >= _ASLEEP_BELOW_SHARE * (case.wall_s - case.stalled_s)
 
 
-def of_second_stall(first: CaseResult, second: CaseResult) -> Outcome:
-    """A sleeper uses the same CPU time however long it is given. A starved program uses more."""
-    if was_computing(second) and second.cpu_s > 2 * first.cpu_s:
-        message = "The worker was too busy to give the program its CPU time; use fewer slots."
-        return Outcome(verdict="fault", message=message)
-    return _stopped(second)
+def is_trusted(stored: Outcome) -> bool:
+    """Whether a stored outcome may be used again."""
+    return stored.message != _UNMEASURED_TIMEOUT
 
 
 def answer_of(case: CaseResult) -> dict[str, Any]:
@@ -88,12 +87,13 @@ def answer_of(case: CaseResult) -> dict[str, Any]:
     return answer if isinstance(answer, dict) else {}
 
 
-def _stopped(case: CaseResult) -> Outcome:
+def of_stopped(case: CaseResult) -> Outcome:
+    """For a case that did not run to its end."""
     message = case.message
     if case.status == "cpu_limit":
         message = "Used up its CPU time. Is there an endless loop?"
     elif case.status == "timeout":
-        message = "Ran out of time twice without using its CPU time. Does it sleep or wait?"
+        message = "Ran out of wall time twice, with CPU time to spare. Does it sleep or wait?"
     return Outcome(
         verdict=_STOPPED.get(case.status, "fault"),
         message=message,
