@@ -42,6 +42,7 @@ class ProgramClock:
         self._cpus = cpus
         self._used_cpu_s = used_cpu_s
         self._threads = older
+        self._still_waits = False
         self._sample_at = self.started + _SAMPLE_EVERY_S
         self._cpu_at_sample_s = self._blocked_at_sample_s = self._absent_s = self._carried_s = 0.0
 
@@ -60,11 +61,12 @@ class ProgramClock:
         """Whether the program has had this much time of its own."""
         if self._ticked - self.started - self.stalled_s <= limit_s:
             return False
-        still_waiting = self._sample()
-        return self._ticked - self.started - self.stalled_s > limit_s and not still_waiting
+        if self._sampled < self._ticked:
+            self._sample()
+        return self._ticked - self.started - self.stalled_s > limit_s and not self._still_waits
 
-    def _sample(self) -> bool:
-        """Add the stall since the last sample. Returns whether the program waited throughout."""
+    def _sample(self) -> None:
+        """Add the stall since the last sample."""
         cost_s = time.process_time()
         window_s, self._sampled = self._ticked - self._sampled, self._ticked
         cpu_s = self._used_cpu_s() - self._cpu_at_sample_s
@@ -76,7 +78,7 @@ class ProgramClock:
 
         # Threads also wait for one another and for their own quota, which is not our doing.
         # So no more is excused than the time in which the CPU that they were due went unused.
-        wanted = max(1.0, (cpu_s + delay_s) / window_s) if window_s else 1
+        wanted = max(1.0, (cpu_s + delay_s) / window_s)
         lost_s = self._carried_s + window_s
         lost_s -= cpu_s / min(wanted, self._cpus, os.cpu_count() or 1)
         starved_s = max(0.0, min(lost_s, max(delay_s, self._absent_s)))
@@ -87,10 +89,10 @@ class ProgramClock:
         # The kernel reports a wait only once it is over, so a runnable thread may yet explain more.
         most_s = _MOST_CARRIED_S if runnable else 0
         self._carried_s = max(-_SAMPLE_EVERY_S, min(lost_s - stalled_s, most_s))
+        self._still_waits = runnable and not ran_s
         self._blocked_at_sample_s, self._absent_s = self.blocked_s, 0.0
         cost_s = time.process_time() - cost_s
         self._sample_at = self._ticked + max(_SAMPLE_EVERY_S, _SAMPLE_COST_FACTOR * cost_s)
-        return runnable and not ran_s
 
     def _scheduled(self) -> tuple[float, float]:
         """The living threads' time on a processor, and waiting for one, since the last sample."""

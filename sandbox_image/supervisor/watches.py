@@ -18,7 +18,7 @@ class HostWatch:
     """Watches a run's memory through its cgroup.
 
     It tells the OOM kills at the run's own limit from those of the host or a parent cgroup, and
-    notices thrashing: near the limit, Linux may reread the program's code for ever and kill nothing.
+    notices thrashing: near the limit, Linux may keep rereading the code and kill nothing.
     """
 
     def __init__(self, meters: Meters) -> None:

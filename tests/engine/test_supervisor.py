@@ -16,6 +16,8 @@ LAYOUTS = {
     "v1": {
         "cpuacct/cpuacct.usage": "9000000000\n",
         "memory/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n",
+        "memory/memory.failcnt": "1\n",
+        "memory/memory.memsw.failcnt": "4\n",
         "memory/memory.usage_in_bytes": f"{63 * MIB}\n",
         "memory/memory.limit_in_bytes": f"{64 * MIB}\n",
         "memory/memory.stat": STAT,
@@ -54,10 +56,39 @@ def test_both_cgroup_layouts_give_the_same_readings(tmp_path, monkeypatch, layou
 
     assert meters.program_cpu_s() == 7
     assert (meters.memory_kills(), meters.refused_forks(), meters.major_faults()) == (2, 3, 7)
+    assert (meters.memory_limit_hits(), meters.hides_memory_limit_hits()) == (5, False)
     assert meters.held_bytes() == 58 * MIB
     assert [meters.memory_is_full(room * MIB) for room in (4, 8)] == [False, True]
     (tmp_path / ("pids.events" if layout == "v2" else "pids/pids.events")).write_text("max 4\n")
     assert meters.refused_forks() == 4
+
+
+@pytest.mark.parametrize(
+    ("layout", "changes", "kills"),
+    [
+        ("v2", {"memory.events": "oom 6\noom_kill 3\n"}, (1, 0)),
+        ("v2", {"memory.events": "oom 5\noom_kill 3\n"}, (0, 1)),
+        ("v1", {"memory/memory.memsw.failcnt": "90\n"}, (1, 0)),
+        ("v1", {}, (0, 1)),
+    ],
+)
+def test_an_oom_kill_is_the_programs_only_after_a_hit_of_its_own_limit(
+    tmp_path, layout, changes, kills
+):
+    meters = meters_of(tmp_path, LAYOUTS[layout])
+    watch = importlib.import_module("supervisor.watches").HostWatch(meters)
+
+    meters_of(tmp_path, {"memory/memory.oom_control": "oom_kill 3\n", **changes})
+
+    assert (watch.counts()["memory_kills"], watch.counts()["host_memory_kills"]) == kills
+
+
+@pytest.mark.parametrize(("peak_mb", "hides"), [(64, True), (40, False)])
+def test_a_v1_kernel_that_counts_no_hits_is_judged_by_the_peak(tmp_path, peak_mb, hides):
+    uncounted = {"memory/memory.failcnt": "0", "memory/memory.memsw.failcnt": "0"}
+    peak = {"memory/memory.memsw.max_usage_in_bytes": str(peak_mb * MIB)}
+
+    assert meters_of(tmp_path, LAYOUTS["v1"] | uncounted | peak).hides_memory_limit_hits() == hides
 
 
 @pytest.mark.parametrize("files", [{}, {"cgroup.controllers": "", "memory.max": "max\n"}])

@@ -1,27 +1,15 @@
 import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from sandpool import Client
 from sandpool.errors import BlobStoreError
-from tests.support.docker_proxy import DockerProxy
 from tests.support.programs import await_attempt, hold, release
 from tests.support.waiting import eventually
 
 LARGE = "x" * 100_000
 WRITES_A_FILE = "open('out', 'w').write('file')"
-
-
-@pytest.fixture
-def proxy(docker_api):
-    with tempfile.TemporaryDirectory() as folder:  # Short enough for a socket's path.
-        proxy = DockerProxy(Path(folder, "docker.sock"))
-        proxy.start()
-        yield proxy
-        proxy.stop()
 
 
 @pytest.fixture

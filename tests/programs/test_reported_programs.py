@@ -19,7 +19,7 @@ def test_the_program_gets_its_right_result(full_client, program):
     result = full_client.run(Job(**fields), timeout=170)
 
     # The program's own time, since a container may be slow to start.
-    assert result.wall_s < expect.pop("within_s", 60)
+    assert result.wall_s - result.stalled_s < expect.pop("within_s", 60)
     assert expect.pop("stdout_has", "") in result.stdout
     assert expect.pop("stderr_has", "") in result.stderr
     assert set(expect.pop("files", [])) <= set(result.files)

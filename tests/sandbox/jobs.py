@@ -3,6 +3,7 @@
 from textwrap import dedent
 
 import pytest
+from docker.errors import APIError
 
 from sandpool import Job, Limits
 
@@ -38,7 +39,10 @@ def contents(result):
 def container_of(fleet, api, process):
     """The id of the installation's container in which a process with this command is running."""
     for container in fleet.containers():
-        rows = api.top(container["Id"])["Processes"] if container["State"] == "running" else None
+        try:
+            rows = api.top(container["Id"])["Processes"]
+        except APIError:  # It is starting, or leaving.
+            continue
         if any(row[-1] == process for row in rows or ()):
             return container["Id"]
     return None

@@ -57,6 +57,7 @@ def _result_rows(result: Result) -> Iterator[_Row]:
     if result.wall_s:
         times = f"{duration(result.wall_s)} of wall time, {duration(result.cpu_s)} of CPU time"
         yield "Used", f"{times}, {result.peak_memory_mb:g} MB"
+    yield "Held up by sandpool", duration(result.stalled_s) if result.stalled_s >= 0.1 else None
     for path, file in result.files.items():
         yield "File", f"{path} ({size_text(file.size_bytes)})"
     for path, reason in result.files_omitted.items():

@@ -30,7 +30,7 @@ def flood_bytes(step: Step) -> int:
 
 
 def most_stalled_s(step: Step) -> float:
-    """For how long a step may be held up, beyond its timeout, before it is given up as our fault."""
+    """For how long a step may be held up, beyond its timeout, before that counts as our fault."""
     return step.limits.timeout_s + _STALL_ALLOWANCE_S
 
 

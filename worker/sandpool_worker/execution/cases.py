@@ -39,7 +39,7 @@ class _Cases:
         self._bench = Bench(context, self._program, compiles=shares_code, runs=len(cases))
         self._judge = Judge(context)
         self._results: list[bytes] = []
-        self._wall_s = self._cpu_s = self._peak_memory_mb = 0.0
+        self._wall_s = self._stalled_s = self._cpu_s = self._peak_memory_mb = 0.0
         self._output_bytes = self._files = self._file_bytes = 0
 
     def run(self) -> StoredRun:
@@ -120,6 +120,7 @@ class _Cases:
         attempt.outbox.add(Chunk("case", len(self._results), stored))
         self._results.append(stored)
         self._wall_s += result.wall_s
+        self._stalled_s += result.stalled_s
         self._cpu_s += result.cpu_s
         self._peak_memory_mb = max(self._peak_memory_mb, result.peak_memory_mb)
         self._output_bytes += result.stdout.size_bytes + result.stderr.size_bytes
@@ -129,6 +130,7 @@ class _Cases:
     def _summary(self, ending: Ending) -> StoredRun:
         totals = {
             "wall_s": round(self._wall_s, 4),
+            "stalled_s": round(self._stalled_s, 3),
             "cpu_s": round(self._cpu_s, 4),
             "peak_memory_mb": self._peak_memory_mb,
             "cases": self._context.storage.put_pieces(join_cases(self._results)),
