@@ -1,11 +1,14 @@
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
 from sandpool import Case, NotFound
 from sandpool.models.reports import Delivery
-from sandpool.store import leases, webhooks
+from sandpool.store import fleet, leases, webhooks
 from sandpool.store.output import Chunk
+from sandpool.store.records import StoredRun
+from sandpool_worker.execution.storage import Storage
 from tests.support.store import CONSTANTS, DAY_S, printed
 
 LARGE = "x" * 100_000
@@ -43,6 +46,22 @@ def test_a_result_its_files_and_its_key_last_a_day_from_the_end_of_the_job(store
         store.result(job)
     assert (store.client.jobs(), store.blobs()) == ([], set())
     assert store.submit(idempotency_key="key") != job
+
+
+def test_blobs_go_with_a_result_whose_ttl_is_shorter_than_a_reservation(store):
+    settings = store.settings.model_copy(update={"result_ttl_s": 5})
+    store.run(fleet.publish(settings, []))
+    store.submit(stdin=LARGE)
+    store.client.upload(b"uploaded")
+    with closing(Storage(store.client._connection, store.blob_dir)) as storage:
+        output = storage.put(LARGE.upper().encode())
+        wait(store, 0)
+        assert store.finish(store.start(), StoredRun(status="ok", stdout=output))
+
+    wait(store, 4)
+    assert len(store.blobs()) == 3
+    wait(store, 1)
+    assert store.blobs() == set()
 
 
 def test_a_queued_job_its_inputs_and_its_key_never_expire(store):

@@ -69,6 +69,8 @@ class Packer:
     def __init__(
         self, store: BlobStore, runtimes: Mapping[str, RuntimeInfo], jobs: int = 1
     ) -> None:
+        self.reservation = blobs.Reservation()
+        """Holds all that this packer stores. Release it once a record names the blobs."""
         self._store = store
         self._runtimes = runtimes
         self._inline_bytes_per_job = min(_INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // jobs)
@@ -200,10 +202,10 @@ class Packer:
         """Content that the store has already is read, but not written again."""
         folder = self._folder = self._folder or (yield from blobs.find(self._store))
         known = yield from blocking(partial(_describe, source))
-        yield from blobs.reserve([known.digest])
+        yield from blobs.reserve([known.digest], self.reservation)
         if (yield from blocking(partial(folder.has, known.digest))):
             return known
-        return (yield from blobs.put(folder, chunks_of(source)))
+        return (yield from blobs.put(folder, chunks_of(source), self.reservation))
 
 
 def _bytes_with_pointers(programs: list[Job | Checker]) -> int:

@@ -17,7 +17,7 @@ from sandpool.models.base import Frozen
 from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
 from sandpool.offloading import is_large
-from sandpool.store import fleet, jobs
+from sandpool.store import blobs, fleet, jobs
 from sandpool.store.computation import offloaded
 from sandpool.store.jobs import NewJob, Submission
 from sandpool.store.records import Content
@@ -118,6 +118,8 @@ def _submit(
         owner_max_queued=core.owner_max_queued,
     )
     accepted = _accepted(*(yield from jobs.submit(submission)), core, policy)
+    # After a refusal it is left to lapse, so that trying again soon uploads nothing.
+    yield from blobs.release(packer.reservation)
     if core.on_submit and accepted == submission.id:
         yield from core.on_submit(new)
     return accepted

@@ -83,7 +83,10 @@ def cancel(ids: Sequence[str]) -> Steps[int]:
     count = 0
     # Last first, so that a slot which a cancelled job frees finds no other of them still queued.
     for start in reversed(range(0, len(ids), _IDS_PER_CALL)):
-        count += yield from call("cancel", *ids[start : start + _IDS_PER_CALL])
+        left = ids[start : start + _IDS_PER_CALL][::-1]
+        while left:
+            seen, cancelled = yield from call("cancel", *left)
+            left, count = left[seen:], count + cancelled
     return count
 
 

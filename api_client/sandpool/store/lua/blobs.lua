@@ -5,7 +5,6 @@
 local RESERVE_MS = 600 * 1000
 local DOOM_MS = 20 * 1000
 local BLOBS_AT_ONCE = 200
-local UNPINS_AT_ONCE = 5000
 
 local function keep_blob(digest, until_ms)
   if tonumber(call('ZSCORE', P .. 'blobs', digest) or 0) < until_ms then
@@ -40,17 +39,9 @@ local function count_blobs(jobs)
   return digests, counts
 end
 
-local unpinned = 0
-
--- A job can name thousands of blobs, and Redis serves nobody else during a script. So an operation
--- that ends many jobs stops when this is true, and leaves the rest to its next call.
-local function has_unpinned_enough()
-  return unpinned >= UNPINS_AT_ONCE
-end
-
 local function unpin_blobs(digests, until_ms)
   for digest in words(digests) do
-    unpinned = unpinned + 1
+    budget = budget - 1
     if call('HINCRBY', P .. 'blob-pins', digest, -1) <= 0 then
       call('HDEL', P .. 'blob-pins', digest)
     end
@@ -98,9 +89,9 @@ end
 local function unpin_ended_reservations()
   local ids = due('reservations', BLOBS_AT_ONCE)
   for _, id in ipairs(ids) do
-    local digests = call('SPOP', P .. 'reserved:' .. id, int(UNPINS_AT_ONCE - unpinned))
+    local digests = call('SPOP', P .. 'reserved:' .. id, int(budget))
     unpin_blobs(table.concat(digests, ' '), now)
-    if has_unpinned_enough() then
+    if budget <= 0 then
       return true
     end
     call('ZREM', P .. 'reservations', id)

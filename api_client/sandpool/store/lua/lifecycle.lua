@@ -96,6 +96,7 @@ local function drop_output(id)
   for _, entry in ipairs(call('XRANGE', events_key(id), '-', '+')) do
     if entry[2][2] == 'output' then
       call('XDEL', events_key(id), entry[1])
+      budget = budget - math.ceil(#entry[2][4] / 4096)
     end
   end
 end
@@ -242,12 +243,13 @@ function ops.give_up()
   end
 end
 
--- Takes job ids, and returns how many of them had not ended.
+-- Takes job ids. Returns how many of them it came to, and how many of those had not ended.
 function ops.cancel()
   even_when_full()
-  local count = 0
-  while more_args() do
+  local seen, count = 0, 0
+  while more_args() and budget > 0 do
     local id = arg()
+    seen = seen + 1
     local job = job_of(id) or {}
     if job.status == 'queued' then
       end_job(id, 'cancelled', 'The job was cancelled while it waited.')
@@ -257,5 +259,5 @@ function ops.cancel()
       count = count + 1
     end
   end
-  return count
+  return {seen, count}
 end

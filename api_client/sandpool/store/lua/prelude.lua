@@ -58,6 +58,11 @@ local function more_args()
   return cursor < #ARGV
 end
 
+-- Redis serves nobody else during a script, and one job can have thousands of blobs or megabytes of
+-- output. So an operation that ends many jobs stops once its budget is spent, and leaves the rest
+-- to its next call. Unpinning one blob costs 1.
+local budget = 5000
+
 local function int(number)
   return string.format('%.0f', number)
 end

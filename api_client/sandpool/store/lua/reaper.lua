@@ -51,7 +51,7 @@ end
 local function each_due(key, act)
   for _, id in ipairs(due_records(key, 'job', MOST)) do
     act(id, job_of(id, 'next_tier', 'worker', 'task', 'runtime'))
-    if has_unpinned_enough() then
+    if budget <= 0 then
       return
     end
   end
