@@ -41,14 +41,9 @@ class Data(Protocol):
     def __getitem__(self, key: slice, /) -> bytes | bytearray: ...
 
 
-def difference(
-    output: Data, expected: Data, how: Compare, checkpoint: Callable[[], None] = lambda: None
-) -> str | None:
-    """None if they match. Otherwise where they differ, quoting neither: a case may be hidden.
-
-    `checkpoint` is called between windows. It may raise, to abandon the comparison.
-    """
-    ours, theirs = (_Text(data, how.ignore_case, checkpoint) for data in (output, expected))
+def difference(output: Data, expected: Data, how: Compare) -> str | None:
+    """None if they match. Otherwise where they differ, quoting neither: a case may be hidden."""
+    ours, theirs = _Text(output, how.ignore_case), _Text(expected, how.ignore_case)
     at = _first_unequal_byte(_Span(ours, 0, ours.size), _Span(theirs, 0, theirs.size))
     if at is None:  # The usual case, and a match in every mode.
         return None
@@ -67,11 +62,10 @@ def difference(
 class _Text:
     """One side of a comparison."""
 
-    def __init__(self, data: Data, ignore_case: bool, checkpoint: Callable[[], None]) -> None:
+    def __init__(self, data: Data, ignore_case: bool) -> None:
         self.size = len(data)
         self._data = data
         self._ignore_case = ignore_case
-        self._checkpoint = checkpoint
 
     @property
     def start(self) -> int:
@@ -79,8 +73,6 @@ class _Text:
         return len(codecs.BOM_UTF8) if self._data[:3] == codecs.BOM_UTF8 else 0
 
     def read(self, start: int, end: int) -> bytes:
-        if end > _WINDOW_BYTES:
-            self._checkpoint()
         piece = bytes(self._data[start:end])
         return piece.lower() if self._ignore_case else piece
 

@@ -16,11 +16,13 @@ from sandpool.models.result import Ending
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import Settings
 from sandpool.store.connection import Connection
+from sandpool.store.outlines import BLOB_FORMAT, Outline, StoredSpec, spec_lines
 from sandpool.store.records import (
     CaseSpec,
     CaseSpecs,
     Content,
     JobSpec,
+    ProgramSpec,
     StoredCase,
     StoredCases,
     to_json,
@@ -41,7 +43,11 @@ def context_of(engine=None, **fields):
     spec = JobSpec(runtime="python", source=Content(), limits={}, **fields)
     attempt = Attempt(None, Outbox(lambda: None))
     storage = Storage(Connection(Settings(), fakeredis.FakeRedis()), None)
-    return Context(spec, attempt, storage, engine, load_runtimes(None))
+    return Context(spec, Outline.of(spec), attempt, storage, engine, load_runtimes(None))
+
+
+def live(*kinds):
+    return sum(type(each) in kinds for each in gc.get_objects())
 
 
 def test_output_past_the_cap_is_compared_from_its_file_until_the_job_is_cancelled():
@@ -79,12 +85,9 @@ def test_a_cases_step_is_made_without_going_through_the_jobs_files():
 
 
 def test_only_the_current_case_is_held_as_objects():
-    def live_cases():
-        return sum(type(each) in (CaseSpec, StoredCase) for each in gc.get_objects())
-
     def run(step, observer):
         if not step.then_reset:  # It is the last case.
-            held.append(live_cases())
+            held.append(live(CaseSpec, StoredCase))
         return Outcome(Ending(status="ok", wall_s=0.5), b"", b"")
 
     sandbox = SimpleNamespace(run=run, was_warm=True, reset=lambda: True)
@@ -92,7 +95,7 @@ def test_only_the_current_case_is_held_as_objects():
     listed = to_json(CaseSpecs(cases=[CaseSpec(name=str(number)) for number in range(100)]))
     engine = SimpleNamespace(open=lambda *_: sandbox)
     context = context_of(engine, cases=Content(data=listed.encode()))
-    held, before = [], live_cases()
+    held, before = [], live(CaseSpec, StoredCase)
 
     summary = run_cases(context)
 
@@ -100,6 +103,18 @@ def test_only_the_current_case_is_held_as_objects():
     assert held[0] - before <= 2
     assert summary.wall_s == 50
     assert StoredCases.model_validate_json(summary.cases.data).cases[99].name == "99"
+
+
+def test_the_checkers_of_a_large_spec_are_parsed_only_when_they_are_used():
+    checker = ProgramSpec(runtime="checker", source=Content(data=b"\n"), limits={})
+    spec = context_of(checkers=[checker] * 100).spec
+    stored = StoredSpec.parse(BLOB_FORMAT, to_json(Outline.of(spec)))
+    before = live(ProgramSpec)
+
+    _, checkers = stored.load_apart(lambda _: b"\n".join(spec_lines(spec)))
+
+    assert live(ProgramSpec) <= before
+    assert list(checkers) == spec.checkers
 
 
 @pytest.mark.parametrize("window_bytes", [0, 1, 5])

@@ -3,6 +3,7 @@ import random
 import re
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal, localcontext
 from itertools import zip_longest
 
@@ -10,6 +11,7 @@ import pytest
 
 from sandpool import Compare, compare
 from sandpool.compare import difference
+from sandpool_worker.execution.comparison import difference_in_turns
 
 LINES, EXACT, TOKENS, FLOAT = (Compare(mode=mode) for mode in ("lines", "exact", "tokens", "float"))
 RULES = [
@@ -248,14 +250,31 @@ def test_memory_does_not_grow_with_the_output(monkeypatch, unit):
 
 
 @pytest.mark.parametrize("unit", FLOODS, ids=range(len(FLOODS)))
-def test_a_checkpoint_can_end_a_comparison_within_a_few_windows(unit):
-    def stop():
-        raise InterruptedError
+def test_a_worker_can_stop_a_comparison_at_any_window(unit):
+    def check_stop():
+        if output.read_bytes:
+            raise InterruptedError
 
     for how in RULES:
         output, expected = (Repeated(b"", unit, 2**40, tail) for tail in (b"1", b"2"))
 
         with pytest.raises(InterruptedError):
-            difference(output, expected, how, stop)
+            difference_in_turns(output, expected, how, check_stop)
 
-        assert output.read_bytes <= 2 * compare._WINDOW_BYTES
+        assert output.read_bytes == compare._WINDOW_BYTES
+
+
+def test_a_comparison_that_waits_for_its_data_does_not_hold_up_another():
+    large, verdicts = b"1 " * 100_000, []
+
+    class Slow(bytes):
+        def __getitem__(self, key):
+            if not verdicts:
+                other = threads.submit(difference_in_turns, large, b"1", TOKENS, lambda: None)
+                verdicts.append(other.result(timeout=60))
+            return super().__getitem__(key)
+
+    with ThreadPoolExecutor(1) as threads:
+        assert difference_in_turns(Slow(large), large, TOKENS, lambda: None) is None
+
+    assert verdicts == ["The output goes on past its expected end, at token 2."]

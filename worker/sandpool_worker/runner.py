@@ -128,8 +128,10 @@ class Runner:
 
     def _run(self, attempt: Attempt, stored_spec: StoredSpec, lends: bool) -> Report:
         storage = Storage(self.redis, self.store)
-        spec = stored_spec.load(storage.read)  # Under the lease, as any other input is read.
-        context = Context(spec, stored_spec.outline, attempt, storage, self.engine, self.runtimes)
+        spec, checkers = stored_spec.load_apart(storage.read)  # Under the lease, like any input.
+        context = Context(
+            spec, stored_spec.outline, attempt, storage, self.engine, self.runtimes, checkers
+        )
         if lends:
             context.between_cases = partial(self.capacity.step_aside, lambda: attempt.stop_reason)
         try:

@@ -5,8 +5,9 @@ In format 1 it is the `JobSpec` itself. In format 2 the spec is a blob, and the 
 reads the blob store before the job has a lease.
 """
 
+import io
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -81,11 +82,28 @@ class StoredSpec:
 
     def load(self, read: Callable[[Content], bytes]) -> JobSpec:
         """The whole spec. `read` is called only if that is a blob."""
+        spec, checkers = self.load_apart(read)
+        return spec.model_copy(update={"checkers": list(checkers)})
+
+    def load_apart(self, read: Callable[[Content], bytes]) -> tuple[JobSpec, Sequence[ProgramSpec]]:
+        """The spec without its checkers, and those, each of which may be parsed only when used."""
         if self.inline is not None:
-            return self.inline
-        first, *others = read(self.outline.blob or Content()).split(b"\n")
-        checkers = [ProgramSpec.model_validate_json(line) for line in others]
-        return JobSpec.model_validate_json(first).model_copy(update={"checkers": checkers})
+            return self.inline.model_copy(update={"checkers": []}), self.inline.checkers
+        first, *others = io.BytesIO(read(self.outline.blob or Content()))
+        return JobSpec.model_validate_json(first), _Checkers(others)
+
+
+class _Checkers(Sequence[ProgramSpec]):
+    """Kept as JSON, since the files of them all would lengthen every garbage collection."""
+
+    def __init__(self, lines: list[bytes]) -> None:
+        self._lines = lines
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, index: int) -> ProgramSpec:  # type: ignore[override]
+        return ProgramSpec.model_validate_json(self._lines[index])
 
 
 def spec_lines(spec: JobSpec) -> list[bytes]:

@@ -13,6 +13,7 @@ from sandpool.models.base import KIB, Frozen
 from sandpool.models.case import Compare
 from sandpool.models.limits import Limits
 from sandpool.models.result import Ending, Grade
+from sandpool.store.case_lists import join_cases
 
 FORMAT = 1
 """Of batches, files and sessions. Also in lua/prelude.lua."""
@@ -148,7 +149,7 @@ def to_json(record: Frozen) -> str:
 
 def cases_json(cases: list[CaseSpec]) -> bytes:
     """`to_json` of their `CaseSpecs`, made one case at a time so that other threads get turns."""
-    return b'{"cases":[%b]}' % b",".join(to_json(case).encode() for case in cases)
+    return b"".join(join_cases(to_json(case).encode() for case in cases))
 
 
 def check_format(version: str, what: str, latest: int = FORMAT) -> None:

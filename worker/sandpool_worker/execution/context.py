@@ -1,6 +1,6 @@
 """What one attempt works with."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sandpool.models.runtime import Runtime
@@ -25,6 +25,8 @@ class Context:
     storage: Storage
     engine: Engine
     runtimes: Mapping[str, Runtime]
+    checkers: Sequence[ProgramSpec] = ()
+    """The job's. `spec` is without them."""
     between_cases: Callable[[], None] = lambda: None
     pool_hits: list[bool] = field(default_factory=list)
     _open: list[Sandbox] = field(default_factory=list)

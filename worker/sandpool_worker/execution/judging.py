@@ -1,21 +1,20 @@
 """Decides whether a case's output is right. Nothing of this happens in the program's container."""
 
 import io
-import os
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
 
-from sandpool.compare import Data, difference
+from sandpool.compare import Data
 from sandpool.models.base import KIB, MIB
 from sandpool.models.result import Stream
 from sandpool.store.records import CaseSpec, Content
 from sandpool_worker.engine.api import Outcome, Source
 from sandpool_worker.execution.bench import Bench, Stopped
+from sandpool_worker.execution.comparison import FileData, difference_in_turns
 from sandpool_worker.execution.context import Context, KeepsFiles, Stoppable
 from sandpool_worker.execution.program import Program
 
@@ -31,26 +30,6 @@ class Judgement:
     message: str = ""
     feedback: str = ""
     checker_notes: str = ""
-
-
-class _FileData:
-    """A file that is read by slicing. A mapped one would hold the GIL through each page fault."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._fd = file.fileno()
-        self._size_bytes = os.fstat(self._fd).st_size
-
-    def __len__(self) -> int:
-        return self._size_bytes
-
-    def __getitem__(self, key: slice, /) -> bytes:
-        start, end, _ = key.indices(self._size_bytes)
-        data = b""
-        while (at := start + len(data)) < end:
-            if not (more := os.pread(self._fd, end - at, at)):
-                raise OSError("A file shrank while it was being compared.")
-            data += more
-        return data
 
 
 class UncutOutput(KeepsFiles):
@@ -77,7 +56,7 @@ class UncutOutput(KeepsFiles):
         if self._spill is None:
             return self._start
         self._spill.flush()
-        return _FileData(self._spill)
+        return FileData(self._spill)
 
 
 class _Notes(Stoppable):
@@ -104,34 +83,32 @@ class Judge:
             return self._broken.get(case.checker) or self._ask_checker(case.checker, case, output)
         with ExitStack() as cleanup:
             expected = self._open(case.expected or Content(), cleanup)
-            problem = difference(output, expected, case.compare, self._checkpoint)
+            problem = difference_in_turns(output, expected, case.compare, self._check_stop)
         return Judgement(problem is None, problem or "")
 
-    def _checkpoint(self) -> None:
-        """Stop if the attempt was told to, and give the worker's other threads a turn."""
+    def _check_stop(self) -> None:
         if self._context.attempt.stop_reason:
             raise Stopped
-        time.sleep(0)
 
     def _open(self, content: Content, cleanup: ExitStack) -> Data:
         if not content.blob_bytes:
             return content.data
         blob = cleanup.enter_context(self._context.storage.open(content))
         try:
-            return _FileData(blob)
+            return FileData(blob)
         except io.UnsupportedOperation:  # It is in a bucket.
             copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         while piece := blob.read(MIB):
-            self._checkpoint()
+            self._check_stop()
             copy.write(piece)
         copy.flush()
-        return _FileData(copy)
+        return FileData(copy)
 
     def _ask_checker(self, index: int, case: CaseSpec, output: Data) -> Judgement:
         if self._current is None or self._current[0] != index:
             if self._current:
                 self._current[1].close()
-            program = Program(self._context, self._context.spec.checkers[index])
+            program = Program(self._context, self._context.checkers[index])
             self._current = index, Bench(self._context, program)
             if failure := self._current[1].prepare():
                 self._broken[index] = _checker_failure(failure)
