@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     result_ttl_s: Annotated[float, Field(gt=0, le=10 * 365 * 86400)] = 86400
     max_queued: Annotated[int, Field(gt=0)] = 1_000_000
     webhook_allow: str = ""
+    redis_replicas: Annotated[int, Field(ge=0, le=100)] = 0
 
     # Workers.
     slots: Annotated[int, Field(gt=0, le=1024)] | None = None
@@ -84,13 +85,15 @@ class Settings(BaseSettings):
     def _redis_scheme(cls, url: str | None) -> str | None:
         if url is None:
             return None
+        if re.match(r"rediss?\+sentinel://", url.strip()):
+            return url.strip()  # store/sentinel.py reads the rest.
         try:
             parts = urlsplit(url.strip())
             _ = parts.port
         except ValueError:
             raise ValueError("its port is not a number; percent-encode a password") from None
         if parts.scheme not in ("redis", "rediss", "unix"):
-            raise ValueError("it must start with redis://, rediss:// or unix://")
+            raise ValueError("it must start with redis://, rediss://, redis+sentinel:// or unix://")
         if parts.scheme != "unix":
             # The rest of such a password would be taken for the host, and looked up.
             if "@" in parts.path + parts.query.partition("=")[0] + parts.fragment:

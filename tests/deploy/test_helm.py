@@ -241,6 +241,23 @@ def test_keda_owns_the_replicas_and_counts_what_the_store_keeps(fleet):
     assert "replicas" not in worker["spec"]
 
 
+def test_keda_asks_the_sentinels_with_their_own_login():
+    sentinel = {"name": "main", "username": "asker", "password": True}
+    keda = {"enabled": True, "redis": {"address": "a.test:1,b.test:2", "sentinel": sentinel}}
+
+    found = objects(LEAST | {"redis": {"bundled": False}, "keda": keda})
+
+    for trigger in found["ScaledObject"]["worker"]["spec"]["triggers"]:
+        given = trigger["metadata"]
+        assert (trigger["type"], given["addresses"]) == ("redis-sentinel", "a.test:1,b.test:2")
+        assert (given["sentinelMaster"], given["sentinelUsername"]) == ("main", "asker")
+    secrets = found["TriggerAuthentication"]["redis"]["spec"]["secretTargetRef"]
+    assert {each["parameter"]: each["key"] for each in secrets} == {
+        "password": "redis-password",
+        "sentinelPassword": "sentinel-password",
+    }
+
+
 def test_the_longest_release_names_stay_valid_and_apart():
     first, second = (objects(LEAST, "x" * 52 + last)["StatefulSet"]["redis"] for last in "ab")
 

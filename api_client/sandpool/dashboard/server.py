@@ -28,7 +28,8 @@ from sandpool.dashboard import access, rows
 from sandpool.errors import SandpoolError
 from sandpool.settings import Settings
 from sandpool.store import fleet, jobs
-from sandpool.store.celery_app import forget_foreign_settings, make_app
+from sandpool.store.address import redis_url, without_secrets
+from sandpool.store.celery_app import broker_url, forget_foreign_settings, make_app
 from sandpool.store.connection import Connection
 
 logger = logging.getLogger("sandpool")
@@ -56,6 +57,7 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: Callable[[i
     listener.setblocking(False)
     HTTPServer(flower).add_sockets([listener])
     flower.events.start()
+    threading.Thread(target=_watch_primary, args=[redis], name="primary", daemon=True).start()
     while not flower.events.listening.is_set():
         await asyncio.sleep(0.01)
     stop = asyncio.Event()
@@ -65,10 +67,19 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: Callable[[i
     await stop.wait()
 
 
+def _watch_primary(redis: Connection) -> None:
+    """Flower only listens, so by itself it would never learn that its server was demoted."""
+    while True:
+        with suppress(SandpoolError):
+            redis.run(fleet.check_primary(), 0)
+        time.sleep(1)
+
+
 class _Dashboard(Flower):  # type: ignore[misc]
     """Checks every request in one place, so no page of Flower's can be an exception."""
 
     def __init__(self, settings: Settings, redis: Connection) -> None:
+        self._settings = settings
         login = f"{access.USER}:{access.password(settings)}"
         self._authorization = b"Basic " + base64.b64encode(login.encode())
         options = default_options.as_dict() | {
@@ -86,6 +97,15 @@ class _Dashboard(Flower):  # type: ignore[misc]
         )
         # Not `conf` or `stats`, with which a worker would describe its connection to Redis.
         self.inspector.inspect_methods = ("active_queues",)
+
+    @property
+    def broker_uri(self) -> str:
+        return without_secrets(redis_url(self._settings))
+
+    @property
+    def broker_uri_with_password(self) -> str:
+        """Flower connects here anew whenever it counts the queues."""
+        return broker_url(self._settings)
 
     def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
         given = request.headers.get("Authorization", "").encode()

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from sandpool import (
     BlobStoreError,
+    ConfigError,
     IdempotencyConflict,
     InvalidJob,
     NewerFormat,
@@ -43,6 +44,7 @@ _CALLERS_OWN: dict[type[SandpoolError], tuple[int, str]] = {
 }
 # Their messages name the operator's addresses and paths, and so go to the log alone.
 _OUTAGES: dict[type[SandpoolError], str] = {
+    ConfigError: "The server is set up wrongly",
     RedisUnavailable: "The server cannot use Redis",
     BlobStoreError: "The server cannot use its blob store",
     NewerFormat: "A later release wrote this record",

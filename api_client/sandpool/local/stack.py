@@ -35,7 +35,9 @@ class LocalStack:
     def private(cls, settings: Settings) -> Self:
         """A stack that shares nothing with any other, and leaves nothing behind."""
         files = temporary_folder(settings.home)
+        own: dict[str, object]
         own = {"redis_url": None, "blob_url": str(files.path / "blobs"), "metrics_port": None}
+        own["redis_replicas"] = 0  # Its Redis has none.
         return cls(settings.model_copy(update=own), files, lasting=False)
 
     @classmethod

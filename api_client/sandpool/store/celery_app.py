@@ -11,11 +11,13 @@ from redis.connection import parse_url
 
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
+from sandpool.store.kombu_failover import BrokerSockets, FailoverChannel, FailoverTransport
+from sandpool.store.primary import primary_of
 
 _CERT_REQUIREMENTS = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL}
 
 
-class _WorkerChannel(kombu_redis.Channel):
+class _WorkerChannel(FailoverChannel):
     """Writes nothing to Redis in order to listen.
 
     A full Redis refuses writes, and even reads inside MULTI. A worker that could not connect then
@@ -56,8 +58,10 @@ def forget_foreign_settings() -> None:
 def make_app(settings: Settings, **transport_options: Any) -> Celery:
     """An app that shares no task, setting, key or channel with the user's own."""
     app = Celery("sandpool", set_as_current=False, fixups=[], loader="app")
+    primary = primary_of(redis_url(settings))
     app.conf.update(
-        **_broker(redis_url(settings)),
+        **_broker(primary.route.url),
+        broker_transport=f"{FailoverTransport.__module__}:{FailoverTransport.__name__}",
         task_acks_late=True,  # Flow control: with early acks a busy worker hoards jobs.
         worker_prefetch_multiplier=1,
         worker_enable_prefetch_count_reduction=False,
@@ -76,10 +80,16 @@ def make_app(settings: Settings, **transport_options: Any) -> Celery:
             "priority_steps": [0],
             "socket_timeout": 5,
             "socket_connect_timeout": 2,
+            "sockets": BrokerSockets(primary),
             **transport_options,
         },
     )
     return app
+
+
+def broker_url(settings: Settings) -> str:
+    """kombu's URL of the server that is the primary now. It has the password."""
+    return str(_broker(primary_of(redis_url(settings)).route.url)["broker_url"])
 
 
 def _broker(url: str) -> dict[str, Any]:

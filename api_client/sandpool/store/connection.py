@@ -2,40 +2,40 @@
 
 import asyncio
 import functools
-import os
+import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from dataclasses import replace
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any
 
 import redis
 import redis.asyncio
 from redis import exceptions
 
-from sandpool.errors import ConfigError
 from sandpool.offloading import in_owners_thread
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
 from sandpool.store.computation import Computation
-from sandpool.store.failures import may_pass, translate
-from sandpool.store.steps import Blocking, Call, Pause, ReadStream, Step, Steps, T
+from sandpool.store.failures import is_demotion, may_pass, translate
+from sandpool.store.pools import CONNECT_TIMEOUT_S, Pool, Request, open_async_client, open_client
+from sandpool.store.primary import Route, primary_of
+from sandpool.store.replication import Confirmation, TooFewReplicas, needs_confirmation
+from sandpool.store.steps import Blocking, Call, Pause, ReadInfo, ReadStream, Step, Steps, T
 from sandpool.threads import in_own_thread
 
 # Each uses only those before it.
 _LUA_FILES = "prelude queue blobs files webhooks lifecycle submit reaper fleet sessions reading"
-_OPTIONS: dict[str, Any] = {
-    "socket_timeout": 5,  # Blocking reads come in slices well below this.
-    "socket_connect_timeout": 2,
-    "max_connections": 100_000,  # Each waiting caller holds one.
-    "protocol": 2,
-}
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3
 """Tried again whatever the time: a burst can stall an event loop for longer than the timeout."""
-_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_POLICY_FRESH_FOR_S = 5
 
-_Client = TypeVar("_Client", redis.Redis, redis.asyncio.Redis)
+_RedisStep = Call | ReadStream | ReadInfo
+_Action = Request | Blocking | Pause
+_Actions = Generator[_Action, Any, T]
 
 
 @functools.cache
@@ -43,23 +43,6 @@ def lua_source() -> str:
     folder = files("sandpool.store") / "lua"
     parts = [(folder / f"{name}.lua").read_text("utf-8") for name in _LUA_FILES.split()]
     return "\n".join([*parts, "return ops[ARGV[1]]()"])
-
-
-def _check_options(pool: Any) -> None:
-    """redis-py would find these faults only as it connects, and raise them as they come."""
-    options = pool.connection_kwargs
-    try:
-        pool.connection_class(**options)
-    except TypeError as error:
-        detail = str(error).rpartition("() ")[2]
-        if any(f"'{name}'" in detail and "@" in f"{name}{options[name]}" for name in options):
-            raise ValueError("it has an @ after its host; percent-encode a password.") from None
-        raise ValueError(
-            f"redis-py {detail}; check its spelling, and use rediss:// with ssl_ options."
-        ) from None
-    for name in _TLS_FILES:
-        if name in options and not os.access(options[name], os.R_OK):
-            raise ValueError(f"{options[name]} cannot be read; correct {name}.")
 
 
 class _Base:
@@ -70,26 +53,12 @@ class _Base:
         self._configured = settings.redis_url is not None
         self._prefix = f"{settings.namespace}:"
         self._has_answered = False
+        self._primary = primary_of(self._url)
+        self._replicas = settings.redis_replicas
+        is_own = "redis_replicas" in settings.model_fields_set
+        self._replicas_fresh_until = math.inf if is_own else -math.inf
 
-    def _open(self, open_url: Callable[..., _Client]) -> _Client:
-        try:
-            client = open_url(self._url, **_OPTIONS)
-            _check_options(client.connection_pool)
-        except (ValueError, TypeError, exceptions.RedisError) as error:
-            raise ConfigError(f"SANDPOOL_REDIS_URL is wrong: {error}") from None
-        return client
-
-    def _send(self, client: Any, script: Any, step: Step) -> Any:
-        """The reply from a sync client, or an awaitable of it from an async one."""
-        if isinstance(step, Call):
-            return script(args=(step.operation, self._prefix, step.owner, *step.args))
-        if isinstance(step, ReadStream):
-            wait_ms = max(1, round(step.wait_s * 1000))
-            return client.xread({self._prefix + step.key: step.after}, step.count, wait_ms)
-        assert not isinstance(step, Blocking | Pause)
-        return client.info(step.section)
-
-    def _guarded(self, steps: Steps[T], patience_s: float, owner: str) -> Steps[T]:
+    def _guarded(self, steps: Steps[T], patience_s: float, owner: str) -> _Actions[T]:
         """`steps`, riding out outages of up to `patience_s`, with redis-py's errors translated."""
         resume: Callable[[Any], Step] = steps.send
         outcome: Any = None
@@ -105,26 +74,69 @@ class _Base:
             except Exception as error:
                 resume, outcome = steps.throw, error
 
-    def _persist(self, step: Step, patience_s: float) -> Steps[Any]:
+    def _persist(self, step: Step, patience_s: float) -> _Actions[Any]:
         if isinstance(step, Blocking | Pause):
             return (yield step)
         give_up_at = time.monotonic() + patience_s
-        excuses = _SLOW_CONNECTS if patience_s >= _OPTIONS["socket_connect_timeout"] else 0
+        excuses = _SLOW_CONNECTS if patience_s >= CONNECT_TIMEOUT_S else 0
         while True:
             try:
-                reply = yield step
+                return (yield from self._try(step))
             except (exceptions.RedisError, OSError) as error:
-                # A Redis that has never answered is more likely a wrong address than an outage.
-                hopeful = self._has_answered or isinstance(error, exceptions.BusyLoadingError)
                 excused = excuses > 0 and "Timeout connecting" in str(error)
                 excuses -= excused
                 patient = excused or time.monotonic() < give_up_at
-                if not (hopeful and patient and may_pass(error)):
+                if not (patient and self._is_outage(error)):
                     raise translate(error, self._url, configured=self._configured) from error
                 yield Pause(_RETRY_EVERY_S)
-            else:
-                self._has_answered = True
-                return reply
+
+    def _is_outage(self, error: Exception) -> bool:
+        """A Redis that has never answered is more likely a wrong address than an outage."""
+        hopeful = (
+            self._has_answered
+            or (self._primary.has_sentinels and self._primary.is_known)
+            or isinstance(error, exceptions.BusyLoadingError | TooFewReplicas)
+            or is_demotion(error)
+        )
+        return hopeful and may_pass(error)
+
+    def _try(self, step: _RedisStep) -> _Actions[Any]:
+        if self._primary.claim_lookup():
+            yield Blocking(self._primary.look_up, open_ended=True)
+        replicas = (yield from self._wanted_replicas()) if needs_confirmation(step) else 0
+        if not replicas:
+            return (yield from self._exchange(step))
+        confirmation = Confirmation(f"{self._prefix}replicated", replicas)
+        if isinstance(step, Call) and step.operation == "submit":
+            # While replicas are missing, a submit is refused before it has queued anything.
+            yield from self._exchange(Call("check_primary", ()), confirmation)
+        return (yield from self._exchange(step, confirmation))
+
+    def _wanted_replicas(self) -> _Actions[int]:
+        """This process's own setting, else what the workers have published."""
+        if time.monotonic() >= self._replicas_fresh_until:
+            self._replicas = int((yield from self._exchange(Call("replicas", ()))))
+            self._replicas_fresh_until = time.monotonic() + _POLICY_FRESH_FOR_S
+        return self._replicas
+
+    def _exchange(
+        self, step: _RedisStep, confirmation: Confirmation | None = None
+    ) -> _Actions[Any]:
+        request = Request(step, self._primary.route, self._prefix, confirmation)
+        try:
+            reply = yield request
+            if confirmation:
+                if isinstance(reply[0], exceptions.NoScriptError):
+                    reply = yield replace(request, with_source=True)
+                reply = confirmation.reply_of(reply)
+        except (exceptions.RedisError, OSError) as error:
+            if is_demotion(error):
+                self._primary.report_demotion(request.route)
+            if may_pass(error):
+                self._primary.report_failure()
+            raise
+        self._has_answered = True
+        return reply
 
 
 class Connection(_Base):
@@ -132,8 +144,8 @@ class Connection(_Base):
 
     def __init__(self, settings: Settings, client: redis.Redis | None = None) -> None:
         super().__init__(settings)
-        self._client = client or self._open(redis.Redis.from_url)
-        self._script = self._client.register_script(lua_source())
+        self._given_client = client
+        self._pool = self._open(self._primary.route)
 
     def run(self, steps: Steps[T], patience_s: float = 1, owner: str = "") -> T:
         guarded = self._guarded(steps, patience_s, owner)
@@ -150,14 +162,29 @@ class Connection(_Base):
             return end.value  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        self._client.close()
+        self._pool.client.close()
 
-    def _perform(self, step: Step) -> Any:
+    def _perform(self, step: _Action) -> Any:
         if isinstance(step, Blocking):
             return step.function()
         if isinstance(step, Pause):
             return time.sleep(step.seconds)
-        return self._send(self._client, self._script, step)
+        pool = self._pool
+        if pool.route is not self._primary.route:
+            old, pool = pool, self._open(self._primary.route)
+            self._pool = pool
+            old.close_idle()
+        try:
+            return pool.send(step)
+        finally:
+            if pool is not self._pool:  # It was replaced while this connection was in use.
+                pool.close_idle()
+
+    def _open(self, route: Route) -> Pool:
+        client = self._given_client or open_client(
+            route.url, needs_primary=self._primary.has_sentinels
+        )
+        return Pool(client, route, lua_source())
 
 
 class AsyncConnection(_Base):
@@ -167,8 +194,10 @@ class AsyncConnection(_Base):
         self, settings: Settings, opener: Callable[[], redis.asyncio.Redis] | None = None
     ) -> None:
         super().__init__(settings)
-        self._opener = opener or (lambda: self._open(redis.asyncio.Redis.from_url))
-        self._pools: dict[asyncio.AbstractEventLoop, tuple[redis.asyncio.Redis, Any]] = {}
+        if self._primary.has_sentinels:  # Check the options, which the Sentinels are sent first.
+            open_client(self._primary.route.url, needs_primary=True).close()
+        self._opener = opener
+        self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
 
     async def run(self, steps: Steps[T], patience_s: float = 1, owner: str = "") -> T:
         guarded = self._guarded(steps, patience_s, owner)
@@ -186,9 +215,9 @@ class AsyncConnection(_Base):
 
     async def close(self) -> None:
         if pool := self._pools.pop(asyncio.get_running_loop(), None):
-            await pool[0].aclose()
+            await pool.client.aclose()
 
-    async def _perform(self, step: Step) -> Any:
+    async def _perform(self, step: _Action) -> Any:
         if isinstance(step, Computation):
             return await in_owners_thread(step.owner, step.function)
         if isinstance(step, Blocking):
@@ -198,7 +227,7 @@ class AsyncConnection(_Base):
         task = asyncio.current_task()
         cancels = task.cancelling() if task else 0
         try:
-            return await self._send(*self._pool(), step)
+            return await self._send(step)
         finally:
             # Python 3.11's wait_for, which redis-py writes under, can swallow a cancellation.
             if (
@@ -208,11 +237,28 @@ class AsyncConnection(_Base):
             ):
                 raise asyncio.CancelledError
 
-    def _pool(self) -> tuple[redis.asyncio.Redis, Any]:
+    async def _send(self, request: Request) -> Any:
         loop = asyncio.get_running_loop()
-        if loop not in self._pools:
+        pool = old = self._pools.get(loop)
+        if pool is None or pool.route is not self._primary.route:
             for ended in [other for other in list(self._pools) if other.is_closed()]:
                 self._pools.pop(ended, None)
-            client = self._opener()
-            self._pools[loop] = client, client.register_script(lua_source())
-        return self._pools[loop]
+            pool = self._pools[loop] = self._open(self._primary.route)
+            if old:
+                await _close_idle(old)
+        try:
+            return await pool.send(request)
+        finally:
+            if pool is not self._pools.get(loop):  # Replaced while this connection was in use.
+                await _close_idle(pool)
+
+    def _open(self, route: Route) -> Pool:
+        if self._opener:
+            return Pool(self._opener(), route, lua_source())
+        client = open_async_client(route.url, needs_primary=self._primary.has_sentinels)
+        return Pool(client, route, lua_source())
+
+
+async def _close_idle(pool: Pool) -> None:
+    with suppress(exceptions.RedisError, OSError):  # Its server may be gone.
+        await pool.close_idle()

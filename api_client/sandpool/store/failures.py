@@ -1,25 +1,82 @@
 """What redis-py's errors mean to a user, and which of them are worth waiting out."""
 
+import re
 import ssl
 
 from redis import exceptions
 
-from sandpool.errors import QueueFull, RedisUnavailable, SandpoolError
+from sandpool.errors import ConfigError, QueueFull, RedisUnavailable, SandpoolError
 from sandpool.store.address import without_secrets
+from sandpool.store.handshake import Demoted, WrongMode
+from sandpool.store.replication import TooFewReplicas
+from sandpool.store.sentinel import NoPrimary
 
-_PASSING = ("BUSY", "MASTERDOWN", "MISCONF", "TRYAGAIN")
+_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "TRYAGAIN")
+_OF_A_REPLICA = (
+    "UNBLOCKED force unblock",  # A blocking read, or WAIT, at the moment of the demotion.
+    "against a read only replica",  # READONLY, which older servers wrap in a script's error.
+    "Link with MASTER is down",  # MASTERDOWN.
+    "WAIT cannot be used with replica",
+)
+_DENIED = re.compile("The user executing the script|ACL failure in script")
+
+
+class Unconfirmed(RedisUnavailable):
+    """The primary answers, but too few replicas do."""
+
+
+def is_demotion(error: Exception) -> bool:
+    """Whether the server is a replica, so that only a new connection can reach the primary."""
+    if isinstance(error, Demoted | exceptions.ReadOnlyError):
+        return True
+    is_reply = isinstance(error, exceptions.ResponseError)
+    return is_reply and any(text in str(error) for text in _OF_A_REPLICA)
 
 
 def may_pass(error: Exception) -> bool:
-    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
+    if isinstance(
+        error, exceptions.AuthenticationError | exceptions.AuthorizationError | WrongMode
+    ):
         return False
     if isinstance(error, exceptions.ResponseError):
-        return isinstance(error, exceptions.ReadOnlyError) or str(error).startswith(_PASSING)
+        return is_demotion(error) or str(error).startswith(_PASSING)
     return True
+
+
+def _of_topology(error: Exception, where: str) -> SandpoolError | None:
+    """What is wrong with the servers' modes and roles, if that is what the error means."""
+    if isinstance(error, NoPrimary):
+        return RedisUnavailable(str(error))
+    if isinstance(error, WrongMode) and str(error) == "sentinel":
+        return ConfigError(
+            f"The server at {where} is a Sentinel; set SANDPOOL_REDIS_URL to "
+            "redis+sentinel://HOST:PORT/NAME, with the name from its `sentinel monitor` line."
+        )
+    if isinstance(error, WrongMode) or "not allowed in cluster mode" in str(error):
+        return ConfigError(
+            f"Redis at {where} is in cluster mode, where workers cannot take jobs, even with one "
+            "shard; use a Redis with `cluster-enabled no`, and Sentinel for failover."
+        )
+    if is_demotion(error):
+        remedy = (
+            "try again once the failover has ended"
+            if "+sentinel:" in where
+            else "put the primary's address in SANDPOOL_REDIS_URL, or use redis+sentinel://"
+        )
+        return RedisUnavailable(f"Redis at {where} is a replica, not the primary; {remedy}.")
+    if isinstance(error, TooFewReplicas):
+        return Unconfirmed(
+            f"Redis at {where} has too few replicas that keep up ({error.found}, and "
+            f"SANDPOOL_REDIS_REPLICAS is {error.wanted}); bring a replica back, or lower that "
+            "setting."
+        )
+    return None
 
 
 def translate(error: Exception, url: str, *, configured: bool) -> SandpoolError:
     where = without_secrets(url)
+    if translated := _of_topology(error, where):
+        return translated
     if isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in str(error):
         return QueueFull(
             "Redis is out of memory and takes no new job; try again when the workers have "
@@ -32,6 +89,11 @@ def translate(error: Exception, url: str, *, configured: bool) -> SandpoolError:
             "SANDPOOL_REDIS_URL, as in redis://:PASSWORD@host:6379/0."
         )
     detail = str(error).rstrip(".")[:200]
+    if isinstance(error, exceptions.NoPermissionError) or _DENIED.search(detail):
+        return RedisUnavailable(
+            f"Redis at {where} refused a command ({detail}); give its user the ACL in "
+            "docs/redis.md."
+        )
     if isinstance(error, exceptions.ResponseError):
         return RedisUnavailable(f"Redis at {where} refused a command ({detail}); see its log.")
     if not configured:
@@ -51,7 +113,7 @@ def translate(error: Exception, url: str, *, configured: bool) -> SandpoolError:
     if closed or isinstance(cause, ssl.SSLError | ConnectionResetError | BrokenPipeError):
         remedy = (
             "if it wants a client's certificate, add ssl_certfile=PATH&ssl_keyfile=PATH to"
-            if url.startswith("rediss:")
+            if url.startswith("rediss")
             else "if it speaks TLS, put rediss:// in"
         )
         return RedisUnavailable(

@@ -46,6 +46,7 @@ class Overview:
 def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Steps[None]:
     """Announce a worker's policy and runtimes. They stay when it has gone."""
     secret = settings.webhook_secret
+    yield from call("publish_replicas", settings.redis_replicas)
     yield from call(
         "publish",
         _policy_of(settings, {}).model_dump_json(),
@@ -82,6 +83,11 @@ def _new_secret() -> str:
 def installation_id() -> Steps[str]:
     """What tells this installation's containers from others on the same daemon."""
     return str((yield from call("constant", "installation", uuid.uuid4().hex[:16])).decode())
+
+
+def check_primary() -> Steps[None]:
+    """Raises unless Redis is a primary that sandpool can use."""
+    yield from call("check_primary")
 
 
 def beat(worker: WorkerInfo) -> Steps[bool]:

@@ -33,6 +33,7 @@ class _Fake(ABC):
     ) -> None:
         settings = load_settings(
             redis_url="redis://fake",
+            redis_replicas=0,
             blob_url=offline.blob_store(),
             namespace="fake",
             runtimes=runtimes,

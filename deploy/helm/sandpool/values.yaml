@@ -123,3 +123,9 @@ keda:
     username: ""
     database: 0
     tls: false
+    # With the primary's name here, `address` lists the Sentinels, with commas between.
+    sentinel:
+      name: ""
+      username: ""
+      # Whether they want the Secret's sentinel-password.
+      password: false

@@ -49,6 +49,7 @@ def check_stores(settings: Settings) -> Iterator[Finding]:
         return
     redis = Connection(settings)
     try:
+        redis.run(fleet.overview())  # It fails on a replica, and with too few replicas.
         workers = redis.run(fleet.workers())
     except SandpoolError as error:
         yield from_message("Redis", "fail", error)

@@ -26,6 +26,25 @@ function ops.publish()
   end
 end
 
+-- Apart from the other settings, since a reader of those refuses a field that it does not know.
+function ops.publish_replicas()
+  even_when_full()
+  call('HDEL', P .. 'policy', 'replicas')
+  local count = arg()
+  if count ~= '0' then
+    call('HSET', P .. 'policy', 'replicas', count)
+  end
+end
+
+function ops.replicas()
+  return call('HGET', P .. 'policy', 'replicas') or 0
+end
+
+-- Changes nothing, but counts as a write, which a replica refuses.
+function ops.check_primary()
+  even_when_full()
+end
+
 function ops.published()
   return {call('HGET', P .. 'policy', 'settings'), call('HVALS', P .. 'runtimes')}
 end
@@ -51,7 +70,12 @@ function ops.worker_names()
   return call('ZRANGE', P .. 'workers', 0, -1)
 end
 
+-- Cancels the jobs of a submit that the replicas did not confirm, and does not wait for them.
+ops.withdraw = ops.cancel
+
+-- Readiness rests on this, so it fails on a replica.
 function ops.overview()
+  ops.check_primary()
   local queues = {}
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
     queues[#queues + 1] = {queue, call('ZCARD', P .. 'waiting:' .. queue)}

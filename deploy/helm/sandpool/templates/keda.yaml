@@ -1,6 +1,7 @@
 {{- $keda := .Values.keda }}
 {{- if $keda.enabled }}
 {{- $name := include "sandpool.name" . }}
+{{- $sentinel := and (not .Values.redis.bundled) $keda.redis.sentinel.name }}
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
 metadata:
@@ -8,6 +9,9 @@ metadata:
 spec:
   secretTargetRef:
     - { parameter: password, name: {{ include "sandpool.secretName" . | quote }}, key: redis-password }
+    {{- if $keda.redis.sentinel.password }}
+    - { parameter: sentinelPassword, name: {{ include "sandpool.secretName" . | quote }}, key: sentinel-password }
+    {{- end }}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -24,7 +28,7 @@ spec:
   # The larger answer wins. Without `running`, workers that keep the queue empty would be removed.
   triggers:
     {{- range $status, $perWorker := dict "queued" $keda.queuedPerWorker "running" .Values.worker.slots }}
-    - type: redis
+    - type: {{ $sentinel | empty | ternary "redis" "redis-sentinel" }}
       name: {{ $status }}
       authenticationRef: { name: {{ $name }}-redis }
       metadata:
@@ -34,7 +38,15 @@ spec:
         {{- if $.Values.redis.bundled }}
         address: {{ $name }}-redis.{{ $.Release.Namespace }}.svc:6379
         {{- else }}
+        {{- if $sentinel }}
+        addresses: {{ quote $keda.redis.address }}
+        sentinelMaster: {{ quote $sentinel }}
+        {{- with $keda.redis.sentinel.username }}
+        sentinelUsername: {{ quote . }}
+        {{- end }}
+        {{- else }}
         address: {{ quote $keda.redis.address }}
+        {{- end }}
         databaseIndex: {{ quote $keda.redis.database }}
         enableTLS: {{ quote $keda.redis.tls }}
         {{- with $keda.redis.username }}

@@ -1,0 +1,113 @@
+"""Opens redis-py's connection pools, and sends single steps through them."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+import redis.asyncio
+from redis import exceptions
+
+from sandpool.errors import ConfigError
+from sandpool.store.handshake import greet, greet_async
+from sandpool.store.primary import Route
+from sandpool.store.replication import Confirmation
+from sandpool.store.steps import Call, ReadInfo, ReadStream
+
+CONNECT_TIMEOUT_S = 2
+_OPTIONS: dict[str, Any] = {
+    "socket_timeout": 5,  # Blocking reads come in slices well below this.
+    "socket_connect_timeout": CONNECT_TIMEOUT_S,
+    "max_connections": 100_000,  # Each waiting caller holds one.
+    "protocol": 2,
+}
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A step for Redis, and how it is to be sent."""
+
+    step: Call | ReadStream | ReadInfo
+    route: Route
+    """The route when it was made. It is sent on a later one, if there is any by then."""
+    prefix: str
+    confirmation: Confirmation | None = None
+    with_source: bool = False
+    """Send the script itself, which this server has not seen. Only a pipeline needs telling."""
+
+
+class Pool:
+    """A sync or async client of one route, with the Lua script."""
+
+    def __init__(self, client: Any, route: Route, source: str) -> None:
+        self.client = client
+        self.route = route
+        self._script = client.register_script(source)
+
+    def send(self, request: Request) -> Any:
+        """The reply from a sync client, or an awaitable of it from an async one.
+
+        With a confirmation, it is the list of the pipeline's replies.
+        """
+        step, prefix, confirmation = request.step, request.prefix, request.confirmation
+        if isinstance(step, ReadInfo):
+            return self.client.info(step.section)
+        target = self.client.pipeline(transaction=False) if confirmation else self.client
+        if isinstance(step, ReadStream):
+            wait_ms = max(1, round(step.wait_s * 1000))
+            reply = target.xread({prefix + step.key: step.after}, step.count, wait_ms)
+        else:
+            args = (step.operation, prefix, step.owner, *step.args)
+            if not confirmation:
+                reply = self._script(args=args)
+            elif request.with_source:
+                reply = target.eval(self._script.script, 0, *args)
+            else:
+                reply = target.evalsha(self._script.sha, 0, *args)
+        if not confirmation:
+            return reply
+        confirmation.add_to(target)
+        return target.execute(raise_on_error=False)
+
+    def close_idle(self) -> Any:
+        """Returns an awaitable, for an async client."""
+        return self.client.connection_pool.disconnect(inuse_connections=False)
+
+
+def open_client(url: str, *, needs_primary: bool) -> Any:
+    """It does not connect yet. Raises `ConfigError`."""
+    return _open(redis.Redis.from_url, url, functools.partial(greet, needs_primary=needs_primary))
+
+
+def open_async_client(url: str, *, needs_primary: bool) -> Any:
+    on_connect = functools.partial(greet_async, needs_primary=needs_primary)
+    return _open(redis.asyncio.Redis.from_url, url, on_connect)
+
+
+def _open(open_url: Callable[..., Any], url: str, on_connect: Callable[[Any], Any]) -> Any:
+    try:
+        client = open_url(url, redis_connect_func=on_connect, **_OPTIONS)
+        _check_options(client.connection_pool)
+    except (ValueError, TypeError, exceptions.RedisError) as error:
+        raise ConfigError(f"SANDPOOL_REDIS_URL is wrong: {error}") from None
+    return client
+
+
+def _check_options(pool: Any) -> None:
+    """redis-py would find these faults only as it connects, and raise them as they come."""
+    options = pool.connection_kwargs
+    try:
+        pool.connection_class(**options)
+    except TypeError as error:
+        detail = str(error).rpartition("() ")[2]
+        if any(f"'{name}'" in detail and "@" in f"{name}{options[name]}" for name in options):
+            raise ValueError("it has an @ after its host; percent-encode a password.") from None
+        raise ValueError(
+            f"redis-py {detail}; check its spelling, and use rediss:// with ssl_ options."
+        ) from None
+    for name in _TLS_FILES:
+        if name in options and not os.access(options[name], os.R_OK):
+            raise ValueError(f"{options[name]} cannot be read; correct {name}.")
