@@ -61,11 +61,13 @@ def _shut_down(opened: socket.socket) -> None:
 
 
 class FailoverChannel(kombu_redis.Channel):
+    sockets: BrokerSockets
+    from_transport_options = (*kombu_redis.Channel.from_transport_options, "sockets")
+
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
         params: dict[str, Any] = super()._connparams(asynchronous)  # type: ignore[misc]
-        sockets = self.connection.client.transport_options["sockets"]
         return params | {
-            "connection_class": _following(params["connection_class"], sockets),
+            "connection_class": _following(params["connection_class"], self.sockets),
             "redis_connect_func": partial(greet, needs_primary=True),
         }
 
