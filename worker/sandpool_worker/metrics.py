@@ -84,7 +84,6 @@ class _Gauges(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         worker = self._describe()
-        yield _gauge("worker_ready", "Whether this worker takes jobs", worker.state == "ready")
         yield _gauge("blob_store_up", "Whether it can write blobs", not worker.blob_problem)
         yield _gauge("slots", "Jobs that it can run at once", worker.slots)
         yield _gauge("slots_busy", "Jobs that it is running", worker.busy)
@@ -93,7 +92,9 @@ class _Gauges(Collector):
             fleet_wide = list(self._fleet_wide(worker.runtimes))
         except SandpoolError:
             fleet_wide = []
-        yield _gauge("redis_up", "Whether it can reach Redis", bool(fleet_wide))
+        is_ready = worker.state == "ready" and bool(fleet_wide)
+        yield _gauge("worker_ready", "Whether this worker takes jobs", is_ready)
+        yield _gauge("redis_up", "Whether it can use Redis", bool(fleet_wide))
         yield from fleet_wide
 
     def _fleet_wide(self, runtimes: list[str]) -> Iterator[GaugeMetricFamily]:
