@@ -18,6 +18,7 @@ docker_state() {
 
 ensure_docker() {
   local state
+  refuse_ssh
   have docker || install_docker
   state=$(docker_state)
   if [[ $state == down ]]; then
@@ -30,6 +31,31 @@ ensure_docker() {
       "\`sudo usermod -aG docker $(id -un)\` (which amounts to root access), then log in again." ;;
     down) die "Docker started and stopped again. \`docker version\` says more." ;;
   esac
+  refuse_podman
+}
+
+# Prints where the client looks for the daemon, without connecting to it.
+docker_endpoint() {
+  if [[ -n ${DOCKER_HOST:-} ]]; then
+    echo "$DOCKER_HOST"
+  else
+    docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null || true
+  fi
+}
+
+refuse_ssh() {
+  [[ $(docker_endpoint) != ssh://* ]] ||
+    die "DOCKER_HOST or the Docker context is an ssh:// address, which sandpool cannot use." \
+      "Run this on that machine, or forward its socket with" \
+      "\`ssh -N -L \$HOME/docker.sock:/var/run/docker.sock HOST\` and set" \
+      "DOCKER_HOST=unix://\$HOME/docker.sock."
+}
+
+# Podman names itself both as a server, and as a client that is installed under Docker's name.
+refuse_podman() {
+  [[ $(docker version 2>/dev/null) != *"Podman Engine"* ]] ||
+    die "\`docker\` leads to Podman, which cannot run sandpool's sandboxes. Install Docker Engine," \
+      "and choose it with DOCKER_HOST or \`docker context use\`."
 }
 
 install_docker() {
@@ -44,9 +70,8 @@ install_docker() {
 }
 
 start_docker() {
-  local endpoint=${DOCKER_HOST:-}
-  [[ -n $endpoint ]] ||
-    endpoint=$(docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null) || true
+  local endpoint
+  endpoint=$(docker_endpoint)
   case $(uname -s):$endpoint in
     Darwin:unix:///var/run/docker.sock | Darwin:*/.docker/run/docker.sock) start_docker_desktop ;;
     Linux: | Linux:unix:///var/run/docker.sock | Linux:unix:///run/docker.sock) start_daemon ;;

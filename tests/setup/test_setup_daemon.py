@@ -169,3 +169,25 @@ def test_a_mac_opens_docker_desktop(stopped: Machine) -> None:
 
     assert stopped.setup("demo").returncode == 0
     assert stopped.calls("open") == ["open -a Docker"]
+
+
+@pytest.mark.parametrize("variables", [{"DOCKER_HOST": "ssh://far.invalid"}, {}], ids=str)
+def test_an_ssh_address_is_refused_before_anything_connects(machine: Machine, variables) -> None:
+    if not variables:
+        machine.command("docker", '[ "$1" != context ] || echo ssh://far.invalid')
+
+    result = machine.setup("demo", **variables)
+
+    assert result.returncode == 1
+    assert "forward its socket" in result.stderr
+    assert machine.calls("docker version") == []
+
+
+def test_podman_is_refused(machine: Machine) -> None:
+    machine.command("docker", '[ "$1" != version ] || printf "Server:\\n Podman Engine:\\n"')
+
+    result = machine.setup("demo")
+
+    assert result.returncode == 1
+    assert "leads to Podman" in result.stderr
+    assert "Install Docker Engine" in result.stderr

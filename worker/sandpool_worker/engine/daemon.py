@@ -23,11 +23,20 @@ DOCKER_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.
 
 
 def connect(timeout_s: int = 30) -> docker.APIClient:
-    """A client of a daemon that answers. Raises `DockerUnavailable`."""
+    """A client of a Docker daemon that answers. Raises `DockerUnavailable`."""
     with reaching_docker():
-        api = docker.APIClient(**_endpoint(), timeout=timeout_s, max_pool_size=_CONNECTIONS)
-    # No proxy applies to a socket or to SSH, and looking for one doubles the cost of a request.
-    api.trust_env = not api.base_url.startswith("http+docker://")
+        endpoint = _endpoint()
+        _refuse_ssh(endpoint["base_url"] or "")
+        api = docker.APIClient(**endpoint, timeout=timeout_s, max_pool_size=_CONNECTIONS)
+        # No proxy applies to a socket, and looking for one doubles the cost of a request.
+        api.trust_env = not api.base_url.startswith("http+docker://")
+        if _is_podman(api):
+            api.close()
+            raise DockerUnavailable(
+                f"The daemon at {endpoint['base_url']} is Podman, which cannot run sandpool's "
+                "sandboxes; install Docker Engine, and choose it with DOCKER_HOST or "
+                "`docker context use`."
+            )
     return api
 
 
@@ -60,7 +69,7 @@ def reaching_docker() -> Iterator[None]:
 def _endpoint() -> dict[str, Any]:
     """DOCKER_HOST, else DOCKER_CONTEXT, else the current context (Docker Desktop sets one)."""
     if os.environ.get("DOCKER_HOST"):
-        return {**kwargs_from_env(), "use_ssh_client": True}
+        return dict(kwargs_from_env())
     name = os.environ.get("DOCKER_CONTEXT") or None
     context = ContextAPI.get_context(name)
     if context is None:
@@ -69,7 +78,25 @@ def _endpoint() -> dict[str, Any]:
         )
     if context.Name == "default":
         return {"base_url": _DEFAULT_HOST}
-    return {"base_url": context.Host, "tls": context.TLSConfig or False, "use_ssh_client": True}
+    return {"base_url": context.Host, "tls": context.TLSConfig or False}
+
+
+def _refuse_ssh(host: str) -> None:
+    """docker-py's SSH transport ignores timeouts, and its attach stream is not a real socket."""
+    if not host.strip().lower().startswith("ssh://"):
+        return
+    source = "DOCKER_HOST" if os.environ.get("DOCKER_HOST") else "The Docker context's host"
+    raise DockerUnavailable(
+        f"{source} is an ssh:// address, which sandpool cannot use; run sandpool on that machine, "
+        "or forward its socket with `ssh -N -L $HOME/docker.sock:/var/run/docker.sock HOST` and "
+        "set DOCKER_HOST=unix://$HOME/docker.sock."
+    )
+
+
+def _is_podman(api: docker.APIClient) -> bool:
+    """Podman's Docker-compatible API lists a component named "Podman Engine"."""
+    components = api.version().get("Components") or ()
+    return any("podman" in component.get("Name", "").lower() for component in components)
 
 
 def _why_unreachable(error: BaseException) -> str:
