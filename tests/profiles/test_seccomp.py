@@ -110,6 +110,16 @@ def test_netlink_reaches_routing_alone() -> None:
     assert [p for p in range(32) if allows("socket", NETLINK, RAW, p)] == [NETLINK_ROUTE]
 
 
+@pytest.mark.parametrize("upper_half", [0, 1 << 32])
+def test_every_resource_limit_can_be_read_and_all_but_the_core_limit_set(upper_half: int) -> None:
+    limits = [upper_half | number for number in range(16)]
+    core, address = upper_half | 4, 0x1000
+
+    assert all(allows("prlimit64", 0, limit, 0, address) for limit in limits)
+    assert [limit for limit in limits if not allows("prlimit64", 0, limit, address, 0)] == [core]
+    assert [limit for limit in limits if not allows("setrlimit", limit, address)] == [core]
+
+
 def test_a_call_is_listed_twice_only_with_different_conditions() -> None:
     listings = Counter(name for rule in RULES for name in rule["names"])
     unconditional = [name for rule in RULES if "args" not in rule for name in rule["names"]]

@@ -139,6 +139,41 @@ def test_a_crash_dumps_no_core(result):
     assert (result.stdout, result.files) == ("(1, 1)\nFalse\n", {})
 
 
+@runs(
+    python(
+        """
+        import ctypes, os, resource
+        from resource import RLIMIT_CORE as CORE
+        setrlimit = {"x86_64": 160, "aarch64": 164}[os.uname().machine]
+        syscall, word, zeros = ctypes.CDLL(None).syscall, ctypes.c_long, (ctypes.c_long * 2)()
+        resource.setrlimit(CORE, (0, 0))
+        print([syscall(word(setrlimit), word(n), zeros) for n in (CORE, 2**32 + CORE)])
+        try: resource.prlimit(0, CORE, (0, 0))
+        except PermissionError: print("refused")
+        print(resource.getrlimit(CORE), os.system("ulimit -c 0"))
+        """
+    )
+)
+def test_turning_core_dumps_off_succeeds_and_leaves_the_limit_at_1(result):
+    assert result.stdout == "[0, 0]\nrefused\n(1, 1) 0\n"
+
+
+@runs(
+    python(
+        """
+        import resource
+        for limit in set(range(16)) - {resource.RLIMIT_CORE}:
+            hard = resource.getrlimit(limit)[1]
+            lower = 2**40 if hard < 0 else max(hard - 1, 0)
+            resource.setrlimit(limit, (lower, lower))
+            print(resource.prlimit(0, limit, (lower, lower)) == (lower, lower))
+        """
+    )
+)
+def test_every_other_resource_limit_can_be_lowered(result):
+    assert result.stdout == "True\n" * 15
+
+
 SIGNAL_PROCESS_1 = """
 import os, signal
 for number in signal.valid_signals(): os.kill(1, number)

@@ -8,7 +8,7 @@ from sandpool.errors import ConfigError, SandpoolError
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import Settings
-from sandpool_worker.doctor import proofs, services
+from sandpool_worker.doctor import host_settings, proofs, services
 from sandpool_worker.doctor.finding import Finding, from_message
 from sandpool_worker.doctor.proofs import Proof
 from sandpool_worker.engine.docker_engine import reach_daemon
@@ -29,6 +29,7 @@ def examine(settings: Settings, runtime_name: str) -> Iterator[Finding]:
         yield Finding("limits and guards", "note", "Not checked, since they need Docker.")
         return
     yield from services.check_docker(daemon)
+    yield from host_settings.check_firewall(daemon.api.info(), runtimes)
     yield from services.check_stores(settings)
     yield from services.check_images(daemon, runtimes)
     try:
@@ -60,6 +61,8 @@ def _prove(client: Client, runtime: Runtime, *, apparmor: bool) -> Iterator[Find
     else:
         chosen.append(proofs.NO_NETWORK)
     yield from map(judge, chosen, client.map(map(job, chosen)))
+    probe = Job(code=host_settings.CORE_DUMP_PROBE, runtime=runtime.name)
+    yield host_settings.judge_core_dumps(client.run(probe))
     if not apparmor:
         yield Finding("AppArmor", "note", "This host has none, so that layer is absent.")
         return

@@ -111,7 +111,8 @@ def _confinement(runtime: Runtime, apparmor: bool) -> dict[str, Any]:
         # The supervisor must be process 1, which is what shields it from signals.
         "Init": False,
         "Ulimits": [
-            # A crash writes no core file. Only 1, and not 0, keeps it from the host's handler too.
+            # A crash writes no core file. Only 1, and not 0, also keeps it from a handler that
+            # the host pipes dumps to, so the seccomp profile keeps a program from lowering it.
             {"Name": "core", "Soft": 1, "Hard": 1},
             # Bounds the host's file table. The supervisor lowers it to each step's limit.
             {"Name": "nofile", "Soft": most_open_files, "Hard": most_open_files},
