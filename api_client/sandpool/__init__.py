@@ -5,86 +5,32 @@
     with Client.local() as client:
         print(client.run("print(6 * 7)").stdout)
 
-The public library is the names below, and those that `sandpool.agents`, `sandpool.grading` and
-`sandpool.testing` export. Other modules may change.
+The public library is the names in `__all__`, and those that `sandpool.agents`, `sandpool.grading`
+and `sandpool.testing` export. Other modules may change.
 """
 
-from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle
-from sandpool.client.aio_session import AsyncSession
-from sandpool.client.sync import Batch, Client, Handle
-from sandpool.client.sync_session import Session
-from sandpool.errors import (
-    BlobStoreError,
-    BuildError,
-    ConfigError,
-    DockerUnavailable,
-    IdempotencyConflict,
-    InvalidJob,
-    NewerFormat,
-    NotFound,
-    QueueFull,
-    RedisUnavailable,
-    SandpoolError,
-    SessionLost,
-    SessionRefused,
-    StartupError,
-    UnknownRuntime,
-    WaitTimeout,
-    WorkspaceError,
-)
-from sandpool.models.case import Case, Checker, Compare
-from sandpool.models.file import File, StoredFile
-from sandpool.models.job import Job
-from sandpool.models.limits import Limits
-from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
-from sandpool.models.result import CaseResult, Event, Result, Status
-from sandpool.models.runtime import RuntimeInfo
-from sandpool.models.session import Entry, SessionInfo
-from sandpool.version import __version__
+# The names load on first use. Python runs this file before any code of the `sandpool` command,
+# which could not handle a Ctrl-C during a slow import here, even that of `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandpool._public import *  # noqa: F403
+    from sandpool._public import __all__ as __all__
+else:
 
-__all__ = [
-    "AsyncBatch",
-    "AsyncClient",
-    "AsyncHandle",
-    "AsyncSession",
-    "Batch",
-    "BatchProgress",
-    "BlobStoreError",
-    "BuildError",
-    "Case",
-    "CaseResult",
-    "Checker",
-    "Client",
-    "Compare",
-    "ConfigError",
-    "DockerUnavailable",
-    "Entry",
-    "Event",
-    "File",
-    "FleetStatus",
-    "Handle",
-    "IdempotencyConflict",
-    "InvalidJob",
-    "Job",
-    "JobInfo",
-    "Limits",
-    "NewerFormat",
-    "NotFound",
-    "QueueFull",
-    "RedisUnavailable",
-    "Result",
-    "RuntimeInfo",
-    "SandpoolError",
-    "Session",
-    "SessionInfo",
-    "SessionLost",
-    "SessionRefused",
-    "StartupError",
-    "Status",
-    "StoredFile",
-    "UnknownRuntime",
-    "WaitTimeout",
-    "WorkerInfo",
-    "WorkspaceError",
-    "__version__",
-]
+    def __getattr__(name: str) -> object:
+        import re
+        from importlib import import_module
+        from importlib.util import find_spec
+
+        # On a file system that ignores case, `Client` must not be taken for the `client` package.
+        if re.fullmatch("[a-z][a-z_]*", name) and find_spec(f"{__name__}.{name}"):
+            return import_module(f"{__name__}.{name}")
+        if name in ("__all__", "__version__") or not name.startswith("_"):
+            public = import_module(f"{__name__}._public")
+            globals().update({each: getattr(public, each) for each in ["__all__", *public.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

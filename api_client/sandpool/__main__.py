@@ -1,5 +1,8 @@
 """`python -m sandpool` is the `sandpool` command."""
 
-from sandpool.cli import main
+try:
+    from sandpool.cli import main
+except KeyboardInterrupt:
+    raise SystemExit(130) from None
 
 main()

@@ -34,6 +34,7 @@ def cli(monkeypatch, capfdbinary, tmp_path):
     monkeypatch.chdir(tmp_path)
     handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     monkeypatch.setattr(sys, "stdin", None)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
 
     def command(*args):
         capfdbinary.readouterr()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from sandpool.cli.options import Slots
-from sandpool.cli.signals import raise_on_termination
+from sandpool.cli.signals import exit_on_interrupt, raise_on_termination
 from sandpool.cli.terminal import Activity, note
 from sandpool.errors import ConfigError, SandpoolError, UnknownRuntime
 from sandpool.models.runtime import Runtime
@@ -48,6 +48,7 @@ def worker(
 
     Ctrl-C or SIGTERM lets the running jobs finish. A second one hands them back to the queue.
     """
+    exit_on_interrupt()  # Until the worker sets its own handlers.
     from sandpool_worker.service import run_worker
 
     settings = load_settings(

@@ -1,80 +1,35 @@
 """The `sandpool` command. Commands only translate between the terminal and the library.
 
-Each module with commands has a `register`. Heavy imports belong inside the commands.
+Each module with commands has a `register`. Heavy imports belong inside the commands. This file
+imports nothing slow, since it runs before Ctrl-C is handled.
 """
 
-import io
 import sys
-from importlib.metadata import entry_points
-from typing import Annotated
 
-import typer
-
-from sandpool.cli import eval, exit_codes, grade, jobs, mcp, run, status, up
-from sandpool.cli.terminal import drop_output, note
-from sandpool.errors import SandpoolError
-from sandpool.version import __version__
-
-
-def make_app() -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    app.callback()(_sandpool)
-    for module in (run, jobs, status, up, grade, eval, mcp):
-        module.register(app)
-    for entry in entry_points(group="sandpool.commands"):
-        entry.load()(app)
-    return app
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import typer
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    args = sys.argv[1:] or ["--help"]
-    # Where the exit code is a program's, ours must not look like its everyday 1 or 2.
-    relays = args[0] == "run" or args[:2] == ["jobs", "follow"]
     try:
-        code = make_app()(args, prog_name="sandpool", standalone_mode=False)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        drop_output()
-        code = exit_codes.CLOSED_PIPE
+        from sandpool.cli import signals
+
+        signals.install()
+        try:
+            from sandpool.cli.app import run_command
+
+            code = run_command(sys.argv[1:] or ["--help"])
+            signals.finish()
+        except BaseException:  # Not `finally`: a signal can come just as the call above begins.
+            signals.finish()
+            raise
     except KeyboardInterrupt:
-        code = exit_codes.CANCELLED
-    except Exception as error:
-        note(_sentence(error))
-        code = exit_codes.FAILED if relays else getattr(error, "exit_code", 1)
+        code = 130
     sys.exit(code)
 
 
-def _sentence(error: Exception) -> str:
-    """What to tell the user. A fault that nobody foresaw keeps its traceback."""
-    if isinstance(error, SandpoolError | OSError):
-        return str(error)
-    # Typer's usage errors have no public base class that all its releases share.
-    if not hasattr(error, "format_message"):
-        raise error
-    command = getattr(getattr(error, "ctx", None), "command_path", "sandpool")
-    remedy = f"see `{command} --help`"
-    if type(error).__name__ == "NoSuchOption" and command.endswith((" run", " submit")):
-        remedy = f"put the program's own options after `--`, or {remedy}"
-    problem = error.format_message().replace("Value error, ", "").rstrip(".")
-    return f"{problem}; {remedy}."
+def make_app() -> "typer.Typer":
+    from sandpool.cli import app
 
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"sandpool {__version__}")
-        raise typer.Exit
-
-
-def _sandpool(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Run untrusted code as a durable job queue, one hardened container for each job."""
+    return app.make_app()

@@ -2,13 +2,40 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from sandpool.cli.signals import deferred, exit_code
+from sandpool.cli.terminal import note
 from sandpool.cli.watching import cancelling, watch
-from sandpool.client.sync import Client
-from sandpool.errors import BuildError
+from sandpool.client.sync import Client, Handle
+from sandpool.errors import BuildError, SandpoolError
 from sandpool.local.redis_server import is_listening
+from sandpool.models.job import Job
 from sandpool.settings import Settings, load_settings
 from sandpool.store.address import socket_path
+
+
+class _CommandClient(Client):
+    """A client that leaves no job behind when a signal comes in the middle of `submit`.
+
+    A command cancels the jobs that it has recorded. The latest may not be among them yet.
+    """
+
+    _latest: Handle | None = None
+
+    def submit(self, job: Job | str, /, **fields: Any) -> Handle:
+        with deferred():
+            self._latest = super().submit(job, **fields)
+        return self._latest
+
+    def close(self) -> None:
+        try:
+            if self._latest and exit_code():
+                self.cancel([self._latest.id])
+        except SandpoolError as error:
+            note(f"Jobs may be left uncancelled; see `sandpool jobs`. {error}")
+        finally:
+            super().close()
 
 
 def has_queue(settings: Settings) -> bool:
@@ -24,7 +51,7 @@ def open_client(runtimes: Iterable[str] = (), *, slots: int | None = None) -> It
     configured Redis, whose workers are the operator's. `slots` sizes a stack of its own.
     """
     settings = load_settings()
-    with Client() if has_queue(settings) else Client.local(slots=slots) as client:
+    with _CommandClient() if has_queue(settings) else Client.local(slots=slots) as client:
         if settings.redis_url is None:
             for runtime in dict.fromkeys(runtimes):
                 _ensure_image(client, runtime)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from sandpool.cli.connecting import has_queue
+from sandpool.cli.signals import exit_on_interrupt
 from sandpool.client.aio import AsyncClient
 from sandpool.errors import ConfigError
 from sandpool.models.limits import Limits
@@ -33,6 +34,7 @@ def mcp(
     The model gets one session, in which it runs Python and Bash. Without --root, it reaches no
     file of this machine.
     """
+    exit_on_interrupt()  # Until the server sets its own handlers.
     _require_sdk()
     # No shell stands between a host and this command. An empty path would be the current folder.
     folder = None if root is None else Path(root).expanduser()

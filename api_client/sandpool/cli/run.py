@@ -10,7 +10,7 @@ from sandpool.cli.exit_codes import exit_code_of
 from sandpool.cli.job_flags import Draft, JobFlags, with_job_flags
 from sandpool.cli.options import AsJson, OutFolder
 from sandpool.cli.saving import prepare_folder, save_files
-from sandpool.cli.signals import raise_on_termination
+from sandpool.cli.signals import deferred, raise_on_termination
 from sandpool.cli.terminal import note, print_json
 from sandpool.cli.watching import Relay, cancelling, watch
 from sandpool.client.sync import Client
@@ -74,11 +74,12 @@ def submit(
         metadata={key: value for each in metadata or () for key, value in _entries(each).items()},
     )
     with Client() as client:
-        handle = draft.submit(client)
-        if as_json:
-            print_json({"id": handle.id})
-        else:
-            print(handle.id, flush=True)
+        with deferred():  # A job that is queued has its id printed.
+            handle = draft.submit(client)
+            if as_json:
+                print_json({"id": handle.id})
+            else:
+                print(handle.id, flush=True)
         if not client.status().workers:
             note("No worker is running, so the job waits; start one with `sandpool worker`.")
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from sandpool.cli.signals import exit_on_interrupt
 from sandpool.errors import SandpoolError
 from sandpool.http.config import load_config, url_of
 from sandpool.local.process import report_failure, report_ready
@@ -36,6 +37,7 @@ def serve(
     embedded: Annotated[bool, typer.Option("--embedded", hidden=True)] = False,
 ) -> None:
     """Serve the HTTP API, which is documented at /docs."""
+    exit_on_interrupt()  # Until the server sets its own handlers.
     config = load_config(host, port, no_auth=no_auth)
 
     from sandpool.http import server

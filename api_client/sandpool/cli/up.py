@@ -1,7 +1,6 @@
 """`sandpool up` and `sandpool flower`."""
 
 import shlex
-import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,13 @@ import typer
 
 from sandpool.cli.options import Slots
 from sandpool.cli.serve import Host, NoAuth, serve
-from sandpool.cli.signals import Terminated, ignore_interruptions, raise_on_termination
+from sandpool.cli.signals import (
+    Terminated,
+    exit_on_interrupt,
+    ignore_interruptions,
+    raise_on_interrupt,
+    raise_on_termination,
+)
 from sandpool.cli.terminal import note
 from sandpool.dashboard import access
 from sandpool.errors import StartupError
@@ -83,7 +88,7 @@ def up(
             stack.add("Flower", "sandpool.dashboard", str(port), needed=False).await_report()
 
     raise_on_termination()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` turns it off.
+    raise_on_interrupt(even_if_ignored=True)  # A script's `&` turns it off.
     try:
         stack.start(before_worker=start_servers)  # Flower sees only what happens after its start.
         print(_usage(settings, stack, entrance, api), flush=True)
@@ -102,6 +107,7 @@ def flower(
     ] = access.DEFAULT_PORT,
 ) -> None:
     """Serve Flower, a read-only dashboard of workers and jobs."""
+    exit_on_interrupt()  # Until the server sets its own handlers.
     from sandpool.dashboard.server import serve
 
     settings = load_settings()

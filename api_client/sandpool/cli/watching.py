@@ -12,6 +12,7 @@ import typer
 
 from sandpool.cli import exit_codes
 from sandpool.cli.saving import describe_files, save_files
+from sandpool.cli.signals import deferred
 from sandpool.cli.terminal import Activity, drop_output, note
 from sandpool.client.sync import Handle
 from sandpool.errors import RedisUnavailable, SandpoolError
@@ -57,7 +58,8 @@ def cancelling(handle: Handle) -> Iterator[None]:
         yield
     except BaseException:
         with suppress(SandpoolError):
-            handle.cancel()
+            with deferred():
+                handle.cancel()
             handle.result(_STOPS_WITHIN_S)
         raise
 

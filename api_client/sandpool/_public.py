@@ -1,0 +1,81 @@
+"""The names that `sandpool` exports."""
+
+from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle
+from sandpool.client.aio_session import AsyncSession
+from sandpool.client.sync import Batch, Client, Handle
+from sandpool.client.sync_session import Session
+from sandpool.errors import (
+    BlobStoreError,
+    BuildError,
+    ConfigError,
+    DockerUnavailable,
+    IdempotencyConflict,
+    InvalidJob,
+    NewerFormat,
+    NotFound,
+    QueueFull,
+    RedisUnavailable,
+    SandpoolError,
+    SessionLost,
+    SessionRefused,
+    StartupError,
+    UnknownRuntime,
+    WaitTimeout,
+    WorkspaceError,
+)
+from sandpool.models.case import Case, Checker, Compare
+from sandpool.models.file import File, StoredFile
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits
+from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
+from sandpool.models.result import CaseResult, Event, Result, Status
+from sandpool.models.runtime import RuntimeInfo
+from sandpool.models.session import Entry, SessionInfo
+from sandpool.version import __version__
+
+__all__ = [
+    "AsyncBatch",
+    "AsyncClient",
+    "AsyncHandle",
+    "AsyncSession",
+    "Batch",
+    "BatchProgress",
+    "BlobStoreError",
+    "BuildError",
+    "Case",
+    "CaseResult",
+    "Checker",
+    "Client",
+    "Compare",
+    "ConfigError",
+    "DockerUnavailable",
+    "Entry",
+    "Event",
+    "File",
+    "FleetStatus",
+    "Handle",
+    "IdempotencyConflict",
+    "InvalidJob",
+    "Job",
+    "JobInfo",
+    "Limits",
+    "NewerFormat",
+    "NotFound",
+    "QueueFull",
+    "RedisUnavailable",
+    "Result",
+    "RuntimeInfo",
+    "SandpoolError",
+    "Session",
+    "SessionInfo",
+    "SessionLost",
+    "SessionRefused",
+    "StartupError",
+    "Status",
+    "StoredFile",
+    "UnknownRuntime",
+    "WaitTimeout",
+    "WorkerInfo",
+    "WorkspaceError",
+    "__version__",
+]
