@@ -4,10 +4,13 @@ from datetime import UTC, datetime
 import pytest
 
 from sandpool import Case, NotFound
+from sandpool.client.calling import Call
+from sandpool.client.packing import Packer
 from sandpool.models.reports import Delivery
-from sandpool.store import fleet, leases, webhooks
+from sandpool.store import fleet, leases, sessions, webhooks
 from sandpool.store.output import Chunk
 from sandpool.store.records import StoredRun
+from sandpool.store.sessions import Request, SessionSpec
 from sandpool_worker.execution.storage import Storage
 from tests.support.store import CONSTANTS, DAY_S, printed
 
@@ -24,6 +27,10 @@ def wait(store, seconds):
     store.jump(seconds)
     store.reap()
     store.collect()
+
+
+def only(step):
+    return (yield step)
 
 
 def report(store, hook, state, retry_in_s=0):
@@ -61,6 +68,27 @@ def test_blobs_go_with_a_result_whose_ttl_is_shorter_than_a_reservation(store):
     wait(store, 4)
     assert len(store.blobs()) == 3
     wait(store, 1)
+    assert store.blobs() == set()
+
+
+@pytest.mark.parametrize("waited_s", [0, 3600])
+@pytest.mark.parametrize("ending", ["answered", "lost"])
+def test_the_input_of_a_call_stays_while_it_waits_and_goes_when_it_ends(store, ending, waited_s):
+    spec = SessionSpec(runtime="python", limits={}, idle_timeout_s=60)
+    store.run(sessions.create("session", "worker", spec, 5, {}))
+    files, inputs = store.run(Packer(store.blob_dir, {}).contents({"in": LARGE}))
+    call = Call(store.client._core, "session", Request(kind="write", files=files), inputs)
+    store.run(only(next(call.next_events())))
+
+    wait(store, waited_s)
+    assert len(store.blobs()) == 1
+    if ending == "answered":
+        (posted,) = store.run(sessions.receive("worker", b"0-0", 0))
+        store.run(sessions.answer(posted, 0, printed("")))
+    else:
+        store.run(sessions.end("session", "it was closed"))
+    store.collect()
+
     assert store.blobs() == set()
 
 

@@ -9,6 +9,7 @@ from itertools import chain
 from sandpool.client import waiting
 from sandpool.client.core import Core
 from sandpool.client.joining import OutputJoiner
+from sandpool.client.packing import CallBlobs
 from sandpool.errors import NotFound, SessionLost
 from sandpool.models.result import Event, Result
 from sandpool.store import output, sessions
@@ -24,13 +25,15 @@ _SILENT_FOR_S = 3
 
 class Call:
     def __init__(
-        self, core: Core, session_id: str, request: Request, digests: Collection[str] = ()
+        self, core: Core, session_id: str, request: Request, blobs: CallBlobs | None = None
     ) -> None:
         self.result: Result | None = None
         self._core = core
         self._session_id = session_id
+        digests = blobs.digests if blobs else ()
         self._unsent: tuple[Request, Collection[str]] | None = request, digests
-        self._id = str(uuid.uuid4())
+        # The reservation that has a call's id ends when that call does.
+        self._id = blobs.reservation_id if blobs else str(uuid.uuid4())
         self._after = b"0-0"
         self._output = OutputJoiner(attempt=1)
         self._silent_since: float | None = None

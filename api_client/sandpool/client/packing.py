@@ -63,6 +63,14 @@ class Packed:
     """Every blob that it leads to."""
 
 
+@dataclass(frozen=True)
+class CallBlobs:
+    """The blobs that one call on a session names. The call takes over their reservation."""
+
+    reservation_id: str
+    digests: set[str]
+
+
 class Packer:
     """Makes the specs of one submission, whose `jobs` share a bounded room in Redis."""
 
@@ -96,13 +104,13 @@ class Packer:
 
     def contents(
         self, given: Mapping[str, FileContent]
-    ) -> Steps[tuple[dict[str, Content], set[str]]]:
+    ) -> Steps[tuple[dict[str, Content], CallBlobs]]:
         """Content for one call on a session, and the blobs that it names."""
         self._inline_left, self._digests = self._inline_bytes_per_job, set()
         stored = {}
         for path, source in given.items():
             stored[path] = yield from self._in_record(source)
-        return stored, self._digests
+        return stored, CallBlobs(self.reservation.id, self._digests)
 
     def _spec(self, job: Job) -> Steps[JobSpec]:
         checkers = Checkers(self._runtimes)

@@ -89,9 +89,9 @@ class Attachment:
             )
         runtime = self._runtime
         check_ceilings(overlay(runtime.limits, given.limits), runtime.ceilings, runtime.name)
-        stored, digests = yield from self.packer().contents({"": tidy_text(given.code)})
+        stored, blobs = yield from self.packer().contents({"": tidy_text(given.code)})
         request = Request(kind=kind, code=stored[""], limits=given_limits(given.limits))
-        return Call(self.core, self.id, request, digests)
+        return Call(self.core, self.id, request, blobs)
 
     def packer(self) -> Packer:
         return Packer(self.core.settings.blob_store, {})
