@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO
 
+from sandpool.models.base import MIB
 from sandpool.models.file import File
 from sandpool.models.result import CaseResult, Result, output_text
+from sandpool.store.case_lists import split_cases
 from sandpool.store.jobs import Record
-from sandpool.store.records import Content, StoredCase, StoredCases, StoredRun
+from sandpool.store.records import Content, StoredCase, StoredRun
 
 RESULT_FIELDS = "status message result attempts metadata submitted_at started_at finished_at"
 
@@ -52,7 +54,8 @@ class ResultReader:
 
     def _cases(self, run: StoredRun) -> list[StoredCase]:
         listed = self._read(run.cases) if run.cases else b""
-        return StoredCases.model_validate_json(listed).cases if listed else []
+        chunks = (listed[at : at + MIB] for at in range(0, len(listed), MIB))
+        return list(map(StoredCase.model_validate_json, split_cases(chunks))) if listed else []
 
     def _run_fields(self, run_id: str, run: StoredRun) -> dict[str, Any]:
         stdout, stderr = self._read(run.stdout), self._read(run.stderr)

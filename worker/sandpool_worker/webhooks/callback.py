@@ -22,7 +22,8 @@ def needs_blobs(hook: DueWebhook) -> bool:
 
 def body_of(hook: DueWebhook, open_blob: Callable[[str], BinaryIO] | None) -> bytes:
     """Judge0's default fields, in base64. Unlike a standard webhook, it has all the output."""
-    result = ResultReader(hook.subject_id, open_blob).result(hook.record, stored_run(hook.record))
+    reader = ResultReader(hook.subject_id, open_blob, decodes_output=False)
+    result = reader.result(hook.record, stored_run(hook.record))
     known = judge0.finished(result)
     fields = {name: known[name] for name in judge0.DEFAULT_FIELDS}
     return json.dumps(judge0.as_json_values(fields, encoded=True), separators=(",", ":")).encode()
