@@ -42,13 +42,25 @@ def free_port() -> int:
 
 
 class Installation:
-    def __init__(self, folder: Path, redis_options: tuple[str, ...]) -> None:
+    """With a `redis_url` it uses that Redis, and `redis` and `events` are of no use."""
+
+    def __init__(
+        self,
+        folder: Path,
+        redis_options: tuple[str, ...] = (),
+        redis_url: str | None = None,
+        replicas: int = 0,
+    ) -> None:
         port = free_port()
-        url, blob_url = f"redis://127.0.0.1:{port}/0", str(folder / "blobs")
+        own_url, blob_url = f"redis://127.0.0.1:{port}/0", str(folder / "blobs")
+        url = redis_url or own_url
+        self._server: Process | None = None
         self.namespace = f"benchmark-{uuid.uuid4().hex[:8]}"
-        self.settings = Settings(redis_url=url, blob_url=blob_url, namespace=self.namespace)
+        self.settings = Settings(
+            redis_url=url, blob_url=blob_url, namespace=self.namespace, redis_replicas=replicas
+        )
         self.client = Client(url, blob_url=blob_url, namespace=self.namespace)
-        self.redis: Any = redis.Redis.from_url(url, protocol=2)
+        self.redis: Any = redis.Redis.from_url(own_url, protocol=2)
         self.workers: list[Process] = []
         self._apis: list[Process] = []
         self._folder = folder
@@ -62,18 +74,19 @@ class Installation:
         wait_until(self._redis_answers, "Redis")
 
     def kill_redis(self) -> None:
-        self._server.kill()
-        self._server.wait()
+        if self._server:
+            self._server.kill()
+            self._server.wait()
 
-    def start_worker(self, slots: int | None = None) -> None:
+    def start_worker(self, slots: int | None = None, **env: str) -> None:
         """Without `slots`, it sizes itself and its pool as a user's would."""
         own = {"SANDPOOL_SLOTS": str(slots), "SANDPOOL_WARM": "1"} if slots else {}
-        self.workers.append(self.start(["-m", "sandpool", "worker"], own))
+        self.workers.append(self.start(["-m", "sandpool", "worker"], own | env))
 
-    def start_api(self) -> str:
+    def start_api(self, **env: str) -> str:
         """Returns its URL."""
         port = free_port()
-        self._apis.append(self.start(["-m", "sandpool", "serve", "--port", str(port)], {}))
+        self._apis.append(self.start(["-m", "sandpool", "serve", "--port", str(port)], env))
 
         def listens() -> bool:
             with socket.socket() as probe:

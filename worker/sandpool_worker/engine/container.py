@@ -90,7 +90,7 @@ class DockerContainer:
 
     def ping(self) -> None:
         with as_engine_error("show that it is alive"):
-            self._api.ping()  # type: ignore[no-untyped-call]
+            self._api.ping()
 
     def resize(self, size: Size) -> None:
         with as_engine_error("set a container's limits"):
