@@ -17,17 +17,16 @@ def pins_changed(store):
 
 def costs(store, action):
     """How many pins and other counters each script of `action` changes."""
-    connection, counts = store.client._connection, []
-    script = connection._script
+    counts, evalsha = [], store.raw.evalsha
 
-    def counting(**arguments):
+    def counting(*arguments):
         before = pins_changed(store)
-        reply = script(**arguments)
+        reply = evalsha(*arguments)
         counts.append(pins_changed(store) - before)
         return reply
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(connection, "_script", counting)
+        patch.setattr(store.raw, "evalsha", counting)
         action()
     return counts
 
