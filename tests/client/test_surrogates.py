@@ -1,10 +1,15 @@
 """Text that UTF-8 cannot hold is an ordinary mistake, wherever it is given."""
 
 import asyncio
+import sys
+from pathlib import Path
 
 import pytest
 
-from sandpool import AsyncClient, NotFound
+from sandpool import AsyncClient, Case, InvalidJob, NotFound
+from sandpool.agents.arguments import Refused
+from sandpool.agents.server.root import Root
+from sandpool.grading import GradingError, InvalidEval, evaluate, grade
 from tests.support.fleet import Fleet
 
 FROM_A_SHELL = "a\udcff"
@@ -25,6 +30,15 @@ LOOKUPS = {
     "file": lambda client, id: client.file(id),
     "delete file": lambda client, id: client.delete_file(id),
     "session": lambda client, id: client.session(id=id),
+}
+
+LOCAL_PATHS = {
+    "a job's file": (InvalidJob, lambda client, path: client.submit("1", files={"a": path})),
+    "a case's input": (InvalidJob, lambda client, path: Case(stdin=path)),
+    "an upload": (InvalidJob, lambda client, path: client.upload(path, "a")),
+    "an assignment": (GradingError, lambda client, path: grade(path, "a", "b", client=client)),
+    "problems": (InvalidEval, lambda client, path: evaluate("a", path, client=client)),
+    "an agent's file": (Refused, lambda client, path: Root(Path.cwd()).place(str(path))),
 }
 
 
@@ -64,3 +78,32 @@ def test_the_command_says_that_there_is_no_such_job(idle_fleet):
 
     assert shown.returncode == 1
     assert shown.stderr.startswith(r"sandpool: There is no job 'a\udcff'; check the id")
+
+
+@pytest.mark.parametrize("name", [FROM_JSON, "a\0"], ids=ascii)
+@pytest.mark.parametrize("use", LOCAL_PATHS)
+def test_a_local_path_that_no_file_can_have_is_refused(idle_fleet, use, name):
+    error, call = LOCAL_PATHS[use]
+
+    with pytest.raises(error, match="holds a NUL"):
+        call(idle_fleet.client, Path(name))
+
+
+def test_a_session_refuses_such_paths_on_either_side(client, tmp_path):
+    with client.session() as session:
+        for call in (
+            lambda: session.upload(FROM_JSON, "a"),
+            lambda: session.download("", FROM_JSON),
+            lambda: session.write(FROM_JSON, ""),
+            lambda: session.list(FROM_JSON),
+            lambda: session.download(FROM_JSON, tmp_path),
+        ):
+            with pytest.raises(InvalidJob, match=r"a\\ud800"):
+                call()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other file systems refuse the name.")
+def test_a_local_file_whose_name_is_not_utf8_can_still_be_read(idle_fleet, tmp_path):
+    (tmp_path / FROM_A_SHELL).write_bytes(b"42")
+
+    assert idle_fleet.client.upload(tmp_path / FROM_A_SHELL, "a").read() == b"42"

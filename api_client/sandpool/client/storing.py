@@ -16,6 +16,7 @@ from sandpool.errors import InvalidJob, NotFound
 from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, encoded_size
+from sandpool.models.local_paths import local_path
 from sandpool.store import blobs, files, jobs
 from sandpool.store.blob_folder import BlobFolder
 from sandpool.store.records import Content
@@ -116,7 +117,7 @@ def _chunks(content: str | bytes | Path | Iterable[bytes]) -> Iterable[bytes]:
         return [content.encode()]
     if isinstance(content, bytes | bytearray | memoryview):
         return [bytes(content)]
-    return chunks_of(content) if isinstance(content, Path) else content
+    return chunks_of(local_path(content, InvalidJob)) if isinstance(content, Path) else content
 
 
 def _unknown(file_id: str) -> NotFound:

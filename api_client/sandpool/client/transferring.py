@@ -14,6 +14,7 @@ from sandpool.errors import InvalidJob, NotFound, WorkspaceError
 from sandpool.models.file import File
 from sandpool.models.inputs import MAX_FILES, FileContent
 from sandpool.models.job import Job
+from sandpool.models.local_paths import local_path
 from sandpool.models.paths import clean_path
 from sandpool.models.result import Result
 from sandpool.models.session import Entry
@@ -61,6 +62,7 @@ def list_entries(session: Attachment, path: str, recursive: bool) -> Steps[list[
 
 
 def upload(session: Attachment, source: Path, path: str | None) -> Steps[list[str]]:
+    source = local_path(source, InvalidJob)
     path = _inside(source.absolute().name if path is None else path, root_too=True)
     files = yield from blocking(partial(_local_files, source, path))
     yield from write(session, files)
@@ -68,7 +70,7 @@ def upload(session: Attachment, source: Path, path: str | None) -> Steps[list[st
 
 
 def download(session: Attachment, path: str, destination: Path) -> Steps[list[Path]]:
-    path = _inside(path, root_too=True)
+    path, destination = _inside(path, root_too=True), local_path(destination, InvalidJob)
     result = yield from _ask(session, Request(kind="read", path=path))
     for omitted, why in result.files_omitted.items():
         if omitted == path or not ("link" in why or "regular" in why):

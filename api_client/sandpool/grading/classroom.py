@@ -33,6 +33,7 @@ from sandpool.grading.submissions.programs import Runtimes
 from sandpool.grading.submissions.roster import Submission, open_submissions
 from sandpool.grading.text import head
 from sandpool.models.base import MIB, size_text
+from sandpool.models.local_paths import local_path
 
 StrPath = str | os.PathLike[str]
 OnProgress = Callable[[GradingProgress], None]
@@ -60,11 +61,11 @@ def grade(
     Raises `GradingError` if an input cannot be used. A student's files never cause that.
     """
     grading = Grading(
-        Path(assignment),
-        Path(submissions),
-        Path(out),
+        local_path(assignment, GradingError),
+        local_path(submissions, GradingError),
+        local_path(out, GradingError),
         timeout_s=timeout_s,
-        gradebook=None if gradebook is None else Path(gradebook),
+        gradebook=None if gradebook is None else local_path(gradebook, GradingError),
         gradebook_column=gradebook_column,
         fresh=fresh,
     )

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, JsonValue, PlainValidator
 from sandpool.models.base import KIB, MIB, size_text
 from sandpool.models.fail_fast import FAIL_FAST, IN_SLICES
 from sandpool.models.file import File
+from sandpool.models.local_paths import local_path
 from sandpool.models.paths import check_tree, clean_path
 
 MAX_CODE_BYTES = 16 * MIB
@@ -47,7 +48,9 @@ def _text_or_bytes(value: object) -> str | bytes:
 
 def _file_content(value: object) -> str | bytes | Path | File:
     # Text is always content, never a path, so JSON from elsewhere cannot name a file of this host.
-    return value if isinstance(value, Path | File) else _text_or_bytes(value)
+    if isinstance(value, Path):
+        return local_path(value)
+    return value if isinstance(value, File) else _text_or_bytes(value)
 
 
 def words_bytes(words: list[str]) -> int:

@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 from sandpool import Entry
 from sandpool.agents.arguments import Refused
 from sandpool.models.base import size_text
+from sandpool.models.local_paths import local_path
 from sandpool.models.paths import MAX_DEPTH
 
 MAX_FILES = 10_000
@@ -64,6 +65,7 @@ class Root:
             )
         if "\0" in path or len(place.parts) > MAX_DEPTH:
             raise Refused(f"{path[:200]!r} holds a NUL or is too deep; give an ordinary path.")
+        local_path(path, Refused)
         return place
 
     def entries(self, place: Place) -> list[Entry]:

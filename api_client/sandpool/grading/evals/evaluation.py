@@ -23,6 +23,7 @@ from sandpool.grading.evals.scoring import pass_at_k
 from sandpool.grading.evals.state import State
 from sandpool.grading.evals.verdicts import PASSED, TIMED_OUT
 from sandpool.models.base import counted
+from sandpool.models.local_paths import local_path
 
 FilePath = str | os.PathLike[str]
 
@@ -95,13 +96,14 @@ class Evaluation:
         self._wanted = runtime, timeout_s, memory_mb
         self._isolate_each = isolate_each
         self._note = on_note
-        samples, problems = Path(samples), Path(problems)
+        samples, problems = local_path(samples, InvalidEval), local_path(problems, InvalidEval)
+        out = None if out is None else local_path(out, InvalidEval)
         self._problems = collect_problems(read_records(problems, on_note))
         if not self._problems:
             raise InvalidEval(f"{problems} holds no problems; check the path.")
         if not os.path.exists(samples):
             raise InvalidEval(f"Cannot find {samples}; check the path.")
-        self._out = choose_out(samples, problems, None if out is None else Path(out))
+        self._out = choose_out(samples, problems, out)
         self._samples = Samples(self._problems, self._out)
         try:
             self._samples.load(read_records(samples, on_note))
