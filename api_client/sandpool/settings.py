@@ -11,10 +11,11 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_va
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandpool.errors import ConfigError
+from sandpool.models.local_paths import local_path
 
 BlobStore = Path | str
 """A directory, or an s3:// URL."""
-_Path = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+_Path = Annotated[Path, AfterValidator(lambda path: local_path(path).expanduser().absolute())]
 
 
 def _default_home() -> Path:
@@ -114,7 +115,7 @@ class Settings(BaseSettings):
             raise ValueError(
                 "it must be a directory, or s3://BUCKET/PREFIX with credentials in AWS_* variables"
             )
-        return str(Path(path).expanduser().absolute())
+        return str(local_path(path).expanduser().absolute())
 
     @field_validator("webhook_secret")
     @classmethod

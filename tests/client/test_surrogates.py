@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sandpool import AsyncClient, Case, InvalidJob, NotFound
+from sandpool import AsyncClient, Case, Client, ConfigError, InvalidJob, NotFound
 from sandpool.agents.arguments import Refused
 from sandpool.agents.server.root import Root
 from sandpool.grading import GradingError, InvalidEval, evaluate, grade
@@ -36,6 +36,8 @@ LOCAL_PATHS = {
     "a job's file": (InvalidJob, lambda client, path: client.submit("1", files={"a": path})),
     "a case's input": (InvalidJob, lambda client, path: Case(stdin=path)),
     "an upload": (InvalidJob, lambda client, path: client.upload(path, "a")),
+    "a blob store": (ConfigError, lambda client, path: Client(blob_url=path)),
+    "runtimes": (ConfigError, lambda client, path: Client.local(runtimes=path)),
     "an assignment": (GradingError, lambda client, path: grade(path, "a", "b", client=client)),
     "problems": (InvalidEval, lambda client, path: evaluate("a", path, client=client)),
     "an agent's file": (Refused, lambda client, path: Root(Path.cwd()).place(str(path))),
