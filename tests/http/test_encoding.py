@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from sandpool.http.encoding import in_chunks, json_pieces
 from sandpool.http.sse import _Writer, frame
-from sandpool.http.text import WINDOW, Base64, Output, Text
-from sandpool.models.result import output_text
+from sandpool.http.text import WINDOW, Base64, Output, Text, Transcript
+from sandpool.models.result import new_decoder, output_text
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 _FRAGMENTS = [
@@ -67,6 +67,17 @@ def test_exact_bytes_are_given_only_where_the_text_differs(data, truncated):
 
     assert json.loads(encoded(Base64(data))) == exact
     assert json.loads(encoded(Base64(data, null_if_utf8=True))) == (exact if differs else None)
+
+
+@seeded
+@given(outputs, st.integers(1, 8))
+def test_a_transcript_is_what_was_sent_wherever_the_output_was_cut(data, cut):
+    transcript, decoder, sent = Transcript(), new_decoder(), ""
+    for piece in (data[:-cut], data[-cut:]):
+        sent += (text := decoder.decode(piece))
+        transcript.add(text, piece)
+
+    assert (encoded(transcript.text), transcript.length) == (json.dumps(sent), len(sent))
 
 
 @pytest.mark.parametrize(

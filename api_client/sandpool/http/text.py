@@ -68,6 +68,24 @@ class Text:
                 yield decoder.decode(b"", final=not part.truncated)
 
 
+class Transcript:
+    """Output that has been sent piece by piece, kept for a reply that repeats it at its end."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        """In characters."""
+        self._parts: list[str | Output] = []
+
+    def add(self, text: str, data: bytes = b"") -> None:
+        """Keeps `data` in place of `text` if it decodes to that: a string can be 4 times larger."""
+        self.length += len(text)
+        self._parts.append(Output(data) if output_text(data, truncated=False) == text else text)
+
+    @property
+    def text(self) -> Text:
+        return Text(*self._parts)
+
+
 @dataclass(frozen=True)
 class Base64:
     """Bytes that become a base64 string in a reply."""

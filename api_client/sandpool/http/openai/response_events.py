@@ -10,7 +10,7 @@ from sandpool.http.openai.container import Container
 from sandpool.http.openai.outcome import as_note, outcome_of, produced, remark
 from sandpool.http.openai.pages import Json
 from sandpool.http.openai.response_request import ResponseRequest
-from sandpool.http.text import Text
+from sandpool.http.text import Text, Transcript
 
 Events = Iterator[Json]
 
@@ -22,7 +22,7 @@ class ResponseEvents:
         self._code = code
         self._container_id = container.id
         self._numbers = itertools.count()
-        self._texts: list[str] = []
+        self._logs = Transcript()
         id = ids.new_response_id(container.info.id)
         self._in_call = {"output_index": 0, "item_id": id.replace("resp_", "ci_")}
         self._message_id = id.replace("resp_", "msg_")
@@ -55,9 +55,9 @@ class ResponseEvents:
         yield self._event("output_item.added", output_index=1, item=self._message("in_progress"))
         yield self._event("content_part.added", **self._in_text, part=_part(Text(), []))
 
-    def output(self, text: str) -> Events:
+    def output(self, text: str, data: bytes = b"") -> Events:
         if text:
-            self._texts.append(text)
+            self._logs.add(text, data)
             yield self._event("output_text.delta", **self._in_text, delta=text, logprobs=[])
 
     def finish(self, result: Result, image_urls: Sequence[str]) -> Events:
@@ -65,7 +65,7 @@ class ResponseEvents:
         if outcome in ("failed", "cancelled"):
             yield from self.fail(result.message or "The run was cut short; try again.")
             return
-        yield from self.output(remark(result, Text(*self._texts)))
+        yield from self.output(remark(result, self._logs.text))
         if outcome == "limit":
             reason = "max_output_tokens" if result.status == "output_limit" else None
             self.response = self.response | {"incomplete_details": {"reason": reason}}
@@ -75,17 +75,16 @@ class ResponseEvents:
     def fail(self, message: str) -> Events:
         if self.response["status"] != "in_progress":
             return  # The server began to stop while the ending was being sent.
-        yield from self.output(as_note(Text(*self._texts), message))
+        yield from self.output(as_note(self._logs.text, message))
         self.response = self.response | {"error": {"code": "server_error", "message": message}}
         yield from self._end("failed", [], [])
 
     def _end(self, status: str, paths: Sequence[str], image_urls: Sequence[str]) -> Events:
-        text, completed = Text(*self._texts), status == "completed"
+        text, completed = self._logs.text, status == "completed"
         logs = [{"type": "logs", "logs": text}] if text else []
         images = [{"type": "image", "url": url} for url in image_urls]
         call = self._call(status) | {"code": self._code, "outputs": logs + images}
-        length = sum(map(len, self._texts))
-        part = _part(text, [self._citation(path, length) for path in paths])
+        part = _part(text, [self._citation(path, self._logs.length) for path in paths])
         message = self._message("completed" if completed else "incomplete") | {"content": [part]}
         self.response = self.response | {
             "status": status,

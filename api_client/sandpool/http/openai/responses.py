@@ -56,7 +56,7 @@ async def create_response(
                     urls = await asyncio.to_thread(_image_urls, event.result)
                     yield written(events.finish(event.result, urls))
                 else:
-                    yield written(events.output(event.text))
+                    yield written(events.output(event.text, event.data))
 
     # The SDK sends a request again if its connection breaks or times out, unless it has seen
     # NO_RETRY. So the headers leave before the code does, with or without a stream.

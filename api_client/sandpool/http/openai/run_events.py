@@ -11,7 +11,7 @@ from sandpool.http.openai.pages import Json
 from sandpool.http.openai.run import Run, seconds
 from sandpool.http.problems import Problem
 from sandpool.http.sse import Frames, frame
-from sandpool.http.text import Text
+from sandpool.http.text import Transcript
 
 _DONE = "event: done\ndata: [DONE]\n\n"
 
@@ -32,7 +32,7 @@ async def run_frames(run: Run, code: str, thread_metadata: Json) -> AsyncGenerat
             step = _ToolStep(run, event.attempt, code)
             yield step.begin()
         elif step and event.text:
-            yield step.log(event.text)
+            yield step.log(event.text, event.data)
         elif event.result:
             run = await Run.read(run.handle)
             for frames in _ending(run, step, event.result, await run.message(event.result)):
@@ -73,29 +73,25 @@ class _ToolStep(_Step):
         super().__init__(run, f"a{attempt}", {"type": "tool_calls", "tool_calls": []})
         self._call_id = f"{run.id_of('call')}a{attempt}"
         self._code = code
-        self._texts: list[str] = []
+        self.logs = Transcript()
         self._images: list[Json] = []
-
-    @property
-    def logs(self) -> Text:
-        return Text(*self._texts)
 
     def begin(self) -> Frames:
         # The SDK shows a call's first delta to `on_tool_call_created` alone, so that one is empty.
         opening = self._delta({"input": "", "outputs": []}, id=self._call_id)
         return chain(super().begin(), opening, self._delta({"input": self._code}))
 
-    def log(self, text: str) -> Frames:
-        self._texts.append(text)
+    def log(self, text: str, data: bytes = b"") -> Frames:
+        self.logs.add(text, data)
         return self._delta({"outputs": [{"index": 0, "type": "logs", "logs": text}]})
 
     def image(self, file_id: str) -> Frames:
-        index = bool(self._texts) + len(self._images)
+        index = bool(self.logs.length) + len(self._images)
         self._images.append({"type": "image", "image": {"file_id": file_id}})
         return self._delta({"outputs": [{"index": index, **self._images[-1]}]})
 
     def end(self, status: str, our_fault: str = "") -> Frames:
-        logs = [{"type": "logs", "logs": self.logs}] if self._texts else []
+        logs = [{"type": "logs", "logs": self.logs.text}] if self.logs.length else []
         done = {"input": self._code, "outputs": logs + self._images}
         call = {"id": self._call_id, "type": "code_interpreter", "code_interpreter": done}
         self._json = self._json | {"step_details": {"type": "tool_calls", "tool_calls": [call]}}
@@ -112,7 +108,7 @@ def _ending(
     run: Run, step: _ToolStep | None, result: Result, message: Json | None
 ) -> Iterator[Frames]:
     if step:
-        if note := remark(result, step.logs):
+        if note := remark(result, step.logs.text):
             yield step.log(note)
         yield from map(step.image, run.image_ids(result))
         yield step.end(run.status, result.message if outcome_of(result) == "failed" else "")
