@@ -12,6 +12,7 @@ import pytest
 import redis
 from kombu.exceptions import OperationalError
 
+from benchmarks.sentinel import Node
 from sandpool import AsyncClient, Client, ConfigError, RedisUnavailable
 from sandpool.settings import Settings
 from sandpool.store.celery_app import make_app
@@ -56,6 +57,27 @@ def test_workers_and_producers_join_through_tls_with_a_password(guarded, tmp_pat
         assert client.run("print('secure')", timeout=60).stdout == "secure\n"
     assert "p%40ss" not in worker.log
     assert PASSWORD not in worker.log
+
+
+def test_sentinels_and_their_primary_are_reached_through_tls(guarded, tmp_path):
+    _, url = guarded
+    login, _, primary_port = url.removesuffix("/3").rpartition("@127.0.0.1:")
+    port = free_port()
+    lines = [f"tls-port {port}", "tls-auth-clients no"]
+    lines += [f"tls-cert-file {tmp_path}/redis.pem", f"tls-key-file {tmp_path}/redis.key"]
+    lines += [f"sentinel monitor main 127.0.0.1 {primary_port} 1"]
+    sentinel = Node(tmp_path / "sentinel", lines, "", "--sentinel")
+    url = f"{login.replace('rediss', 'rediss+sentinel')}@127.0.0.1:{port}/main/3?ssl_ca_certs="
+    sentinel.start()
+    try:
+        verified = f"{url}{tmp_path}/ca.pem"
+        assert Client(verified).status().workers == []
+        with make_app(Settings(redis_url=verified)).connection() as celerys:
+            celerys.ensure_connection(max_retries=0)
+        with pytest.raises(RedisUnavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            Client(f"{url}{tmp_path}/other-ca.pem").status()
+    finally:
+        sentinel.kill()
 
 
 def test_a_wrong_password_or_an_unverified_server_is_refused(guarded, tmp_path):

@@ -1,13 +1,17 @@
 """`sandpool serve`."""
 
+from contextlib import closing, suppress
 from typing import Annotated
 
 import typer
 
 from sandpool.cli.signals import exit_on_interrupt
-from sandpool.errors import SandpoolError
+from sandpool.errors import RedisUnavailable, SandpoolError
 from sandpool.http.config import load_config, url_of
 from sandpool.local.process import report_failure, report_ready
+from sandpool.settings import Settings
+from sandpool.store import fleet
+from sandpool.store.connection import Connection
 
 _EMBEDDED_GRACE_S = 1
 """`sandpool up` has let the running jobs end before it stops its server."""
@@ -45,10 +49,21 @@ def serve(
     def announce(bound_port: int) -> None:
         print(f"The API is at {url_of(config.host, bound_port)}/docs", flush=True)
 
-    if not embedded:
-        return server.serve(config, config.settings.http_grace_s, announce)
     try:
-        server.serve(config, _EMBEDDED_GRACE_S, lambda _: report_ready())
+        _refuse_unusable_redis(config.settings)
+        if embedded:
+            server.serve(config, _EMBEDDED_GRACE_S, lambda _: report_ready())
+        else:
+            server.serve(config, config.settings.http_grace_s, announce)
     except SandpoolError as error:
+        if not embedded:
+            raise
         report_failure(error)
         raise typer.Exit(1) from None
+
+
+def _refuse_unusable_redis(settings: Settings) -> None:
+    """Raises for one that can never serve, as in cluster mode. One that is away may come later."""
+    if settings.redis_url:
+        with closing(Connection(settings)) as redis, suppress(RedisUnavailable):
+            redis.run(fleet.check_primary(), 0)

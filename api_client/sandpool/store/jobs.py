@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from sandpool.errors import NotFound
+from sandpool.errors import NotFound, SandpoolError
 from sandpool.models.job import Job
+from sandpool.store.failures import Unconfirmed
 from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, check_format
 from sandpool.store.steps import Argument, Steps, as_text, call
 
@@ -49,13 +51,20 @@ def submit(submission: Submission) -> Steps[tuple[str, str]]:
 
     `accepted` and `conflict` have an id, `full` and `owner_full` seconds, and `expired` a digest.
     """
-    verdict, detail = yield from call(
-        "submit",
-        *("batch" if submission.is_batch else "job", submission.id),
-        *(submission.once, submission.fingerprint, max(1, round(submission.ttl_s * 1000))),
-        *(submission.max_queued, submission.owner_max_queued or 0, submission.batch_webhook),
-        *(part for new in submission.jobs for part in _arguments(new)),
-    )
+    try:
+        verdict, detail = yield from call(
+            "submit",
+            *("batch" if submission.is_batch else "job", submission.id),
+            *(submission.once, submission.fingerprint, max(1, round(submission.ttl_s * 1000))),
+            *(submission.max_queued, submission.owner_max_queued or 0, submission.batch_webhook),
+            *(part for new in submission.jobs for part in _arguments(new)),
+        )
+    except Unconfirmed:
+        # Without a key, the caller cannot find these jobs, and its next try would make them twice.
+        if not submission.once:
+            with suppress(SandpoolError):
+                yield from call("withdraw", *(new.id for new in submission.jobs))
+        raise
     return verdict.decode(), detail.decode()
 
 
