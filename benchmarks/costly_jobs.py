@@ -92,3 +92,60 @@ REQUESTS = (
     CostlyRequest("499,000 unknown fields", unknown_fields, 422),
 )
 """An accepted one has thousands of cases, so cancel it unless it is meant to hold a slot."""
+
+
+def _numbered(value: object, count: int = 499_000) -> Body:
+    return {f"k{number}": value for number in range(count)}
+
+
+def _response(**fields: object) -> Body:
+    tool = {"type": "code_interpreter", "container": "cntr_unknown"}
+    return {"input": _CODE, "tools": [tool], **fields}
+
+
+def _large_batch() -> Body:
+    return {"jobs": [{"code": _CODE, "cases": [{}, {}]}] * 10_000, "idempotency_key": "large"}
+
+
+def _tiny_files() -> Body:
+    """No two have the same content."""
+    files = ({f"f{n}": f"{checker}.{n}" for n in range(1000)} for checker in range(450))
+    return {"code": _CODE, "cases": [{"compare": {"code": _ACCEPTS, "files": f}} for f in files]}
+
+
+def _punycode() -> Body:
+    return {"code": "# coding: punycode\n#" + "".join(map(chr, range(0x10000, 0x100000)))}
+
+
+def _blank_lines() -> Body:
+    return {"language_id": 71, "source_code": _CODE, "expected_output": "a\n" * 10_000_000}
+
+
+_RESPONSES, _SESSIONS = "/openai/v1/responses", "/v1/sessions"
+LARGEST_REQUESTS = (
+    CostlyRequest("A batch of 10,000 jobs with 20,000 cases", _large_batch, path="/v1/batches"),
+    CostlyRequest("450,000 tiny files, among 450 checkers", _tiny_files),
+    CostlyRequest("16 MB of code, in CRLF lines", lambda: {"code": "\r\n" * 8_000_000}),
+    CostlyRequest("Code that declares itself Punycode", _punycode),
+    CostlyRequest("7,000 numbers of 4,300 digits", lambda: {"args": [10**4299] * 7000}, 422),
+    CostlyRequest("499,000 variables that are not text", lambda: {"env": _numbered(1)}, 422),
+    CostlyRequest(
+        "A session with 499,000 values of metadata",
+        lambda: {"metadata": _numbered(1)},
+        422,
+        _SESSIONS,
+    ),
+    CostlyRequest(
+        "OpenAI: 499,000 wrong labels", lambda: _response(metadata=_numbered(1)), 400, _RESPONSES
+    ),
+    CostlyRequest(
+        "OpenAI: 249,000 messages",
+        lambda: _response(input=[{"content": "1"}] * 249_000),
+        404,
+        _RESPONSES,
+    ),
+    CostlyRequest(
+        "Judge0: 10 million lines of expected output", _blank_lines, 201, "/judge0/submissions"
+    ),
+)
+"""Each fills one of the limits on a body: its size, or its number of values."""

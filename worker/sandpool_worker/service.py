@@ -20,6 +20,7 @@ from sandpool.settings import Settings
 from sandpool.store import fleet
 from sandpool.store.celery_app import forget_foreign_settings
 from sandpool.store.connection import Connection
+from sandpool.store.records import JOB_FORMAT
 from sandpool.version import __version__
 from sandpool_worker.capacity import Capacity, Sizing, size_worker
 from sandpool_worker.duty import Duty
@@ -130,6 +131,7 @@ class Worker:
         return WorkerInfo(
             name=self._name,
             version=__version__,
+            job_format=JOB_FORMAT,
             started_at=self._started_at,
             state="draining" if capacity.closed else state,
             problem=health.problem,

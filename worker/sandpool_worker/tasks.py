@@ -1,7 +1,7 @@
 """The Celery worker: which queues it listens to, and its one task."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -20,24 +20,38 @@ from sandpool_worker.lending import Lookout
 from sandpool_worker.logs import about_job
 from sandpool_worker.runner import Report
 
+_Line = tuple[str, str]
+"""A tier and a runtime."""
+
 
 class JobFailed(Exception):
     """Makes Flower show a `failed` job as a failure."""
 
 
 class QueueOrder:
-    """kombu's queue cycle. Tiers go in order; within one, runtimes take turns."""
+    """kombu's queue cycle. Tiers go in order; within one, runtimes take turns.
+
+    A tier and runtime is one line of jobs, with a queue for each format. `oldest_in` names the
+    queue to try first. When that is wrong, the runner puts the message back and it is corrected.
+    """
 
     def __init__(
-        self, listens_for: Callable[[str], bool], capacity: Capacity, lookout: Lookout
+        self,
+        listens_for: Callable[[str], bool],
+        capacity: Capacity,
+        lookout: Lookout,
+        oldest_in: Mapping[_Line, str],
     ) -> None:
         self._listens_for = listens_for
         self._capacity = capacity
         self._lookout = lookout
-        self._queues: list[str] = []
+        self._oldest_in = oldest_in
+        self._lines: dict[_Line, list[str]] = {}
 
     def update(self, queues: Iterable[str]) -> None:
-        self._queues = list(queues)
+        self._lines = {}
+        for queue in queues:
+            self._lines.setdefault(parse_queue(queue), []).append(queue)
 
     def consume(self, _count: int) -> list[str]:
         """The queues to pop from next. With none, kombu asks again at its next turn."""
@@ -47,18 +61,22 @@ class QueueOrder:
             tiers = TIERS
         elif self._lookout.sees_borrower and self._capacity.has_room(taken, borrows=True):
             tiers = BORROWERS
-        named = ((queue, *parse_queue(queue)) for queue in self._queues)
-        wanted = [q for q, tier, runtime in named if tier in tiers and self._listens_for(runtime)]
-        return sorted(wanted, key=self._rank)
+        wanted = [line for line in self._lines if line[0] in tiers and self._listens_for(line[1])]
+        return [queue for line in sorted(wanted, key=self._rank) for queue in self._queues(line)]
 
     def rotate(self, served: str) -> None:
-        if served in self._queues:
-            self._queues.remove(served)
-            self._queues.append(served)
+        for line, queues in self._lines.items():
+            if served in queues:
+                self._lines[line] = self._lines.pop(line)
+                return
 
-    def _rank(self, queue: str) -> tuple[int, bool]:
+    def _queues(self, line: _Line) -> list[str]:
+        first = self._oldest_in.get(line)
+        return sorted(self._lines[line], key=lambda queue: queue != first)
+
+    def _rank(self, line: _Line) -> tuple[int, bool]:
         """A runtime whose job did not fit the memory has not had its turn."""
-        tier, runtime = parse_queue(queue)
+        tier, runtime = line
         return TIERS.index(tier), runtime != self._capacity.owed_to
 
 
@@ -101,7 +119,8 @@ class CeleryWorker:
         self.ready = threading.Event()
         self._hostname = f"sandpool@{name}"
         self._handle = handle
-        orders = _QueueOrders(lambda: QueueOrder(listens_for, capacity, lookout))
+        self._oldest_in: dict[_Line, str] = {}
+        orders = _QueueOrders(lambda: QueueOrder(listens_for, capacity, lookout, self._oldest_in))
         self._app = make_app(settings, queue_order_strategy=orders)
         lookout.on_borrower = self.wake
         # Declaring a queue would be a write, which a full Redis refuses.
@@ -153,6 +172,8 @@ class CeleryWorker:
     def _run(self, job_id: str, task_id: str) -> str:
         with about_job(job_id):
             report = self._handle(job_id, task_id)
+        if report.queue_ahead:
+            self._oldest_in[parse_queue(report.queue_ahead)] = report.queue_ahead
         summary = f"{report.runtime} {report.status}".strip()
         if report.status == "failed":
             raise JobFailed(f"{summary}: {report.cause}")

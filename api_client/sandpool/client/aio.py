@@ -70,7 +70,7 @@ class AsyncClient:
 
     async def submit(self, job: Job | str, /, **fields: Any) -> "AsyncHandle":
         """Queue a job, or code with fields of `Job`."""
-        steps = submitting.submit(self._core, submitting.as_job(job, fields))
+        steps = submitting.submit(self._core, job, fields)
         return self.job(await self._run(steps))
 
     async def map(

@@ -109,10 +109,10 @@ def judged_bytes(job: Job) -> int:
 
 
 def size_of(source: FileContent) -> int:
+    if isinstance(source, (str, bytes)):  # First, since it is slow to tell that one is no model.
+        return encoded_size(source)
     if isinstance(source, File):
         return source.size_bytes
-    if not isinstance(source, Path):
-        return encoded_size(source)
     try:
         info = source.stat()
     except OSError as error:
@@ -178,4 +178,4 @@ def _among_the_code(runtime: RuntimeInfo, files: Mapping[str, object]) -> Iterat
 
 
 def _room_for(sources: Iterable[FileContent]) -> int:
-    return sum(math.ceil(size_of(source) / _PAGE) * _PAGE for source in sources)
+    return sum(math.ceil(size_of(source) / _PAGE) * _PAGE for source in sources if source)

@@ -17,6 +17,8 @@ def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Ste
     memory_mb = outline.program.run_limits.memory_mb
     if workers is None:
         workers = yield from fleet.workers()
+    if workers and not (workers := [each for each in workers if each.job_format >= int(job["v"])]):
+        return "Its spec is too large for the release that the workers run; upgrade one of them."
     needs_blobs = "blobs" in job or "needs_blobs" in job
     names = [program.runtime for program in outline.programs]
     able = [worker for worker in workers if set(names) <= set(worker.runtimes)]

@@ -1,10 +1,12 @@
 """Serves the app until a signal comes."""
 
+import gc
 import json
 import logging
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -33,6 +35,12 @@ def serve(config: Config, grace_s: float, on_ready: Callable[[int], None]) -> No
         _Server(config, grace_s, lambda: on_ready(listener.getsockname()[1])).run([listener])
 
 
+def _favour_the_event_loop() -> None:
+    """Shortens the loop's waits for the GIL while a thread checks a large request."""
+    sys.setswitchinterval(0.001)  # The loop waits this long after each of its system calls.
+    gc.freeze()  # A full collection holds the GIL, so keep it from visiting all that is imported.
+
+
 class _Server(uvicorn.Server):
     def __init__(self, config: Config, grace_s: float, on_ready: Callable[[], None]) -> None:
         self._app = make_app(config)
@@ -54,6 +62,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        _favour_the_event_loop()
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -1,6 +1,7 @@
 """The kinds of input that jobs, cases and checkers share, with their ceilings."""
 
 import json
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -97,18 +98,20 @@ def _check_metadata_bytes(size_bytes: int) -> None:
 
 
 def _not_huge(metadata: Any) -> Any:
-    """Refuse by a lower bound on the size, before pydantic has visited every value."""
+    """Refuse what would cost pydantic much: it visits every value, and reports every wrong one."""
     level, least_bytes = [metadata], 0
     for _ in range(_MAX_METADATA_DEPTH + 1):
         containers = [value for value in level if isinstance(value, dict | list)]
         if not containers:
             return metadata
         least_bytes += sum(map(len, containers))
-        _check_metadata_bytes(least_bytes)
+        _check_metadata_bytes(least_bytes)  # A lower bound on the size as JSON.
         level = [item for each in containers for item in each]
         level += [item for each in containers if isinstance(each, dict) for item in each.values()]
         least_bytes += sum(len(value) for value in level if isinstance(value, str))
         _check_metadata_bytes(least_bytes)
+        if any(isinstance(value, float) and not math.isfinite(value) for value in level):
+            raise ValueError("holds a number that is not finite, which JSON lacks; give it as text")
     raise ValueError(f"is nested more than {_MAX_METADATA_DEPTH} deep; flatten it")
 
 

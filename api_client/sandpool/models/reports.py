@@ -70,6 +70,8 @@ class WorkerInfo(Frozen):
 
     name: str
     version: str
+    job_format: int = 1
+    """The latest format of a job's record that it reads."""
     started_at: datetime
     state: Literal["ready", "paused", "draining"]
     problem: str | None = None

@@ -3,6 +3,7 @@
 import base64
 import os
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -116,11 +117,13 @@ def worker_names() -> Steps[set[str]]:
 
 def overview() -> Steps[Overview]:
     now_ms, queued, running, failed, depths, oldest = yield from call("overview")
-    named = [(*parse_queue(queue.decode()), jobs) for queue, jobs in depths]
+    named: Counter[tuple[str, str]] = Counter()
+    for queue, jobs in depths:  # Each format has a queue of its own.
+        named[parse_queue(queue.decode())] += jobs
     queues = [
         QueueDepth(priority=tier, runtime=runtime, jobs=jobs)
         for tier in TIERS
-        for its_tier, runtime, jobs in sorted(named)
+        for (its_tier, runtime), jobs in sorted(named.items())
         if its_tier == tier
     ]
     return Overview(now_ms, queued, running, failed, queues, oldest[0].decode() if oldest else None)

@@ -14,7 +14,7 @@ from sandpool.store import fleet, leases
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.outlines import StoredSpec
-from sandpool.store.records import JobSpec
+from sandpool.store.records import JOB_FORMAT, JobSpec
 from sandpool.testing.recording import Recorder
 from sandpool.testing.script import FakeResult, Script
 from sandpool.version import __version__
@@ -106,6 +106,7 @@ class FakeWorker:
         worker = WorkerInfo(
             name=_NAME,
             version=__version__,
+            job_format=JOB_FORMAT,
             started_at=self._started_at,
             state="paused" if self.hold else "ready",
             problem="The fake client holds jobs until `finish` is called." if self.hold else None,

@@ -7,21 +7,22 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field, field_validator
 
-from sandpool import BatchProgress, InvalidJob, WaitTimeout
+from sandpool import BatchProgress, WaitTimeout
 from sandpool.http.dialect import Caller
 from sandpool.http.native.inputs import IdempotencyKey, JobRequest, Resolver, idempotency_key_of
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, Cancelled, Wait, WaitSeconds
 from sandpool.http.native.outputs import error_frame, result_json
 from sandpool.http.openapi import ERRORS, EVENTS, body_like
+from sandpool.http.parsing import JsonRoute
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, Frames, frame
 from sandpool.http.waiting import Abandoned, while_wanted
 from sandpool.models.base import Input
 
-router = APIRouter(prefix="/v1/batches", tags=["batches"], responses=ERRORS)
+router = APIRouter(prefix="/v1/batches", tags=["batches"], responses=ERRORS, route_class=JsonRoute)
 
 _MAX_CASES = 20_000
-"""In one batch. The server answers nobody else while it checks them."""
+"""In one batch. Each takes the server's memory and time, however short its JSON."""
 
 
 class BatchRequest(Input):
@@ -51,12 +52,7 @@ async def submit_batch(
     caller: Caller, body: BatchRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Queue all these jobs, or none. The webhook is sent once, when the last has ended."""
-    resolver, jobs = Resolver(caller), []
-    for index, job in enumerate(body.jobs):
-        try:
-            jobs.append(await resolver.job(job))
-        except InvalidJob as error:
-            raise InvalidJob(f"jobs[{index}]: {error}") from None
+    jobs = await Resolver(caller).jobs(body.jobs)
     key = idempotency_key_of(idempotency_key, body.idempotency_key)
     batch = await caller.submit_batch(jobs, webhook_url=body.webhook_url, idempotency_key=key)
     accepted = {"id": batch.id, "job_ids": [handle.id for handle in await batch.handles()]}

@@ -12,12 +12,13 @@ from sandpool.http.dialect import Caller
 from sandpool.http.native.inputs import IdempotencyKey, JobRequest, Resolver, idempotency_key_of
 from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, result_json
 from sandpool.http.openapi import ERRORS, EVENTS
+from sandpool.http.parsing import JsonRoute
 from sandpool.http.problems import as_problem
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, Frames
 from sandpool.http.waiting import Abandoned, while_wanted
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=ERRORS)
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=ERRORS, route_class=JsonRoute)
 
 Wait = Annotated[bool, Query(description="Answer only when it has ended, or after `wait_s`.")]
 WaitSeconds = Annotated[float, Query(gt=0, le=3600, description="The work goes on after this.")]

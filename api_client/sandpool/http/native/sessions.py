@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from sandpool import AsyncClient, Entry, File, Limits, Result, SandpoolError, SessionInfo
 from sandpool.http.config import Config
@@ -16,13 +16,18 @@ from sandpool.http.native.inputs import Contents, Resolver
 from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, result_json
 from sandpool.http.onyx import terms
 from sandpool.http.openapi import DOWNLOAD, ERRORS, EVENTS, RAW_BODY, body_like
+from sandpool.http.parsing import JsonRoute
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, Frames, call_events
 from sandpool.http.uploads import in_transit, raw_upload
 from sandpool.http.waiting import while_wanted
 from sandpool.models.base import Input
+from sandpool.models.fail_fast import with_few_unknown
+from sandpool.models.inputs import Metadata
 
-router = APIRouter(prefix="/v1/sessions", tags=["sessions"], responses=ERRORS)
+router = APIRouter(
+    prefix="/v1/sessions", tags=["sessions"], responses=ERRORS, route_class=JsonRoute
+)
 
 Streamed = Annotated[bool, Query(description="Send `output` events, and then `finished`.")]
 
@@ -38,11 +43,16 @@ class SessionRequest(BaseModel):
     limits: Limits = Field(default_factory=Limits)
     idle_timeout_s: float | None = Field(default=None, gt=0, description="3600 by default.")
     lifetime_s: float | None = Field(default=None, gt=0)
-    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     files: Contents | terms.InputFiles = Field(default_factory=dict)
     ttl_seconds: Annotated[StrictInt, Field(ge=1, le=86400)] = Field(
         default=900, description="Onyx's name for `lifetime_s`."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_unknown_fields(cls, given: Any) -> Any:
+        return with_few_unknown(given, cls.model_fields)
 
     @model_validator(mode="after")
     def _only_onyx_ignores_unknown_fields(self) -> Self:

@@ -12,14 +12,19 @@ from sandpool.http.dialect import Caller, Configured
 from sandpool.http.onyx import terms
 from sandpool.http.onyx.execution import ExecuteRequest, Execution
 from sandpool.http.openapi import ERRORS, EVENTS, body_like
+from sandpool.http.parsing import JsonRoute
 from sandpool.http.problems import Problem, unavailable
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, Frames, frame
 from sandpool.http.waiting import while_wanted
+from sandpool.models.base import size_text
+from sandpool.models.inputs import MAX_CODE_BYTES
 
-router = APIRouter(prefix="/v1", tags=["Onyx"], responses=ERRORS)
+router = APIRouter(prefix="/v1", tags=["Onyx"], responses=ERRORS, route_class=JsonRoute)
 
 _KILLED = 137
+_QUOTING_BYTES = 4
+"""What each apostrophe grows by, in one call that holds the GIL."""
 # In a process group of its own, which a limit kills at once. Earlier commands' processes live on.
 _APART = """(
 cd /workspace || exit
@@ -86,6 +91,10 @@ async def bash(
 ) -> Response:
     """Run a command in a new Bash. Files and background processes last; variables do not."""
     limits = Limits(**terms.run_limits(config, body.timeout_ms))
+    if len(body.cmd) + _QUOTING_BYTES * body.cmd.count("'") > MAX_CODE_BYTES:
+        raise InvalidJob(
+            f"cmd is over {size_text(MAX_CODE_BYTES)} once quoted; put data in a file."
+        )
     session = await terms.named_session(caller, session_id)
     async with while_wanted(request):
         await session.shell(":")  # Takes what background processes have printed since the last.

@@ -27,7 +27,7 @@ class InputFile(BaseModel):
     file_id: StrictStr
 
 
-InputFiles = Annotated[list[InputFile], Field(max_length=MAX_FILES)]
+InputFiles = Annotated[list[InputFile], Field(max_length=MAX_FILES, fail_fast=True)]
 
 
 def onyx_session_id(session_id: str) -> str:
