@@ -31,9 +31,9 @@ _MISSING = 2
 def write(session: Attachment, files: Mapping[str, FileContent]) -> Steps[None]:
     pairs = iter({_inside(path): content for path, content in files.items()}.items())
     while some := dict(islice(pairs, MAX_FILES)):
-        stored, digests = yield from session.packer().contents(Job(code="", files=some).files)
+        stored, blobs = yield from session.packer().contents(Job(code="", files=some).files)
         request = Request(kind="write", files=stored)
-        _checked((yield from Call(session.core, session.id, request, digests).complete()))
+        _checked((yield from Call(session.core, session.id, request, blobs).complete()))
 
 
 def read(session: Attachment, path: str) -> Steps[bytes]:
