@@ -148,4 +148,4 @@ LARGEST_REQUESTS = (
         "Judge0: 10 million lines of expected output", _blank_lines, 201, "/judge0/submissions"
     ),
 )
-"""Each fills one of the limits on a body: its size, or its number of values."""
+"""The worst that is known for each part of a request, in every dialect."""

@@ -1,6 +1,8 @@
 """A job whose spec is too large for Redis has a record of format 2, and its spec in a blob."""
 
+import asyncio
 import random
+import threading
 
 import pytest
 
@@ -10,7 +12,7 @@ from sandpool.store import fleet, leases, webhooks
 from sandpool.store.jobs import position
 from sandpool.store.outlines import Outline, ProgramOutline, StoredSpec
 from sandpool.store.records import Content, JobSpec, ProgramSpec
-from sandpool.testing import FakeClient
+from sandpool.testing import AsyncFakeClient, FakeResult
 from sandpool_worker.engine.sandbox import footprint_bytes
 from tests.support.store import DAY_S
 
@@ -178,6 +180,12 @@ def test_the_job_says_so_if_no_worker_reads_its_format(store):
     assert "upgrade one of them" in large.info().message
 
 
-def test_the_fake_client_runs_such_a_job():
-    with FakeClient() as client:
-        assert client.run("pass", **LARGE).ok
+def test_the_fake_client_runs_such_a_job_with_its_script_on_the_callers_thread():
+    def script(_job):
+        return FakeResult(stdout=threading.current_thread().name)
+
+    async def run():
+        async with AsyncFakeClient(script) as client:
+            return await client.run("pass", **LARGE)
+
+    assert asyncio.run(run()).stdout == threading.current_thread().name

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandpool.client.checking import check
 from sandpool.client.core import Core
@@ -29,6 +29,12 @@ MAX_BATCH_JOBS = 10_000
 _FEW_JOBS = 30
 
 
+class _Queued(NamedTuple):
+    id: str
+    new: list[NewJob]
+    """Empty if an idempotency key led to earlier work."""
+
+
 def as_job(job: Job | str, fields: dict[str, Any]) -> Job:
     """The job that a caller means by a `Job` or by code, with further fields."""
     if not isinstance(job, Job):
@@ -38,11 +44,10 @@ def as_job(job: Job | str, fields: dict[str, Any]) -> Job:
 
 def submit(core: Core, job: Job | str, fields: dict[str, Any] | None = None) -> Steps[str]:
     """Queue the job that `as_job` makes, and return its id."""
-    steps = _submit_job(core, job, fields or {})
-    return offloaded(steps, core.owner) if is_large((job, fields)) else steps
+    return _carry_out(core, _submit_job(core, job, fields or {}), is_large((job, fields)))
 
 
-def _submit_job(core: Core, given: Job | str, fields: dict[str, Any]) -> Steps[str]:
+def _submit_job(core: Core, given: Job | str, fields: dict[str, Any]) -> Steps[_Queued]:
     job = as_job(given, fields)
     return (yield from _submit(core, [job], job.idempotency_key, is_batch=False))
 
@@ -55,13 +60,12 @@ def submit_batch(
         raise InvalidJob("A batch takes a list of jobs; put this one in a list.")
     listed = list(islice(given, MAX_BATCH_JOBS + 1))  # The caller's code stays on its own thread.
     steps = _submit_batch(core, listed, webhook_url, idempotency_key)
-    is_heavy = len(listed) > _FEW_JOBS or is_large(listed)
-    return (yield from (offloaded(steps, core.owner) if is_heavy else steps))
+    return (yield from _carry_out(core, steps, len(listed) > _FEW_JOBS or is_large(listed)))
 
 
 def _submit_batch(
     core: Core, given: list[Job | str], webhook_url: str | None, idempotency_key: str | None
-) -> Steps[str]:
+) -> Steps[_Queued]:
     batch = [as_job(job, {}) for job in given]
     if not 0 < len(batch) <= MAX_BATCH_JOBS:
         raise InvalidJob(f"A batch takes from 1 to {MAX_BATCH_JOBS} jobs; use `map` for more.")
@@ -82,9 +86,16 @@ def retry(core: Core, job_id: str) -> Steps[str]:
     return _accepted(verdict, detail, core, policy)
 
 
+def _carry_out(core: Core, submission: Steps[_Queued], is_heavy: bool) -> Steps[str]:
+    queued = yield from (offloaded(submission, core.owner) if is_heavy else submission)
+    if core.on_submit and queued.new:  # Not offloaded, since it calls a test's own script.
+        yield from core.on_submit(queued.new)
+    return queued.id
+
+
 def _submit(
     core: Core, given: Sequence[Job], key: str | None, *, is_batch: bool, hook: str | None = None
-) -> Steps[str]:
+) -> Steps[_Queued]:
     if len(given) > (core.owner_max_queued or len(given)):
         raise InvalidJob(
             f"{len(given)} jobs are more than the {core.owner_max_queued} that you may have "
@@ -120,9 +131,7 @@ def _submit(
     accepted = _accepted(*(yield from jobs.submit(submission)), core, policy)
     # After a refusal it is left to lapse, so that trying again soon uploads nothing.
     yield from blobs.release(packer.reservation)
-    if core.on_submit and accepted == submission.id:
-        yield from core.on_submit(new)
-    return accepted
+    return _Queued(accepted, new if accepted == submission.id else [])
 
 
 def _check_all(given: Sequence[Job], hook: str | None, published: fleet.Published) -> Steps[None]:
