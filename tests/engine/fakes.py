@@ -36,6 +36,7 @@ class FakeContainer:
         self.now = 0.0
         self.sent = []
         self.pings_s = deque()
+        self.busy_cores = 0
         self.death = "program"
         self.destroyed = []
         self._reads = deque([READY, *reads])
@@ -61,6 +62,9 @@ class FakeContainer:
 
     def ping(self):
         self.now += self.pings_s.popleft() if self.pings_s else 0
+
+    def cpu_s(self):
+        return self.now * self.busy_cores
 
     def resize(self, size):
         self.size = size

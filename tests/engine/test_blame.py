@@ -43,6 +43,33 @@ def test_silence_is_our_fault_where_the_program_cannot_stop_its_supervisor(start
         status_of(native(start, b""))
 
 
+@pytest.mark.parametrize(("busy_cores", "within_s"), [(1, 6), (0.2, 15)], ids=["alone", "starved"])
+def test_a_program_that_crowds_out_its_supervisor_times_out(busy_cores, within_s):
+    container = native([BEGUN], b"")
+    container.busy_cores = busy_cores
+
+    assert status_of(container) == "timeout"
+    assert STEP.limits.timeout_s < container.now * busy_cores
+    assert container.now < within_s + 1
+
+
+def test_a_silent_container_that_gets_almost_no_processor_is_our_fault():
+    container = native([BEGUN], b"")
+    container.busy_cores = 0.02
+
+    with pytest.raises(EngineError, match="stalled"):
+        status_of(container)
+    assert container.now < 2 * most_stalled_s(STEP)
+
+
+def test_a_supervisor_that_cannot_fork_is_our_fault():
+    container = native([BEGUN])
+    container.diagnostics = lambda: "BlockingIOError: [Errno 11] Resource temporarily unavailable"
+
+    with pytest.raises(EngineError, match="temporarily unavailable"):
+        status_of(container)
+
+
 def test_a_link_that_stalls_again_and_again_is_waited_for():
     container = native([BEGUN, *silence(8), exit_frame(), DONE])
     container.pings_s = deque([5, 5])

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 import docker
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 
 from sandpool_worker.engine.api import EngineError
 from sandpool_worker.engine.daemon import DOCKER_ERRORS, hang_up, socket_of
@@ -91,6 +91,14 @@ class DockerContainer:
     def ping(self) -> None:
         with as_engine_error("show that it is alive"):
             self._api.ping()
+
+    def cpu_s(self) -> float:
+        with as_engine_error("measure a container's CPU time"):
+            try:
+                stats = self._api.stats(self.id, stream=False, one_shot=True)
+            except NotFound:  # It has just ended, as the next read will find.
+                return 0
+        return float(stats.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0)) / 1e9
 
     def resize(self, size: Size) -> None:
         with as_engine_error("set a container's limits"):

@@ -36,6 +36,9 @@ class Container(Protocol):
     def ping(self) -> None:
         """Wait for one round trip over the path that frames take. Raises `EngineError`."""
 
+    def cpu_s(self) -> float:
+        """The CPU time of all its processes so far, measured outside it. Raises `EngineError`."""
+
     def resize(self, size: Size) -> None:
         """Raises `EngineError`."""
 

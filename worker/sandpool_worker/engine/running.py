@@ -19,6 +19,9 @@ _ANSWER_WITHIN_S = 3
 _INTERRUPT_TAKES_S = 2
 _SLOW_PING_S = 0.5
 _STALL_ALLOWANCE_S = 60
+# A program that computes this long past its deadline has left its supervisor no turn.
+_CROWDED_OUT_S = 2
+_IDLE_CPU_S = 0.05
 _STDIN_WINDOW_BYTES = 256 * KIB
 _TAIL_BYTES = 8 * KIB
 
@@ -78,6 +81,7 @@ class Running:
         """The latest news of the step, which is its exit once that has come."""
         self.stopped_for: StopReason | None = None
         """Why the worker wants the step to end."""
+        self._cpu_when_overdue_s = self._cpu_last_seen_s = 0.0
         self._link = link
         self._step = step
         self._observer = observer
@@ -138,7 +142,7 @@ class Running:
         if self.stopped_for in (None, "timeout"):
             self._choose_stop()
         if self._link.now() > self._give_up_at:
-            if not self._await_link():
+            if not self._await_link() and not self._is_still_computing():
                 raise Silence("it did not stop the program")
             self._expect_exit()
 
@@ -154,7 +158,24 @@ class Running:
             # No KILL: a working supervisor needs none, and only it knows whether time is really up.
             self.stopped_for = "timeout"
             self._await_link()
+            if self._link.container.native:
+                self._cpu_when_overdue_s = self._cpu_last_seen_s = self._link.container.cpu_s()
             self._expect_exit()
+
+    def _is_still_computing(self) -> bool:
+        """Whether an overdue container is busy, and worth another wait.
+
+        Hundreds of busy processes can keep their supervisor off the processor. That is no stall of
+        ours, so once they have had their time this raises `BrokenChannel`, and the step times out.
+        """
+        if self.stopped_for != "timeout" or not self._link.container.native:
+            return False
+        limits = self._step.limits
+        before_s, self._cpu_last_seen_s = self._cpu_last_seen_s, self._link.container.cpu_s()
+        if self._cpu_last_seen_s - self._cpu_when_overdue_s > _CROWDED_OUT_S * min(1, limits.cpus):
+            raise BrokenChannel("it left its supervisor no time to stop it")
+        within_allowance = self.elapsed_s < limits.timeout_s + most_stalled_s(self._step)
+        return within_allowance and self._cpu_last_seen_s - before_s > _IDLE_CPU_S
 
     def _expect_exit(self) -> None:
         # The supervisor shares the program's CPU allowance.

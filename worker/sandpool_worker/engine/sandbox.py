@@ -104,6 +104,16 @@ class SupervisedSandbox:
             self._idle = True
         except BrokenChannel as error:
             wreck = self._explain(error, running)
+            unexplained = not (
+                refusal or running.exit or running.stopped_for or wreck.out_of_memory
+            )
+            if (
+                unexplained
+                and self._container.native
+                and not (step.call or running.notice.memory_full)
+            ):
+                # The program cannot reach its supervisor, so the host has refused it a fork, say.
+                raise self._failure("failed while running the program", error) from None
         ending = judge(step, running, collecting, wreck)
         if ending.status == "failed" and step.call is None:  # A session's call is never repeated.
             raise EngineError(ending.message)
