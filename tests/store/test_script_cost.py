@@ -2,9 +2,11 @@
 
 import pytest
 
-from sandpool import File, Job
+from sandpool import File, Job, RedisUnavailable
+from sandpool.client import sync
 from sandpool.store import blobs, leases
 from sandpool.store.output import Chunk
+from sandpool.store.replication import TooFewReplicas
 from tests.support.store import DAY_S
 
 DIGESTS = [f"{number:064x}" for number in range(1000)]
@@ -57,6 +59,23 @@ def test_jobs_with_many_blobs_end_a_few_at_a_time(store, ending):
     store.jump(DAY_S)
     store.collect()
     assert not store.keys() & {"blob-pins", "blobs", "reservations"}
+
+
+def test_all_of_an_unconfirmed_batch_is_cancelled_however_many_blobs_it_has(store, monkeypatch):
+    jobs, evalsha = heavy_jobs(store), store.raw.evalsha
+
+    def unconfirmed(sha, keys, operation, *arguments):
+        reply = evalsha(sha, keys, operation, *arguments)
+        if operation == "submit":
+            raise TooFewReplicas(0, 1)
+        return reply
+
+    monkeypatch.setattr(store.raw, "evalsha", unconfirmed)
+    monkeypatch.setattr(sync, "CALL_PATIENCE_S", 0)
+    with pytest.raises(RedisUnavailable, match="too few replicas"):
+        store.client.submit_batch(jobs)
+
+    assert [job.status for job in store.client.jobs()] == ["cancelled"] * JOBS
 
 
 def test_a_large_reservation_is_unpinned_a_part_at_a_time(store):

@@ -63,7 +63,7 @@ def submit(submission: Submission) -> Steps[tuple[str, str]]:
         # Without a key, the caller cannot find these jobs, and its next try would make them twice.
         if not submission.once:
             with suppress(SandpoolError):
-                yield from call("withdraw", *(new.id for new in submission.jobs))
+                yield from _cancel_all("withdraw", [new.id for new in submission.jobs])
         raise
     return verdict.decode(), detail.decode()
 
@@ -89,12 +89,17 @@ def retry(
 
 def cancel(ids: Sequence[str]) -> Steps[int]:
     """Returns how many of the jobs had not ended."""
+    return _cancel_all("cancel", ids)
+
+
+def _cancel_all(operation: str, ids: Sequence[str]) -> Steps[int]:
+    """Repeats the operation, which stops when its budget is spent, until it has seen every job."""
     count = 0
     # Last first, so that a slot which a cancelled job frees finds no other of them still queued.
     for start in reversed(range(0, len(ids), _IDS_PER_CALL)):
         left = ids[start : start + _IDS_PER_CALL][::-1]
         while left:
-            seen, cancelled = yield from call("cancel", *left)
+            seen, cancelled = yield from call(operation, *left)
             left, count = left[seen:], count + cancelled
     return count
 
@@ -121,7 +126,7 @@ def poll(job_id: str, names: str) -> Steps[tuple[Record, bytes]]:
 
 
 def position(job_id: str) -> Steps[tuple[int, float]]:
-    """How many jobs are of its tier and runtime are ahead, and the seconds left of its back-off."""
+    """How many jobs of its tier and runtime are ahead, and the seconds left of its back-off."""
     ahead, delay_ms = yield from call("position", job_id)
     return ahead, delay_ms / 1000
 
