@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from sandpool import InvalidJob
+from sandpool import File, InvalidJob
 from sandpool.errors import BlobStoreError
 from sandpool.store import blobs, leases
 from sandpool.store.steps import Call, Pause, call
@@ -212,3 +212,16 @@ def test_blobs_take_the_mode_of_the_store_whatever_the_umask(store):
 
     (blob,) = store.blob_dir.glob("*/??/*")
     assert [stat.S_IMODE(path.stat().st_mode) for path in (blob, blob.parent)] == [0o440, 0o770]
+
+
+@pytest.mark.parametrize("digest", ["", "abc", "A" * 64, "a" * 64 + "\n", "../" * 21 + "a"])
+def test_a_file_with_a_malformed_digest_is_refused(store, digest):
+    file = File(id="", path="data.csv", size_bytes=1, sha256=digest)
+
+    for use in (
+        lambda: store.client.submit("pass", files={"a": file}),
+        lambda: store.client.submit("pass", cases=[{"stdin": file}]),
+        lambda: store.client.upload(file),
+    ):
+        with pytest.raises(InvalidJob, match=r"sha256 of the file 'data\.csv'"):
+            use()

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from sandpool.client.checking import (
     Checkers,
     case_files_bytes,
@@ -14,6 +16,7 @@ from sandpool.client.checking import (
     size_of,
     unreadable,
 )
+from sandpool.errors import InvalidJob
 from sandpool.models.base import KIB, MIB
 from sandpool.models.case import Case, Checker, Compare
 from sandpool.models.file import File
@@ -192,7 +195,7 @@ class Packer:
 
     def _content(self, source: FileContent, most_inline: int) -> Steps[Content]:
         if isinstance(source, File):
-            content = Content(sha256=source.sha256, blob_bytes=source.size_bytes)
+            content = blob_of(source)
         elif not source:
             return _empty()
         elif size_of(source) > most_inline:
@@ -214,6 +217,17 @@ class Packer:
         if (yield from blocking(partial(folder.has, known.digest))):
             return known
         return (yield from blobs.put(folder, chunks_of(source), self.reservation))
+
+
+def blob_of(file: File) -> Content:
+    """The pointer to a file's blob. Raises `InvalidJob` if its digest is malformed."""
+    try:
+        return Content(sha256=file.sha256, blob_bytes=file.size_bytes)
+    except ValidationError:
+        raise InvalidJob(
+            f"The sha256 of the file {file.path[:80]!r} is not 64 lowercase hex digits; pass a "
+            "file from a result or from `upload`, or pass its bytes."
+        ) from None
 
 
 def _bytes_with_pointers(programs: list[Job | Checker]) -> int:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from sandpool.client import waiting
 from sandpool.client.core import Core
-from sandpool.client.packing import chunks_of
+from sandpool.client.packing import blob_of, chunks_of
 from sandpool.errors import InvalidJob, NotFound
 from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
@@ -19,7 +19,6 @@ from sandpool.models.inputs import FileContent, encoded_size
 from sandpool.models.local_paths import local_path
 from sandpool.store import blobs, files, jobs
 from sandpool.store.blob_folder import BlobFolder
-from sandpool.store.records import Content
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.steps import Blocking, Steps
 
@@ -39,7 +38,7 @@ def upload(
     folder = yield from waiting.blob_store(core)
     reservation = blobs.Reservation()
     if isinstance(content, File):
-        blob = Content(sha256=content.sha256, blob_bytes=content.size_bytes)
+        blob = blob_of(content)
     else:
         staged = yield Blocking(partial(folder.stage, _chunks(content)), open_ended=True)
         yield from blobs.commit(folder, [staged], reservation)
