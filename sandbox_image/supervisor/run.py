@@ -133,10 +133,12 @@ class Run:
         self._started = self._ended = self._checked = self._clock.started
 
     def _turn(self) -> None:
+        holding = time.monotonic() < self._quiet_until and self._channel.unsent_bytes < CHUNK_BYTES
+        if self._channel.unsent_bytes and not holding:
+            self._channel.wait([], [], 0)  # Only what this leaves is waiting for the worker.
         self._obey()
         pause_s = self._paused_until - time.monotonic()
         # While the worker is behind, the program waits: nothing piles up here.
-        holding = time.monotonic() < self._quiet_until and self._channel.unsent_bytes < CHUNK_BYTES
         listening = pause_s <= 0 and (holding or not self._channel.unsent_bytes)
         awaits_input = self._stdin_fd is not None and not self._stdin
         worker_is_behind = awaits_input or (not holding and self._channel.unsent_bytes > 0)

@@ -1,6 +1,7 @@
 """The supervisor's clock, against a simulated scheduler."""
 
 import importlib
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -94,3 +95,24 @@ def test_a_wait_that_the_kernel_has_yet_to_report_is_not_a_timeout(machine):
 
     machine.spend(0.4, running=1)
     assert machine.clock.has_passed(0.5)
+
+
+@pytest.mark.parametrize(("unsent_bytes", "behind"), [(40, False), (2**20, True)])
+def test_the_worker_is_behind_only_if_the_link_has_no_room(monkeypatch, unsent_bytes, behind):
+    monkeypatch.syspath_prepend(asset("sandbox_image"))
+    runs = importlib.import_module("supervisor.run")
+    monkeypatch.setattr(runs.Run, "_check_limits", lambda _: None)  # It would signal processes.
+    channel = object.__new__(runs.Channel)  # Its constructor takes over the standard streams.
+    ours, workers = socket.socketpair()
+    with ours, workers:
+        ours.setblocking(False)
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**16)
+        channel.read_fd = channel.write_fd = ours.fileno()
+        channel._incoming, channel._outgoing = bytearray(), bytearray(unsent_bytes)
+        run, ticks = runs.Run({"stdin_bytes": 0}, channel, None, -1), []
+        run._handlers, run._outputs, run._stdin_fd = {}, {}, None
+        run._clock = SimpleNamespace(tick=ticks.append)
+
+        run._turn()
+
+    assert ticks == [behind]
