@@ -10,8 +10,8 @@ MAX_PATH_BYTES = 1024
 MAX_NAME_BYTES = 255
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_PLAIN_NAME = rf"(?!\.\.?(?:/|\Z))[ -.0-9;-\[\]-~]{{1,{MAX_NAME_BYTES}}}+"
-_PLAIN_PATH = re.compile(rf"(?:{_PLAIN_NAME}/){{0,{MAX_DEPTH - 1}}}+{_PLAIN_NAME}")
+_PLAIN_NAME = rf"(?!\.\.?(?:/|\Z))[ -.0-9;-\[\]-~]{{1,{MAX_NAME_BYTES}}}(?=/|\Z)"
+_PLAIN_PATH = re.compile(rf"(?:{_PLAIN_NAME}/){{0,{MAX_DEPTH - 1}}}{_PLAIN_NAME}")
 """Most paths: clean already, and in printable ASCII without a colon or a backslash."""
 _TOO_LONG = f"is over {MAX_PATH_BYTES} bytes, or has a name over {MAX_NAME_BYTES}; shorten it"
 
