@@ -125,7 +125,7 @@ class SentinelGroup:
         """Make a replica lag: it gets none of the primary's writes until `release`."""
         replica.process.send_signal(signal.SIGSTOP)
         # Else the kernel would keep the writes for it. The other replicas connect again.
-        self.primary.client.client_kill_filter(_type="replica")
+        self.primary.client.execute_command("CLIENT", "KILL", "TYPE", "replica")
 
     def release(self, replica: Node) -> None:
         replica.process.send_signal(signal.SIGCONT)
@@ -182,7 +182,7 @@ class SentinelGroup:
         for sentinel in (each.client for each in self.sentinels if each.alive):
             known = sentinel.sentinel_slaves(NAME)
             fit = {each["port"] for each in known if each["flags"] == "slave" and each["runid"]}
-            others = sentinel.sentinel_master(NAME)["num-other-sentinels"]
+            others = len(sentinel.execute_command("SENTINEL", "SENTINELS", NAME))
             if not wanted <= fit or others < len(self.sentinels) - 1:
                 return False
         return True
