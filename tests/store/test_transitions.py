@@ -201,3 +201,9 @@ def test_a_full_redis_refuses_new_work_whole_and_lets_accepted_work_end(store):
     for _ in jobs:
         assert store.finish(store.start(), printed("", files={"out": store.put(b"file")}))
     assert [store.result(job).files["out"].read() for job in jobs] == [b"file"] * 3
+
+
+def test_the_oldest_of_jobs_from_one_millisecond_is_the_first_submitted(store):
+    for job_id in [store.submit() for _ in range(8)]:
+        assert store.client.status().oldest_waiting.id == job_id
+        store.client.job(job_id).cancel()

@@ -73,6 +73,20 @@ end
 -- Cancels the jobs of a submit that the replicas did not confirm, and does not wait for them.
 ops.withdraw = ops.cancel
 
+-- The set orders jobs from one millisecond by id, so among those the head of a queue wins.
+local function oldest_queued()
+  local id, since = unpack(call('ZRANGE', P .. 'status:queued', 0, 0, 'WITHSCORES'))
+  local lowest_stamp = math.huge
+  for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
+    local head, stamp = unpack(call('ZRANGE', P .. 'waiting:' .. queue, 0, 0, 'WITHSCORES'))
+    local its_since = head and call('ZSCORE', P .. 'status:queued', head)
+    if its_since and tonumber(its_since) == tonumber(since) and tonumber(stamp) < lowest_stamp then
+      id, lowest_stamp = head, tonumber(stamp)
+    end
+  end
+  return id
+end
+
 -- Readiness rests on this, so it fails on a replica.
 function ops.overview()
   ops.check_primary()
@@ -86,6 +100,6 @@ function ops.overview()
     call('ZCARD', P .. 'status:running'),
     call('ZCOUNT', P .. 'status:failed', int(now), '+inf'),
     queues,
-    call('ZRANGE', P .. 'status:queued', 0, 0),
+    {oldest_queued()},
   }
 end
