@@ -24,7 +24,7 @@ from benchmarks.installation import Installation, installation, wait_until
 from benchmarks.sentinel import SentinelGroup
 from examples.humaneval import reference_jobs
 from sandpool import Batch, Client, Job, Limits, Result
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 
 WORKERS = 3
 SLOTS = 2

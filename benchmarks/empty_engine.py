@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sandpool.models.limits import Limits
-from sandpool.models.result import Ending
+from sandpool.models.result import ExitInfo
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
-from sandpool_worker.capacity import Sizing
-from sandpool_worker.engine.api import Observer, Outcome, Sandbox, Source, Step
+from sandpool_worker.admission import Sizing
+from sandpool_worker.sandbox.interface import Observer, Outcome, Sandbox, Source, Step
 from sandpool_worker.service import Worker
 
 SLOTS = 8
@@ -21,7 +21,7 @@ class _Echo:
     def run(self, step: Step, observer: Observer) -> Outcome:
         code = b"".join(step.files["main.py"].chunks())
         observer.on_output("stdout", 0, code)
-        return Outcome(Ending(status="ok", exit_code=0, wall_s=0.0123, cpu_s=0.0101), code, b"")
+        return Outcome(ExitInfo(status="ok", exit_code=0, wall_s=0.0123, cpu_s=0.0101), code, b"")
 
     def is_waiting(self) -> bool:
         return True
@@ -40,7 +40,7 @@ class _Echo:
 
 
 class _EmptyEngine:
-    def survey(self) -> set[str]:
+    def available_runtimes(self) -> set[str]:
         return set(load_runtimes())
 
     def build(self, runtime: Runtime, progress: Callable[[str], None]) -> None:

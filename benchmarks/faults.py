@@ -11,7 +11,7 @@ from benchmarks import costly_jobs
 from benchmarks.docker_proxy import DockerProxy
 from benchmarks.installation import Installation, Process, wait_until
 from benchmarks.sentinel import SentinelGroup
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 from sandpool.store.leases import LEASE_S
 
 OTHER_OWNERS_KEY = "the-key-of-another-owner"

@@ -16,7 +16,7 @@ import redis
 
 from sandpool import Client
 from sandpool.settings import Settings
-from sandpool_worker.engine.daemon import connect
+from sandpool_worker.engines.docker.daemon import connect
 
 Process = subprocess.Popen[bytes]
 

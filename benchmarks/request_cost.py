@@ -12,7 +12,7 @@ import httpx
 from benchmarks import machine
 from benchmarks.costly_jobs import LARGEST_REQUESTS, REQUESTS, CostlyRequest
 from benchmarks.installation import Installation, free_port, installation, wait_until
-from sandpool.models.base import size_text
+from sandpool.formatting import size_text
 
 _KEYS = "the-costly-callers-key", "the-other-callers-key"
 _SMALL_JOB = {"code": "pass"}

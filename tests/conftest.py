@@ -5,9 +5,10 @@ import pytest
 
 from sandpool import DockerUnavailable
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engine.daemon import connect
+from sandpool_worker.engines.docker.daemon import connect
 from sandpool_worker.images import build_images
 from tests.support.fleet import Fleet
+from tests.support.jobs import PATIENCE_S
 from tests.support.waiting import eventually, missing
 
 
@@ -90,6 +91,27 @@ def bare_fleet(tmp_path):
 def fleet(base_images, bare_fleet):
     """An installation that a test may start workers in, and break."""
     return bare_fleet
+
+
+@pytest.fixture(scope="module")
+def target(client):
+    """The client that runs a module's jobs. A module that needs another overrides this."""
+    return client
+
+
+@pytest.fixture(scope="module")
+def handles(request, target):
+    """Submits the job of each selected test at once, since most of a job's time is waiting."""
+    return {
+        item.nodeid: target.submit(item.callspec.params["job"])
+        for item in request.session.items
+        if item.path == request.path and "result" in item.fixturenames
+    }
+
+
+@pytest.fixture
+def result(request, job, handles):
+    return handles[request.node.nodeid].result(PATIENCE_S)
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engine.daemon import connect
-from sandpool_worker.engine.placeholders import startup_env
+from sandpool_worker.engines.docker.daemon import connect
 from sandpool_worker.images import build_images
+from sandpool_worker.sandbox.placeholders import startup_env
 
 _HERE = Path(__file__).parent
 _HARDENED = [

@@ -14,8 +14,8 @@ from sandpool.models.runtime import Runtime
 from sandpool.settings import BlobStore
 from sandpool.store import blobs
 from sandpool.store.connection import Connection
-from sandpool_worker.duty import Duty
-from sandpool_worker.engine.api import Engine, EngineError
+from sandpool_worker.periodic import PeriodicTask
+from sandpool_worker.sandbox.interface import Engine, EngineError
 
 logger = logging.getLogger(__name__)
 
@@ -49,8 +49,11 @@ class Health:
         self._suspects: set[str] = set()
         self._failed_builds: dict[str, tuple[str, float]] = {}
         self._lock = threading.Lock()
-        self._engine_duty = Duty("Docker check", _CHECK_EVERY_S, self.check_engine)
-        self.duties = [self._engine_duty, Duty("blob check", _CHECK_EVERY_S, self.check_blobs)]
+        self._engine_duty = PeriodicTask("Docker check", _CHECK_EVERY_S, self.check_engine)
+        self.duties = [
+            self._engine_duty,
+            PeriodicTask("blob check", _CHECK_EVERY_S, self.check_blobs),
+        ]
 
     def listens_for(self, runtime: str) -> bool:
         if self.problem or runtime in self.building or runtime in self._suspects:
@@ -61,7 +64,7 @@ class Health:
         fit = runtime not in self._suspects and runtime not in self.runtime_problems
         return fit and runtime in self.with_image and not self.problem
 
-    def hopeless(self, runtime: str) -> str | None:
+    def permanent_failure(self, runtime: str) -> str | None:
         """Why a job should fail at once: an embedded stack has no other worker to wait for."""
         if not self._builds or self.problem or runtime in self._suspects:
             return None
@@ -85,7 +88,7 @@ class Health:
     def check_engine(self) -> None:
         before = self._summary()
         try:
-            self.with_image = self._engine.survey()
+            self.with_image = self._engine.available_runtimes()
         except DockerUnavailable as error:
             if not self.problem:
                 logger.error("Taking no jobs until Docker is back. %s", error)
@@ -134,7 +137,7 @@ class Health:
         logger.info("Building the %s image.", name)
         try:
             self._engine.build(self._runtimes[name], progress)
-            self.with_image = self._engine.survey()
+            self.with_image = self._engine.available_runtimes()
             logger.info("Built the %s image.", name)
         except Exception as error:
             logger.error("%s", error, exc_info=not isinstance(error, SandpoolError))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from sandpool.store import fleet
 from sandpool.store.connection import Connection
-from sandpool_worker.capacity import BORROWERS, Capacity
-from sandpool_worker.duty import Duty
+from sandpool_worker.admission import BORROWERS, Capacity
+from sandpool_worker.periodic import PeriodicTask
 
 _LOOK_EVERY_S = 0.25
 
@@ -18,7 +18,7 @@ class Lookout:
     ) -> None:
         self.sees_borrower = False
         self.on_borrower: Callable[[], None] = lambda: None
-        self.duty = Duty("lookout for urgent jobs", _LOOK_EVERY_S, self._look)
+        self.duty = PeriodicTask("lookout for urgent jobs", _LOOK_EVERY_S, self._look)
         self._redis = redis
         self._capacity = capacity
         self._listens_for = listens_for

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sandpool.errors import BlobStoreError
-from sandpool.models.base import counted
+from sandpool.formatting import counted
 from sandpool.settings import BlobStore
 from sandpool.store import blobs, fleet, leases
 from sandpool.store.connection import Connection
-from sandpool_worker.duty import Duty
-from sandpool_worker.engine.api import Engine, EngineError
 from sandpool_worker.logs import about_job
 from sandpool_worker.metrics import Metrics
+from sandpool_worker.periodic import PeriodicTask
+from sandpool_worker.sandbox.interface import Engine, EngineError
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ class Reaper:
         self._on_lapse = on_lapse
         self._settled = False
         self.duties = [
-            Duty("reaper", 0.5, self._move_jobs),
-            Duty("search for orphans", 3, self._remove_orphans),
-            Duty("blob collection", 30, self._collect_blobs),
+            PeriodicTask("reaper", 0.5, self._move_jobs),
+            PeriodicTask("search for orphans", 3, self._remove_orphans),
+            PeriodicTask("blob collection", 30, self._collect_blobs),
         ]
 
     def _move_jobs(self) -> None:

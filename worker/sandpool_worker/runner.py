@@ -10,25 +10,25 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from sandpool.errors import BlobStoreError, InvalidJob, SandpoolError
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 from sandpool.models.limits import check_ceilings
 from sandpool.models.runtime import Runtime
 from sandpool.settings import BlobStore
 from sandpool.store import leases
+from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
-from sandpool.store.leases import Lease, Offer
+from sandpool.store.leases import Lease, QueuedJob
 from sandpool.store.outlines import Outline, ProgramOutline, StoredSpec
 from sandpool.store.records import StoredRun
-from sandpool.store.steps import Steps, T
-from sandpool_worker.capacity import BORROWERS, Capacity
-from sandpool_worker.engine.api import Engine, EngineError
+from sandpool_worker.admission import BORROWERS, Capacity
+from sandpool_worker.attempts import REDIS_PATIENCE_S, Attempt, Attempts
 from sandpool_worker.execution.cases import run_cases
 from sandpool_worker.execution.context import Context, input_bytes
-from sandpool_worker.execution.plain import run_once
+from sandpool_worker.execution.single_run import run_once
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
-from sandpool_worker.leases import REDIS_PATIENCE_S, Attempt, Attempts
 from sandpool_worker.metrics import Metrics
+from sandpool_worker.sandbox.interface import Engine, EngineError
 
 logger = logging.getLogger(__name__)
 
@@ -72,12 +72,12 @@ class Runner:
             self._do(leases.decline(job_id))
             return Report(offer.runtime, "skipped")
         for program in stored.outline.programs:
-            if reason := self.health.hopeless(program.runtime):
+            if reason := self.health.permanent_failure(program.runtime):
                 return self._fail(job_id, task_id, offer.runtime, reason)
             self.health.want(program.runtime)
         return self._admit(job_id, task_id, stored, offer)
 
-    def _admit(self, job_id: str, task_id: str, stored: StoredSpec, offer: Offer) -> Report:
+    def _admit(self, job_id: str, task_id: str, stored: StoredSpec, offer: QueuedJob) -> Report:
         job = stored.outline
         borrows, lends = offer.tier in BORROWERS, offer.priority == "low" and job.has_cases
         memory_mb = self._memory_mb(job, job.program)
@@ -173,5 +173,5 @@ class Runner:
         self.metrics.ended(runtime, "failed")
         return Report(runtime, "failed", cause)
 
-    def _do(self, steps: Steps[T]) -> T:
+    def _do(self, steps: Operation[T]) -> T:
         return self.redis.run(steps, REDIS_PATIENCE_S)

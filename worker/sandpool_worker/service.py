@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from sandpool.errors import SandpoolError, StartupError
-from sandpool.models.base import counted
+from sandpool.formatting import counted
 from sandpool.models.reports import WorkerInfo
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
@@ -22,21 +22,21 @@ from sandpool.store.celery_app import forget_foreign_settings
 from sandpool.store.connection import Connection
 from sandpool.store.records import JOB_FORMAT
 from sandpool.version import __version__
-from sandpool_worker.capacity import Capacity, Sizing, size_worker
-from sandpool_worker.duty import Duty
-from sandpool_worker.engine.api import Engine
-from sandpool_worker.engine.containers import Owner
-from sandpool_worker.engine.docker_engine import DockerEngine, reach_daemon
+from sandpool_worker.admission import Capacity, Sizing, size_worker
+from sandpool_worker.attempts import Attempts
+from sandpool_worker.engines.docker.containers import WorkerLabels
+from sandpool_worker.engines.docker.engine import DockerEngine, reach_daemon
 from sandpool_worker.health import Health
-from sandpool_worker.leases import Attempts
 from sandpool_worker.lending import Lookout
 from sandpool_worker.logs import set_up_logging
 from sandpool_worker.metrics import Metrics
-from sandpool_worker.outbox import Outboxes
+from sandpool_worker.output_stream import OutputSender
+from sandpool_worker.periodic import PeriodicTask
 from sandpool_worker.reaper import Reaper
 from sandpool_worker.runner import Runner
-from sandpool_worker.sessions.host import SessionHost
-from sandpool_worker.sessions.hosted import Services
+from sandpool_worker.sandbox.interface import Engine
+from sandpool_worker.sessions.manager import SessionManager
+from sandpool_worker.sessions.session import Services
 from sandpool_worker.tasks import CeleryWorker
 from sandpool_worker.webhooks.sender import WebhookSender
 
@@ -61,7 +61,7 @@ def run_worker(
         logger.warning("%s", warning)
     sizing = size_worker(settings, daemon.host)
     engine = DockerEngine(
-        daemon, Owner(settings.namespace, installation, name), runtimes, sizing.warm
+        daemon, WorkerLabels(settings.namespace, installation, name), runtimes, sizing.warm
     )
     try:
         Worker(settings, name, runtimes, engine, sizing, builds=builds).serve(on_ready)
@@ -93,7 +93,7 @@ class Worker:
         self._redis = redis = Connection(settings)
         self._capacity = capacity = Capacity(sizing.slots, sizing.memory_mb)
         self._metrics = metrics = Metrics(runtimes)
-        outboxes = Outboxes(redis)
+        outboxes = OutputSender(redis)
         self._attempts = attempts = Attempts(redis, outboxes)
         store = settings.blob_store
         self._health = health = Health(engine, runtimes, redis, store, builds=builds)
@@ -103,9 +103,9 @@ class Worker:
             settings, name, capacity, lookout, runtimes, health.listens_for, runner.handle
         )
         services = Services(name, redis, store, runtimes, engine, health, outboxes)
-        self._sessions = SessionHost(services, capacity, settings.max_sessions)
+        self._sessions = SessionManager(services, capacity, settings.max_sessions)
         self._webhooks = WebhookSender(settings, metrics)
-        self._heartbeat = Duty("heartbeat", 1, self._beat)
+        self._heartbeat = PeriodicTask("heartbeat", 1, self._beat)
         reaper = Reaper(redis, engine, store, metrics, self._celery.tell_flower)
         self._duties = [self._heartbeat, *attempts.duties, *health.duties, *reaper.duties]
         self._duties += [outboxes.duty, lookout.duty, *self._sessions.duties]

@@ -15,7 +15,7 @@ from kombu import Queue
 from sandpool.settings import Settings
 from sandpool.store.celery_app import WorkerTransport, make_app
 from sandpool.store.queues import TASK_NAME, TIERS, parse_queue, queue_names
-from sandpool_worker.capacity import BORROWERS, Capacity
+from sandpool_worker.admission import BORROWERS, Capacity
 from sandpool_worker.lending import Lookout
 from sandpool_worker.logs import about_job
 from sandpool_worker.runner import Report

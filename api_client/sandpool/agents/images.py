@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from sandpool import AsyncClient, Client, File, Job, Limits, Result, SandpoolError
 from sandpool.agents.image_headers import measure
+from sandpool.agents.prompts import listed
 from sandpool.agents.replies import ToolImage
 from sandpool.agents.steps import Steps, ask, blocking
-from sandpool.agents.wording import listed
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 
 MAX_IMAGES = 4
 MAX_SIDE_PX = 2000

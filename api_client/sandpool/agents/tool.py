@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, Self, cast
 
 from sandpool import AsyncClient, AsyncSession, Client, Limits, Session
-from sandpool.agents import replies, wording
+from sandpool.agents import prompts, replies
 from sandpool.agents.arguments import Refused, RunCode
-from sandpool.agents.bench import DEFAULT_MAX_CHARS, DEFAULT_RUNTIME, Bench
 from sandpool.agents.replies import Api, ToolReply
 from sandpool.agents.steps import Steps, run, run_async
+from sandpool.agents.tool_session import DEFAULT_MAX_CHARS, DEFAULT_RUNTIME, ToolSession
 from sandpool.models.inputs import FileContent
 
 _LEAST_CHARS = 100
@@ -28,12 +28,12 @@ class _Tool:
     ) -> None:
         if max_chars < _LEAST_CHARS:
             raise ValueError(f"max_chars is {max_chars}; give at least {_LEAST_CHARS}.")
-        self._bench = Bench(client, runtime, limits, files or {}, max_chars)
-        given = f" These files are there: {wording.listed(list(files))}." if files else ""
+        self._bench = ToolSession(client, runtime, limits, files or {}, max_chars)
+        given = f" These files are there: {prompts.listed(list(files))}." if files else ""
         self.name = "run_code"
         self.description = (
-            f"Run Python or Bash in a private Linux sandbox. {wording.PYTHON} {wording.SHELL} "
-            f"{wording.about(runtime)}{given}"
+            f"Run Python or Bash in a private Linux sandbox. {prompts.PYTHON} {prompts.SHELL} "
+            f"{prompts.about(runtime)}{given}"
         )
         self.schema = RunCode.json_schema()
         """The JSON schema of the arguments."""
@@ -46,7 +46,7 @@ class _Tool:
         try:
             given = RunCode.read(arguments)
         except Refused as refusal:
-            return ToolReply(wording.printable(str(refusal)), is_error=True)
+            return ToolReply(prompts.printable(str(refusal)), is_error=True)
         action = partial(self._bench.run_code, given.language, given.code, given.timeout_s)
         return (yield from self._bench.answer(action))
 

@@ -10,10 +10,10 @@ from sandpool.cli.connecting import open_client
 from sandpool.cli.options import Slots
 from sandpool.cli.signals import Terminated, raise_on_termination
 from sandpool.cli.terminal import note, print_json, print_table, printable
-from sandpool.models.base import counted
+from sandpool.formatting import counted
 
 if TYPE_CHECKING:
-    from sandpool.grading.evals import EvalResult, Evaluation
+    from sandpool.evals import EvalResult, Evaluation
 
 
 def register(app: typer.Typer) -> None:
@@ -60,7 +60,7 @@ def eval_samples(
     After an interruption, the same command goes on where it stopped. The exit code is 0 once every
     sample has a verdict, 1 for bad input, 125 if sandpool could not run some, and 130 after Ctrl-C.
     """
-    from sandpool.grading.evals import Evaluation
+    from sandpool.evals import Evaluation
 
     raise_on_termination()
     with Evaluation(
@@ -92,7 +92,7 @@ def _numbers(text: str) -> list[int]:
 
 def _run(evaluation: "Evaluation", slots: int | None) -> "EvalResult":
     from sandpool.cli.eval_progress import Bar
-    from sandpool.grading.evals import EvalIncomplete
+    from sandpool.evals import EvalIncomplete
 
     try:
         with open_client(slots=slots) as client, Bar() as bar:

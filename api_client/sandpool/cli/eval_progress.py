@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from sandpool.cli.terminal import note
-from sandpool.grading.evals import EvalProgress
+from sandpool.evals import EvalProgress
 
 _LINE_EVERY_S = 10
 

@@ -8,10 +8,10 @@ from rich import progress
 from rich.console import Console
 
 from sandpool.cli.terminal import note, printable
+from sandpool.formatting import counted
 from sandpool.grading.reports import feedback, folder
 from sandpool.grading.results import ClassGrades, GradingProgress
 from sandpool.grading.text import number
-from sandpool.models.base import counted
 
 _STAGES = {
     "listing": "Listing the tests",

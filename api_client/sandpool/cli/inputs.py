@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandpool.cli.terminal import note
 from sandpool.errors import InvalidJob
-from sandpool.models.base import MIB, size_text
+from sandpool.formatting import MIB, size_text
 from sandpool.models.inputs import MAX_CODE_BYTES, MAX_FILES, MAX_STDIN_BYTES
 from sandpool.text import decode_text
 

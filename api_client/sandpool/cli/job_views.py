@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from sandpool.cli.terminal import duration, print_table, printable
-from sandpool.models.base import size_text
+from sandpool.formatting import size_text
 from sandpool.models.reports import JobInfo, WebhookInfo
 from sandpool.models.result import CaseResult, Result
 

@@ -14,7 +14,7 @@ from sandpool.cli.terminal import note, print_json
 from sandpool.cli.watching import Relay, watch
 from sandpool.client.sync import Client
 from sandpool.errors import InvalidJob, NotFound
-from sandpool.models.base import counted
+from sandpool.formatting import counted
 from sandpool.models.result import STATUSES, Status
 
 _UNFINISHED: tuple[Status, ...] = ("queued", "running")

@@ -45,10 +45,10 @@ def mcp(
 
     import asyncio
 
-    from sandpool.agents.server.closer import Closer
-    from sandpool.agents.server.desk import Desk
-    from sandpool.agents.server.protocol import serve
-    from sandpool.agents.server.root import Root
+    from sandpool.agents.mcp.closer import Closer
+    from sandpool.agents.mcp.desk import Desk
+    from sandpool.agents.mcp.protocol import serve
+    from sandpool.agents.mcp.root import Root
 
     shared = has_queue(load_settings())
     client = AsyncClient() if shared else AsyncClient.local(slots=1)

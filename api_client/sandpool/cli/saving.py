@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandpool.cli.terminal import note
 from sandpool.errors import ConfigError
-from sandpool.models.base import counted
+from sandpool.formatting import counted
 from sandpool.models.file import File
 from sandpool.models.paths import clean_path
 from sandpool.models.result import Result

@@ -9,7 +9,7 @@ from sandpool.cli.connecting import has_queue
 from sandpool.cli.options import AsJson
 from sandpool.cli.terminal import duration, print_json, print_table, printable
 from sandpool.client.sync import Client
-from sandpool.models.base import counted
+from sandpool.formatting import counted
 from sandpool.models.reports import FleetStatus, WorkerInfo
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from sandpool.client import inspecting, recalling, storing, submitting, waiting
 from sandpool.client.aio_session import AsyncSession
-from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
+from sandpool.client.core import CALL_PATIENCE_S, ClientContext, Deadline
 from sandpool.client.feeding import Feed
 from sandpool.client.following import Follower
 from sandpool.client.mapping import Mapper
@@ -27,8 +27,8 @@ from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
 from sandpool.settings import load_settings
 from sandpool.store import fleet, jobs, sessions
+from sandpool.store.commands import Operation, T
 from sandpool.store.connection import AsyncConnection
-from sandpool.store.steps import Steps, T
 
 
 class AsyncClient:
@@ -42,7 +42,7 @@ class AsyncClient:
         namespace: str | None = None,
     ) -> None:
         settings = load_settings(redis_url=redis_url, blob_url=blob_url, namespace=namespace)
-        self._core = Core(settings)
+        self._core = ClientContext(settings)
         self._connection = AsyncConnection(settings)
 
     @classmethod
@@ -52,7 +52,7 @@ class AsyncClient:
         """A client with a private Redis and worker, which start on first use."""
         stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes))
         client = cls.__new__(cls)
-        client._core = Core(stack.settings, stack)
+        client._core = ClientContext(stack.settings, stack)
         client._connection = AsyncConnection(stack.settings)
         return client
 
@@ -86,7 +86,7 @@ class AsyncClient:
                     return
                 yield result
         finally:
-            await self._connection.run(mapper.abandon(), patience_s=0)
+            await self._connection.run(mapper.abandon(), retry_for_s=0)
 
     async def submit_batch(
         self,
@@ -211,10 +211,10 @@ class AsyncClient:
                 await asyncio.to_thread(stack.start)
             stack.check()
 
-    async def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
+    async def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
         await self._start_stack()
-        patience_s = deadline.patience_s if deadline else CALL_PATIENCE_S
-        return await self._connection.run(steps, patience_s, self._core.owner)
+        retry_for_s = deadline.retry_for_s if deadline else CALL_PATIENCE_S
+        return await self._connection.run(steps, retry_for_s, self._core.owner)
 
 
 class AsyncHandle:

@@ -19,11 +19,11 @@ from sandpool.models.inputs import FileContent
 from sandpool.models.limits import Limits
 from sandpool.models.result import Result
 from sandpool.models.session import Entry, SessionInfo
-from sandpool.store.steps import Steps, T
+from sandpool.store.commands import Operation, T
 
 
 class _Runner(Protocol):
-    async def __call__(self, steps: Steps[T], deadline: Deadline | None = None) -> T: ...
+    async def __call__(self, steps: Operation[T], deadline: Deadline | None = None) -> T: ...
 
 
 class AsyncSession:
@@ -127,7 +127,7 @@ class AsyncSession:
             raise
         return call.result
 
-    async def _do(self, steps: Steps[T]) -> T:
+    async def _do(self, steps: Operation[T]) -> T:
         if not self._attachment.connected:
             await self
         return await self._runner(steps, Deadline(None))

@@ -7,17 +7,17 @@ from functools import partial
 from itertools import chain
 
 from sandpool.client import waiting
-from sandpool.client.core import Core
+from sandpool.client.core import ClientContext
 from sandpool.client.joining import OutputJoiner
 from sandpool.client.packing import CallBlobs
 from sandpool.errors import NotFound, SessionLost
 from sandpool.models.result import Event, Result
 from sandpool.store import output, sessions
+from sandpool.store.commands import Operation, ReadStream
 from sandpool.store.jobs import Record
 from sandpool.store.records import check_format
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.sessions import Request
-from sandpool.store.steps import ReadStream, Steps
 
 # After a Redis outage every worker looks dead until its next heartbeat.
 _SILENT_FOR_S = 3
@@ -25,7 +25,7 @@ _SILENT_FOR_S = 3
 
 class Call:
     def __init__(
-        self, core: Core, session_id: str, request: Request, blobs: CallBlobs | None = None
+        self, core: ClientContext, session_id: str, request: Request, blobs: CallBlobs | None = None
     ) -> None:
         self.result: Result | None = None
         self._core = core
@@ -38,7 +38,7 @@ class Call:
         self._output = OutputJoiner(attempt=1)
         self._silent_since: float | None = None
 
-    def next_events(self) -> Steps[Iterable[Event]]:
+    def next_events(self) -> Operation[Iterable[Event]]:
         """Wait a little for more output, or for the result. Raises `SessionLost`."""
         if self._unsent:
             if not (yield from sessions.send(self._session_id, self._id, *self._unsent)):
@@ -60,22 +60,22 @@ class Call:
             yield from self._check_worker()
         return events
 
-    def complete(self) -> Steps[Result]:
+    def complete(self) -> Operation[Result]:
         while self.result is None:
             yield from self.next_events()
         return self.result
 
-    def abandon(self) -> Steps[None]:
+    def abandon(self) -> Operation[None]:
         """The caller has left, so nobody should have to wait behind this call."""
         yield from sessions.abandon(self._session_id, self._id)
 
-    def _load(self, entry: dict[bytes, bytes]) -> Steps[Result]:
+    def _load(self, entry: dict[bytes, bytes]) -> Operation[Result]:
         record = {name.decode(): value.decode() for name, value in entry.items()}
         run = stored_run(record)
         read = partial(ResultReader.result, record=record, run=run)
         return (yield from waiting.read_stored(self._core, self._id, run, read))
 
-    def _check_worker(self) -> Steps[None]:
+    def _check_worker(self) -> Operation[None]:
         """A session's only worker may have died with no other left to notice."""
         yield from waiting.watch_stack(self._core)
         record, silent = yield from sessions.read(self._session_id)
@@ -90,7 +90,7 @@ class Call:
         yield from read_open(self._session_id)
 
 
-def read_open(session_id: str) -> Steps[Record]:
+def read_open(session_id: str) -> Operation[Record]:
     """The record of a session that has not ended. Raises `SessionLost` or `NotFound`."""
     record, _ = yield from sessions.read(session_id)
     if "v" not in record:

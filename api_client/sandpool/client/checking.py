@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sandpool.errors import InvalidJob, UnknownRuntime
+from sandpool.formatting import KIB, MIB, size_text
 from sandpool.models import judge0
-from sandpool.models.base import KIB, MIB, size_text
 from sandpool.models.case import Case, Checker
 from sandpool.models.file import File
 from sandpool.models.inputs import MAX_STDIN_BYTES, FileContent, encoded_size

@@ -11,7 +11,7 @@ from sandpool.local.stack import LocalStack
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import Settings
 from sandpool.store import fleet
-from sandpool.store.steps import Steps
+from sandpool.store.commands import Operation
 
 _FRESH_FOR_S = 5
 OUTAGE_PATIENCE_S = 60
@@ -20,12 +20,12 @@ CALL_PATIENCE_S = 3
 """The same for any other call."""
 
 
-class Core:
+class ClientContext:
     def __init__(self, settings: Settings, stack: LocalStack | None = None) -> None:
         self.settings = settings
         self.stack = stack
         """The embedded stack, if the client has its own."""
-        self.on_submit: Callable[..., Steps[None]] | None = None
+        self.on_submit: Callable[..., Operation[None]] | None = None
         """Lets `sandpool.testing` play the worker."""
         self.announced = {""}
         """What has been logged about the embedded stack."""
@@ -37,7 +37,7 @@ class Core:
         """Holds the cache, which its scoped copies share."""
         self._published: tuple[float, fleet.Published] | None = None
 
-    def scoped(self, owner: str, max_queued: int | None) -> "Core":
+    def scoped(self, owner: str, max_queued: int | None) -> "ClientContext":
         if self.owner:
             raise ConfigError("This client is scoped already; scope the one that it came from.")
         if not (isinstance(owner, str) and re.fullmatch(r"[\w.@+-]{1,128}", owner, re.ASCII)):
@@ -50,7 +50,7 @@ class Core:
         scoped.owner, scoped.owner_max_queued = owner, max_queued
         return scoped
 
-    def published(self, *, fresh: bool = False) -> Steps[fleet.Published]:
+    def published(self, *, fresh: bool = False) -> Operation[fleet.Published]:
         """The workers' policy and runtimes, as of a few seconds ago at most."""
         cached = self._root._published
         if cached and not fresh and time.monotonic() - cached[0] < _FRESH_FOR_S:
@@ -82,6 +82,6 @@ class Deadline:
         return min(self._SLICE_S, self._at - time.monotonic())
 
     @property
-    def patience_s(self) -> float:
+    def retry_for_s(self) -> float:
         """How long to bear with an outage."""
         return min(OUTAGE_PATIENCE_S, self._at - time.monotonic())

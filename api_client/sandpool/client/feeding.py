@@ -5,7 +5,7 @@ import threading
 from collections.abc import AsyncIterable, Iterator
 from concurrent.futures import Future
 
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 
 
 class Feed:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from sandpool.client import waiting
-from sandpool.client.core import Core, Deadline
+from sandpool.client.core import ClientContext, Deadline
 from sandpool.client.joining import PIECE_BYTES, OutputJoiner
 from sandpool.client.resuming import Cursor
 from sandpool.models.result import Event, Result
 from sandpool.store import jobs, output
+from sandpool.store.commands import Operation, Pause, ReadStream
 from sandpool.store.records import StoredCase
 from sandpool.store.results import ResultReader
-from sandpool.store.steps import Pause, ReadStream, Steps
 
 _ENTRIES_PER_READ = 100
 
@@ -20,7 +20,7 @@ class Follower:
     """Whenever it starts, the output events of the last attempt add up to the result's output."""
 
     def __init__(
-        self, core: Core, job_id: str, timeout_s: float | None, after: str | None = None
+        self, core: ClientContext, job_id: str, timeout_s: float | None, after: str | None = None
     ) -> None:
         self.deadline = Deadline(timeout_s)
         self.finished = False
@@ -33,11 +33,11 @@ class Follower:
         """Once the job has ended, the events that are still to be made from its result."""
         self._begin_attempt(0)
 
-    def next_events(self) -> Steps[list[Event]]:
+    def next_events(self) -> Operation[list[Event]]:
         """Wait a little for more events."""
         return self._cursor.unseen((yield from self._next_events()))
 
-    def _next_events(self) -> Steps[list[Event]]:
+    def _next_events(self) -> Operation[list[Event]]:
         if self._unread:
             yield Pause(0)  # Lets an event loop run between the pieces of a large output.
             return self._next_piece(self._unread)
@@ -60,7 +60,7 @@ class Follower:
             events += self._next_piece(self._unread)
         return events
 
-    def check_deadline(self) -> Steps[None]:
+    def check_deadline(self) -> Operation[None]:
         if not self._ended:
             yield from waiting.check_deadline(self._job_id, self.deadline)
 
@@ -69,7 +69,7 @@ class Follower:
         self._output = OutputJoiner(attempt, self._cursor.cuts(attempt))
         self._cases_seen = 0
 
-    def _events_of(self, entry: dict[bytes, bytes]) -> Steps[list[Event]]:
+    def _events_of(self, entry: dict[bytes, bytes]) -> Operation[list[Event]]:
         kind, events = entry[b"type"], []
         if kind == b"started":
             self._begin_attempt(int(entry[b"attempt"]))
@@ -85,7 +85,7 @@ class Follower:
             self._ended = True
         return events
 
-    def _news(self, kind: output.Kind, offset: int, data: bytes) -> Steps[list[Event]]:
+    def _news(self, kind: output.Kind, offset: int, data: bytes) -> Operation[list[Event]]:
         """After a gap, the rest comes with the result."""
         if kind != "case":
             return self._output.add(kind, offset, data)

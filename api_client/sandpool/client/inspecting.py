@@ -4,16 +4,16 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from sandpool.client.core import Core
+from sandpool.client.core import ClientContext
 from sandpool.client.reasons import why_waiting
 from sandpool.errors import InvalidJob
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import STATUSES, Status
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.store import fleet, jobs, sessions, webhooks
+from sandpool.store.commands import Operation
 from sandpool.store.jobs import Record, moment
 from sandpool.store.records import JOB_FORMAT
-from sandpool.store.steps import Steps
 
 _INFO_FIELDS = (
     "status runtime priority attempts submitted_at started_at finished_at worker message batch "
@@ -21,19 +21,21 @@ _INFO_FIELDS = (
 )
 
 
-def status(job_id: str) -> Steps[Status]:
+def status(job_id: str) -> Operation[Status]:
     found: Any = (yield from jobs.read_job(job_id, "status"))["status"]
     return found  # type: ignore[no-any-return]
 
 
-def info(job_id: str) -> Steps[JobInfo]:
+def info(job_id: str) -> Operation[JobInfo]:
     record = yield from jobs.read_job(job_id, _INFO_FIELDS)
     if record["status"] == "queued":
         record["message"] = yield from why_waiting(job_id)
     return (yield from _info(job_id, record))
 
 
-def list_jobs(wanted: Status | Sequence[Status] | None, limit: int | None) -> Steps[list[JobInfo]]:
+def list_jobs(
+    wanted: Status | Sequence[Status] | None, limit: int | None
+) -> Operation[list[JobInfo]]:
     """The latest jobs, newest first. Only `info` works out why one waits."""
     statuses = STATUSES if wanted is None else [wanted] if isinstance(wanted, str) else wanted
     for name in statuses:
@@ -55,12 +57,12 @@ def list_jobs(wanted: Status | Sequence[Status] | None, limit: int | None) -> St
     return infos
 
 
-def cancel(job_id: str) -> Steps[bool]:
+def cancel(job_id: str) -> Operation[bool]:
     yield from jobs.read_job(job_id, "status")
     return bool((yield from jobs.cancel([job_id])))
 
 
-def batch_progress(batch_id: str) -> Steps[BatchProgress]:
+def batch_progress(batch_id: str) -> Operation[BatchProgress]:
     batch = yield from jobs.read_batch(batch_id)
     return BatchProgress.model_validate(
         {
@@ -72,15 +74,15 @@ def batch_progress(batch_id: str) -> Steps[BatchProgress]:
     )
 
 
-def cancel_batch(batch_id: str) -> Steps[int]:
+def cancel_batch(batch_id: str) -> Operation[int]:
     return (yield from jobs.cancel((yield from jobs.batch_jobs(batch_id))))
 
 
-def runtimes(core: Core) -> Steps[dict[str, RuntimeInfo]]:
+def runtimes(core: ClientContext) -> Operation[dict[str, RuntimeInfo]]:
     return dict((yield from core.published(fresh=True)).runtimes)
 
 
-def fleet_status() -> Steps[FleetStatus]:
+def fleet_status() -> Operation[FleetStatus]:
     overview = yield from fleet.overview()
     workers = yield from fleet.workers()
     oldest, waited_s = None, None
@@ -103,7 +105,7 @@ def fleet_status() -> Steps[FleetStatus]:
     )
 
 
-def _info(job_id: str, record: Record) -> Steps[JobInfo]:
+def _info(job_id: str, record: Record) -> Operation[JobInfo]:
     return JobInfo.model_validate(
         {
             **record,

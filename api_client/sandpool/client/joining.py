@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from sandpool.models.base import KIB
+from sandpool.formatting import KIB
 from sandpool.models.result import STREAMS, Event, RunResult, Stream, new_decoder
 
 PIECE_BYTES = 256 * KIB

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from sandpool.client import submitting, waiting
-from sandpool.client.core import Core, Deadline
+from sandpool.client.core import ClientContext, Deadline
 from sandpool.errors import InvalidJob, QueueFull, SandpoolError
 from sandpool.models.job import Job
 from sandpool.models.result import Result
 from sandpool.store import jobs
-from sandpool.store.steps import Pause, Steps
+from sandpool.store.commands import Operation, Pause
 
 
 class Mapper:
-    def __init__(self, core: Core, given: Iterable[Job | str], max_in_flight: int) -> None:
+    def __init__(self, core: ClientContext, given: Iterable[Job | str], max_in_flight: int) -> None:
         if isinstance(given, str | Job):
             raise InvalidJob("`map` takes a list of jobs; put this one in a list, or use `run`.")
         if max_in_flight < 1:
@@ -26,7 +26,7 @@ class Mapper:
         self._in_flight: deque[tuple[str, bool]] = deque()
         self._error: Exception | None = None
 
-    def next_result(self, deadline: Deadline) -> Steps[Result | None]:
+    def next_result(self, deadline: Deadline) -> Operation[Result | None]:
         """The next result in order. A bad job raises only after those before it have come back."""
         if self._error is None:
             try:
@@ -41,12 +41,12 @@ class Mapper:
             raise self._error
         return None
 
-    def abandon(self) -> Steps[None]:
+    def abandon(self) -> Operation[None]:
         """Cancel the jobs whose results nobody can ask for any longer."""
         with suppress(SandpoolError):
             yield from jobs.cancel([job_id for job_id, keyed in self._in_flight if not keyed])
 
-    def _fill(self, deadline: Deadline) -> Steps[None]:
+    def _fill(self, deadline: Deadline) -> Operation[None]:
         while len(self._in_flight) < self._max_in_flight:
             self._next = self._next or next(self._unsent, None)
             if self._next is None:

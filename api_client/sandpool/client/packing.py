@@ -17,7 +17,7 @@ from sandpool.client.checking import (
     unreadable,
 )
 from sandpool.errors import InvalidJob
-from sandpool.models.base import KIB, MIB
+from sandpool.formatting import KIB, MIB
 from sandpool.models.case import Case, Checker, Compare
 from sandpool.models.file import File
 from sandpool.models.inputs import FileContent
@@ -26,7 +26,8 @@ from sandpool.models.limits import given_limits
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.settings import BlobStore
 from sandpool.store import blobs
-from sandpool.store.blob_folder import BlobFolder
+from sandpool.store.blobs.base import BlobStorage
+from sandpool.store.commands import Operation, blocking
 from sandpool.store.outlines import BLOB_FORMAT, INLINE_FORMAT, Outline, spec_lines
 from sandpool.store.records import (
     INLINE_BYTES,
@@ -37,7 +38,6 @@ from sandpool.store.records import (
     cases_json,
     to_json,
 )
-from sandpool.store.steps import Steps, blocking
 from sandpool.text import encode_source
 
 _INLINE_BYTES_PER_JOB = 2 * INLINE_BYTES
@@ -91,10 +91,10 @@ class Packer:
         """Whether small content stays in the spec, and shares its blob, past `_inline_left`."""
         self._gathered_bytes = 0
         self._digests: set[str] = set()
-        self._folder: BlobFolder | None = None
+        self._folder: BlobStorage | None = None
         self._stored: dict[str | bytes | Path, Content] = {}
 
-    def pack(self, job: Job) -> Steps[Packed]:
+    def pack(self, job: Job) -> Operation[Packed]:
         self._inline_left, self._digests = self._inline_bytes_per_job, set()
         spec = yield from self._spec(job)
         lines = spec_lines(spec)
@@ -107,7 +107,7 @@ class Packer:
 
     def contents(
         self, given: Mapping[str, FileContent]
-    ) -> Steps[tuple[dict[str, Content], CallBlobs]]:
+    ) -> Operation[tuple[dict[str, Content], CallBlobs]]:
         """Content for one call on a session, and the blobs that it names."""
         self._inline_left, self._digests = self._inline_bytes_per_job, set()
         stored = {}
@@ -115,7 +115,7 @@ class Packer:
             stored[path] = yield from self._in_record(source)
         return stored, CallBlobs(self.reservation.id, self._digests)
 
-    def _spec(self, job: Job) -> Steps[JobSpec]:
+    def _spec(self, job: Job) -> Operation[JobSpec]:
         checkers = Checkers(self._runtimes)
         indexes = [
             checkers.add(case.compare) if isinstance(case.compare, Checker) else None
@@ -153,7 +153,7 @@ class Packer:
             stop_on_failure=job.stop_on_failure,
         )
 
-    def _program(self, program: Job | Checker, further_bytes: int) -> Steps[ProgramSpec]:
+    def _program(self, program: Job | Checker, further_bytes: int) -> Operation[ProgramSpec]:
         runtime = self._runtimes[program.runtime]
         source = yield from self._in_record(encode_source(program.code, runtime.source))
         files = {}
@@ -164,7 +164,7 @@ class Packer:
 
     def _case(
         self, case: Case, number: int, source_name: str, checker: int | None
-    ) -> Steps[CaseSpec]:
+    ) -> Operation[CaseSpec]:
         shared = partial(self._content, most_inline=_SHARED_ABOVE_BYTES)
         files = {}
         for path, given in case.files.items():
@@ -184,7 +184,9 @@ class Packer:
             points=case.points,
         )
 
-    def _in_record(self, source: FileContent, most_inline: int = INLINE_BYTES) -> Steps[Content]:
+    def _in_record(
+        self, source: FileContent, most_inline: int = INLINE_BYTES
+    ) -> Operation[Content]:
         most_inline = min(most_inline, self._inline_left)
         if self._gathers and self._gathered_bytes < _GATHERED_BYTES:
             most_inline = max(most_inline, _SHARED_ABOVE_BYTES)
@@ -193,7 +195,7 @@ class Packer:
         self._inline_left = max(0, self._inline_left - len(content.data))
         return content
 
-    def _content(self, source: FileContent, most_inline: int) -> Steps[Content]:
+    def _content(self, source: FileContent, most_inline: int) -> Operation[Content]:
         if isinstance(source, File):
             content = blob_of(source)
         elif not source:
@@ -209,7 +211,7 @@ class Packer:
         self._digests.add(content.digest)
         return content
 
-    def _put(self, source: bytes | Path) -> Steps[Content]:
+    def _put(self, source: bytes | Path) -> Operation[Content]:
         """Content that the store has already is read, but not written again."""
         folder = self._folder = self._folder or (yield from blobs.find(self._store))
         known = yield from blocking(partial(_describe, source))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from sandpool.models.reports import WorkerInfo
 from sandpool.store import fleet, jobs
+from sandpool.store.commands import Operation
 from sandpool.store.outlines import StoredSpec
-from sandpool.store.steps import Steps
 
 
-def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Steps[str]:
+def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Operation[str]:
     """One sentence, with the remedy if somebody has to act."""
     (job,) = yield from jobs.read_jobs([job_id], "v spec message blobs needs_blobs")
     if not job:

@@ -7,19 +7,19 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from sandpool.client import waiting
-from sandpool.client.core import Core
+from sandpool.client.core import ClientContext
 from sandpool.models.case import Case, Checker
 from sandpool.models.file import File
 from sandpool.models.job import Job
 from sandpool.store import jobs
+from sandpool.store.commands import Operation, blocking
 from sandpool.store.jobs import Record
 from sandpool.store.outlines import StoredSpec
 from sandpool.store.records import CaseSpec, CaseSpecs, Content, ProgramSpec, limits_from
-from sandpool.store.steps import Steps, blocking
 from sandpool.text import decode_text
 
 
-def recall(core: Core, job_id: str) -> Steps[Job]:
+def recall(core: ClientContext, job_id: str) -> Operation[Job]:
     record = yield from jobs.read_job(job_id, "spec blobs priority metadata webhook webhook_format")
     if "blobs" not in record:
         return _Reader(None).job(record)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sandpool.client.calling import Call, read_open
 from sandpool.client.checking import known_runtime
-from sandpool.client.core import Core
+from sandpool.client.core import ClientContext
 from sandpool.client.packing import Packer
 from sandpool.errors import InvalidJob, SessionLost, SessionRefused, UnknownRuntime
 from sandpool.models.base import Input
@@ -19,9 +19,9 @@ from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
 from sandpool.offloading import is_large
 from sandpool.store import fleet, sessions
+from sandpool.store.commands import Operation
 from sandpool.store.computation import offloaded
 from sandpool.store.sessions import Request, SessionSpec
-from sandpool.store.steps import Steps
 from sandpool.text import tidy_text
 
 _Duration = Annotated[float, Field(gt=0, le=30 * 86400)]
@@ -43,7 +43,9 @@ class SessionCall(Input):
 class Attachment:
     """What a sync or an async session knows."""
 
-    def __init__(self, core: Core, session_id: str | None, options: SessionOptions) -> None:
+    def __init__(
+        self, core: ClientContext, session_id: str | None, options: SessionOptions
+    ) -> None:
         self.core = core
         self.id = session_id or ""
         self.owns = session_id is None
@@ -54,7 +56,7 @@ class Attachment:
     def connected(self) -> bool:
         return self._runtime is not None
 
-    def connect(self) -> Steps[None]:
+    def connect(self) -> Operation[None]:
         """Open a new session, or check that the named one has not ended."""
         if self.connected:
             return
@@ -67,13 +69,13 @@ class Attachment:
 
     def code_call(
         self, kind: Literal["python", "shell"], code: str, limits: Limits | None
-    ) -> Steps[Call]:
+    ) -> Operation[Call]:
         steps = self._code_call(kind, code, limits)
         return offloaded(steps, self.core.owner) if is_large(code) else steps
 
     def _code_call(
         self, kind: Literal["python", "shell"], code: str, limits: Limits | None
-    ) -> Steps[Call]:
+    ) -> Operation[Call]:
         assert self._runtime is not None
         given = SessionCall(code=code, limits=limits or Limits())
         if kind == "python" and not self._runtime.echoes:
@@ -96,19 +98,19 @@ class Attachment:
     def packer(self) -> Packer:
         return Packer(self.core.settings.blob_store, {})
 
-    def info(self) -> Steps[SessionInfo]:
+    def info(self) -> Operation[SessionInfo]:
         return sessions.describe(self.id, (yield from read_open(self.id)))
 
-    def close(self) -> Steps[None]:
+    def close(self) -> Operation[None]:
         if self.id:
             yield from sessions.end(self.id, "it was closed", tell_worker=True)
 
-    def _runtime_named(self, name: str) -> Steps[RuntimeInfo]:
+    def _runtime_named(self, name: str) -> Operation[RuntimeInfo]:
         with suppress(UnknownRuntime):
             return known_runtime(name, (yield from self.core.published()).runtimes)
         return known_runtime(name, (yield from self.core.published(fresh=True)).runtimes)
 
-    def _open(self, runtime: RuntimeInfo) -> Steps[str]:
+    def _open(self, runtime: RuntimeInfo) -> Operation[str]:
         """Ask each worker in turn, the likeliest first. It alone knows whether it has room."""
         limits = overlay(runtime.limits, self._options.limits)
         check_ceilings(limits, runtime.ceilings, runtime.name)

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import Field
 
 from sandpool.client import waiting
-from sandpool.client.core import Core
+from sandpool.client.core import ClientContext
 from sandpool.client.packing import blob_of, chunks_of
 from sandpool.errors import InvalidJob, NotFound
 from sandpool.models.base import Input
@@ -18,9 +18,9 @@ from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, encoded_size
 from sandpool.models.local_paths import local_path
 from sandpool.store import blobs, files, jobs
-from sandpool.store.blob_folder import BlobFolder
+from sandpool.store.blobs.base import BlobStorage
+from sandpool.store.commands import Blocking, Operation
 from sandpool.store.results import ResultReader, stored_run
-from sandpool.store.steps import Blocking, Steps
 
 _PRODUCED_ID = re.compile(r"([0-9a-f-]{36})(?:\.c([0-9]{1,6}))?\.([0-9]{1,6})")
 
@@ -31,8 +31,11 @@ class Upload(Input):
 
 
 def upload(
-    core: Core, content: FileContent | Iterable[bytes], name: str | None, ttl_s: float | None
-) -> Steps[StoredFile]:
+    core: ClientContext,
+    content: FileContent | Iterable[bytes],
+    name: str | None,
+    ttl_s: float | None,
+) -> Operation[StoredFile]:
     given = Upload(name=_name_of(content) if name is None else name, ttl_s=ttl_s)
     ttl_s = given.ttl_s or (yield from core.published()).policy.result_ttl_s
     folder = yield from waiting.blob_store(core)
@@ -52,7 +55,7 @@ def upload(
     return _readable(core, folder, stored)
 
 
-def find(core: Core, file_id: str) -> Steps[File]:
+def find(core: ClientContext, file_id: str) -> Operation[File]:
     """A stored file, or one that a job produced."""
     if produced := _PRODUCED_ID.fullmatch(file_id):
         job_id, case, number = produced.groups()
@@ -64,7 +67,7 @@ def find(core: Core, file_id: str) -> Steps[File]:
     return _readable(core, (yield from waiting.blob_store(core)), stored)
 
 
-def list_files(core: Core, limit: int | None) -> Steps[list[StoredFile]]:
+def list_files(core: ClientContext, limit: int | None) -> Operation[list[StoredFile]]:
     if limit is not None and limit < 1:
         raise InvalidJob("limit must be at least 1, or None for every file.")
     found = yield from files.latest(limit)
@@ -74,21 +77,21 @@ def list_files(core: Core, limit: int | None) -> Steps[list[StoredFile]]:
     return [_readable(core, folder, stored) for stored in found]
 
 
-def delete(file_id: str) -> Steps[None]:
+def delete(file_id: str) -> Operation[None]:
     if _PRODUCED_ID.fullmatch(file_id):
         raise NotFound(f"{file_id} is no stored file; a job's own files expire with its result.")
     yield from _stored(file_id)
     yield from files.delete(file_id)
 
 
-def _stored(file_id: str) -> Steps[StoredFile]:
+def _stored(file_id: str) -> Operation[StoredFile]:
     stored = (yield from files.read(file_id)) if file_id.isascii() else None
     if stored is None:
         raise _unknown(file_id)
     return stored
 
 
-def _produced(core: Core, job_id: str, case: int | None, number: int) -> Steps[File]:
+def _produced(core: ClientContext, job_id: str, case: int | None, number: int) -> Operation[File]:
     record = yield from jobs.read_job(job_id, "result")
     if "result" not in record:
         raise IndexError
@@ -97,7 +100,7 @@ def _produced(core: Core, job_id: str, case: int | None, number: int) -> Steps[F
     return (yield from waiting.read_stored(core, job_id, run, read))
 
 
-def _readable(core: Core, folder: BlobFolder, stored: StoredFile) -> StoredFile:
+def _readable(core: ClientContext, folder: BlobStorage, stored: StoredFile) -> StoredFile:
     return stored._opened_by(partial(waiting.blob_opener(core, folder), stored.sha256))
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from sandpool.client.checking import check
-from sandpool.client.core import Core
+from sandpool.client.core import ClientContext
 from sandpool.client.packing import Packer
 from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
 from sandpool.models.base import Frozen
@@ -18,10 +18,10 @@ from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
 from sandpool.offloading import is_large
 from sandpool.store import blobs, fleet, jobs
+from sandpool.store.commands import Blocking, Operation
 from sandpool.store.computation import offloaded
 from sandpool.store.jobs import NewJob, Submission
 from sandpool.store.records import Content
-from sandpool.store.steps import Blocking, Steps
 from sandpool.webhook_targets import resolve_target
 
 MAX_BATCH_JOBS = 10_000
@@ -42,19 +42,26 @@ def as_job(job: Job | str, fields: dict[str, Any]) -> Job:
     return Job(**{**dict(job), **fields}) if fields else job
 
 
-def submit(core: Core, job: Job | str, fields: dict[str, Any] | None = None) -> Steps[str]:
+def submit(
+    core: ClientContext, job: Job | str, fields: dict[str, Any] | None = None
+) -> Operation[str]:
     """Queue the job that `as_job` makes, and return its id."""
     return _carry_out(core, _submit_job(core, job, fields or {}), is_large((job, fields)))
 
 
-def _submit_job(core: Core, given: Job | str, fields: dict[str, Any]) -> Steps[_Queued]:
+def _submit_job(
+    core: ClientContext, given: Job | str, fields: dict[str, Any]
+) -> Operation[_Queued]:
     job = as_job(given, fields)
     return (yield from _submit(core, [job], job.idempotency_key, is_batch=False))
 
 
 def submit_batch(
-    core: Core, given: Iterable[Job | str], webhook_url: str | None, idempotency_key: str | None
-) -> Steps[str]:
+    core: ClientContext,
+    given: Iterable[Job | str],
+    webhook_url: str | None,
+    idempotency_key: str | None,
+) -> Operation[str]:
     """Queue all these jobs or none of them, and return the batch's id."""
     if isinstance(given, str | Job):
         raise InvalidJob("A batch takes a list of jobs; put this one in a list.")
@@ -64,8 +71,11 @@ def submit_batch(
 
 
 def _submit_batch(
-    core: Core, given: list[Job | str], webhook_url: str | None, idempotency_key: str | None
-) -> Steps[_Queued]:
+    core: ClientContext,
+    given: list[Job | str],
+    webhook_url: str | None,
+    idempotency_key: str | None,
+) -> Operation[_Queued]:
     batch = [as_job(job, {}) for job in given]
     if not 0 < len(batch) <= MAX_BATCH_JOBS:
         raise InvalidJob(f"A batch takes from 1 to {MAX_BATCH_JOBS} jobs; use `map` for more.")
@@ -75,7 +85,7 @@ def _submit_batch(
     return (yield from _submit(core, batch, idempotency_key, is_batch=True, hook=webhook_url))
 
 
-def retry(core: Core, job_id: str) -> Steps[str]:
+def retry(core: ClientContext, job_id: str) -> Operation[str]:
     """Queue an ended job again, and return the new id. Asking twice gives the same one."""
     record = yield from jobs.read_job(job_id, "status")
     policy = (yield from core.published()).policy
@@ -86,7 +96,9 @@ def retry(core: Core, job_id: str) -> Steps[str]:
     return _accepted(verdict, detail, core, policy)
 
 
-def _carry_out(core: Core, submission: Steps[_Queued], is_heavy: bool) -> Steps[str]:
+def _carry_out(
+    core: ClientContext, submission: Operation[_Queued], is_heavy: bool
+) -> Operation[str]:
     queued = yield from (offloaded(submission, core.owner) if is_heavy else submission)
     if core.on_submit and queued.new:  # Not offloaded, since it calls a test's own script.
         yield from core.on_submit(queued.new)
@@ -94,8 +106,13 @@ def _carry_out(core: Core, submission: Steps[_Queued], is_heavy: bool) -> Steps[
 
 
 def _submit(
-    core: Core, given: Sequence[Job], key: str | None, *, is_batch: bool, hook: str | None = None
-) -> Steps[_Queued]:
+    core: ClientContext,
+    given: Sequence[Job],
+    key: str | None,
+    *,
+    is_batch: bool,
+    hook: str | None = None,
+) -> Operation[_Queued]:
     if len(given) > (core.owner_max_queued or len(given)):
         raise InvalidJob(
             f"{len(given)} jobs are more than the {core.owner_max_queued} that you may have "
@@ -134,7 +151,9 @@ def _submit(
     return _Queued(accepted, new if accepted == submission.id else [])
 
 
-def _check_all(given: Sequence[Job], hook: str | None, published: fleet.Published) -> Steps[None]:
+def _check_all(
+    given: Sequence[Job], hook: str | None, published: fleet.Published
+) -> Operation[None]:
     if len(given) > published.policy.max_queued:
         raise InvalidJob(
             f"{len(given)} jobs can never fit in a queue of {published.policy.max_queued}; "
@@ -152,7 +171,7 @@ def _check_all(given: Sequence[Job], hook: str | None, published: fleet.Publishe
                 yield Blocking(lookup, open_ended=True)
 
 
-def _accepted(verdict: str, detail: str, core: Core, policy: fleet.Policy) -> str:
+def _accepted(verdict: str, detail: str, core: ClientContext, policy: fleet.Policy) -> str:
     if verdict == "accepted":
         return detail
     if verdict == "full":

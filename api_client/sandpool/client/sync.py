@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import JsonValue
 
 from sandpool.client import inspecting, recalling, storing, submitting, waiting
-from sandpool.client.core import CALL_PATIENCE_S, Core, Deadline
+from sandpool.client.core import CALL_PATIENCE_S, ClientContext, Deadline
 from sandpool.client.following import Follower
 from sandpool.client.mapping import Mapper
 from sandpool.client.sessioning import Attachment, SessionOptions
@@ -24,8 +24,8 @@ from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
 from sandpool.settings import load_settings
 from sandpool.store import fleet, jobs, sessions
+from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
-from sandpool.store.steps import Steps, T
 
 
 class Client:
@@ -44,7 +44,7 @@ class Client:
         namespace: str | None = None,
     ) -> None:
         settings = load_settings(redis_url=redis_url, blob_url=blob_url, namespace=namespace)
-        self._core = Core(settings)
+        self._core = ClientContext(settings)
         self._connection = Connection(settings)
 
     @classmethod
@@ -58,7 +58,7 @@ class Client:
         stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes))
         stack.start()
         client = cls.__new__(cls)
-        client._core = Core(stack.settings, stack)
+        client._core = ClientContext(stack.settings, stack)
         client._connection = Connection(stack.settings)
         return client
 
@@ -101,7 +101,7 @@ class Client:
                     return
                 yield result
         finally:
-            self._connection.run(mapper.abandon(), patience_s=0)
+            self._connection.run(mapper.abandon(), retry_for_s=0)
 
     def submit_batch(
         self,
@@ -212,11 +212,11 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
+    def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
         if self._core.stack:
             self._core.stack.check()
-        patience_s = deadline.patience_s if deadline else CALL_PATIENCE_S
-        return self._connection.run(steps, patience_s, self._core.owner)
+        retry_for_s = deadline.retry_for_s if deadline else CALL_PATIENCE_S
+        return self._connection.run(steps, retry_for_s, self._core.owner)
 
 
 class Handle:

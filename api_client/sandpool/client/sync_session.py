@@ -16,13 +16,13 @@ from sandpool.models.inputs import FileContent
 from sandpool.models.limits import Limits
 from sandpool.models.result import Event, Result
 from sandpool.models.session import Entry, SessionInfo
-from sandpool.store.steps import Steps, T
+from sandpool.store.commands import Operation, T
 
 OnOutput = Callable[[Event], object]
 
 
 class _Runner(Protocol):
-    def __call__(self, steps: Steps[T], deadline: Deadline | None = None) -> T: ...
+    def __call__(self, steps: Operation[T], deadline: Deadline | None = None) -> T: ...
 
 
 class Session:
@@ -121,5 +121,5 @@ class Session:
             raise
         return call.result
 
-    def _do(self, steps: Steps[T]) -> T:
+    def _do(self, steps: Operation[T]) -> T:
         return self._runner(steps, Deadline(None))

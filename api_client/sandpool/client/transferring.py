@@ -18,8 +18,8 @@ from sandpool.models.local_paths import local_path
 from sandpool.models.paths import clean_path
 from sandpool.models.result import Result
 from sandpool.models.session import Entry
+from sandpool.store.commands import Operation, blocking
 from sandpool.store.sessions import Request
-from sandpool.store.steps import Steps, blocking
 
 MAX_UPLOAD_FILES = 10_000
 _MOST_QUOTED = 1200
@@ -28,7 +28,7 @@ _MISSING = 2
 """The supervisor's exit code for a path that does not exist."""
 
 
-def write(session: Attachment, files: Mapping[str, FileContent]) -> Steps[None]:
+def write(session: Attachment, files: Mapping[str, FileContent]) -> Operation[None]:
     pairs = iter({_inside(path): content for path, content in files.items()}.items())
     while some := dict(islice(pairs, MAX_FILES)):
         stored, blobs = yield from session.packer().contents(Job(code="", files=some).files)
@@ -36,11 +36,11 @@ def write(session: Attachment, files: Mapping[str, FileContent]) -> Steps[None]:
         _checked((yield from Call(session.core, session.id, request, blobs).complete()))
 
 
-def read(session: Attachment, path: str) -> Steps[bytes]:
+def read(session: Attachment, path: str) -> Operation[bytes]:
     return (yield from blocking((yield from fetch(session, path)).read))
 
 
-def fetch(session: Attachment, path: str) -> Steps[File]:
+def fetch(session: Attachment, path: str) -> Operation[File]:
     path = _inside(path)
     result = yield from _ask(session, Request(kind="read", path=path, recursive=False))
     if path not in result.files:
@@ -49,7 +49,7 @@ def fetch(session: Attachment, path: str) -> Steps[File]:
     return result.files[path]
 
 
-def list_entries(session: Attachment, path: str, recursive: bool) -> Steps[list[Entry]]:
+def list_entries(session: Attachment, path: str, recursive: bool) -> Operation[list[Entry]]:
     request = Request(kind="list", path=_inside(path, root_too=True), recursive=recursive)
     result = yield from _ask(session, request)
     try:
@@ -61,7 +61,7 @@ def list_entries(session: Attachment, path: str, recursive: bool) -> Steps[list[
         ) from None
 
 
-def upload(session: Attachment, source: Path, path: str | None) -> Steps[list[str]]:
+def upload(session: Attachment, source: Path, path: str | None) -> Operation[list[str]]:
     source = local_path(source, InvalidJob)
     path = _inside(source.absolute().name if path is None else path, root_too=True)
     files = yield from blocking(partial(_local_files, source, path))
@@ -69,7 +69,7 @@ def upload(session: Attachment, source: Path, path: str | None) -> Steps[list[st
     return list(files)
 
 
-def download(session: Attachment, path: str, destination: Path) -> Steps[list[Path]]:
+def download(session: Attachment, path: str, destination: Path) -> Operation[list[Path]]:
     path, destination = _inside(path, root_too=True), local_path(destination, InvalidJob)
     result = yield from _ask(session, Request(kind="read", path=path))
     for omitted, why in result.files_omitted.items():
@@ -80,7 +80,7 @@ def download(session: Attachment, path: str, destination: Path) -> Steps[list[Pa
     return (yield from blocking(partial(_save, result.files, path, destination)))
 
 
-def _ask(session: Attachment, request: Request) -> Steps[Result]:
+def _ask(session: Attachment, request: Request) -> Operation[Result]:
     return _checked((yield from Call(session.core, session.id, request).complete()))
 
 

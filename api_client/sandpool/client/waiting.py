@@ -5,20 +5,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
-from sandpool.client.core import Core, Deadline
+from sandpool.client.core import ClientContext, Deadline
 from sandpool.client.reasons import why_waiting
 from sandpool.errors import WaitTimeout
 from sandpool.models.result import Result
 from sandpool.store import blobs, fleet, jobs
-from sandpool.store.blob_folder import BlobFolder
+from sandpool.store.blobs.base import BlobStorage
+from sandpool.store.commands import Operation, ReadStream, T, blocking
 from sandpool.store.records import StoredRun
 from sandpool.store.results import RESULT_FIELDS, ResultReader, stored_run
-from sandpool.store.steps import ReadStream, Steps, T, blocking
 
 logger = logging.getLogger("sandpool")
 
 
-def result(core: Core, job_id: str, deadline: Deadline) -> Steps[Result]:
+def result(core: ClientContext, job_id: str, deadline: Deadline) -> Operation[Result]:
     while True:
         record, last_event = yield from jobs.poll(job_id, RESULT_FIELDS)
         if "finished_at" in record:
@@ -30,7 +30,7 @@ def result(core: Core, job_id: str, deadline: Deadline) -> Steps[Result]:
             yield from watch_stack(core)
 
 
-def batch_done(core: Core, batch_id: str, deadline: Deadline) -> Steps[None]:
+def batch_done(core: ClientContext, batch_id: str, deadline: Deadline) -> Operation[None]:
     while "finished_at" not in (batch := (yield from jobs.read_batch(batch_id))):
         if deadline.passed:
             raise WaitTimeout(
@@ -41,7 +41,7 @@ def batch_done(core: Core, batch_id: str, deadline: Deadline) -> Steps[None]:
             yield from watch_stack(core)
 
 
-def check_deadline(job_id: str, deadline: Deadline) -> Steps[None]:
+def check_deadline(job_id: str, deadline: Deadline) -> Operation[None]:
     """Raise `WaitTimeout`, saying where the job stands, if the caller's time is up."""
     if not deadline.passed:
         return
@@ -53,7 +53,7 @@ def check_deadline(job_id: str, deadline: Deadline) -> Steps[None]:
         raise WaitTimeout(f"{start}. {(yield from why_waiting(job_id))}")
 
 
-def watch_stack(core: Core) -> Steps[None]:
+def watch_stack(core: ClientContext) -> Operation[None]:
     """Keep a wait on an embedded stack from being endless, or silent during a first build."""
     if core.stack is None:
         return
@@ -66,8 +66,8 @@ def watch_stack(core: Core) -> Steps[None]:
 
 
 def read_stored(
-    core: Core, job_id: str, run: StoredRun, read: Callable[[ResultReader], T]
-) -> Steps[T]:
+    core: ClientContext, job_id: str, run: StoredRun, read: Callable[[ResultReader], T]
+) -> Operation[T]:
     """Call `read`, touching the blob store only if `run` may lead there."""
     if not run.leads_to_blobs:
         return read(ResultReader(job_id, decodes_output=core.decodes_output))
@@ -76,14 +76,14 @@ def read_stored(
     return (yield from blocking(lambda: read(reader)))
 
 
-def blob_store(core: Core) -> Steps[BlobFolder]:
+def blob_store(core: ClientContext) -> Operation[BlobStorage]:
     return blobs.find(core.settings.blob_store)
 
 
-def blob_opener(core: Core, folder: BlobFolder) -> Callable[[str], BinaryIO]:
+def blob_opener(core: ClientContext, folder: BlobStorage) -> Callable[[str], BinaryIO]:
     return partial(_open, folder, core.stack.files if core.stack else None)
 
 
-def _open(folder: BlobFolder, _owner: object, digest: str) -> BinaryIO:
+def _open(folder: BlobStorage, _owner: object, digest: str) -> BinaryIO:
     """An embedded stack's blobs last for as long as something refers to `_owner`."""
     return folder.open(digest)

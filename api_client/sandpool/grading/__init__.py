@@ -1,8 +1,6 @@
 """Scoring on top of the public client: evals of model samples, and grades for a class."""
 
-from sandpool.grading.classroom import grade
-from sandpool.grading.errors import GradingError
-from sandpool.grading.evals import (
+from sandpool.evals import (
     EvalIncomplete,
     EvalProgress,
     EvalResult,
@@ -10,6 +8,8 @@ from sandpool.grading.evals import (
     TaskScore,
     evaluate,
 )
+from sandpool.grading.classroom import grade
+from sandpool.grading.errors import GradingError
 from sandpool.grading.results import (
     Absentee,
     AssignmentTest,

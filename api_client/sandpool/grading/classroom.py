@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from sandpool import Client
+from sandpool.formatting import MIB, size_text
 from sandpool.grading.assignments.config import FILE_NAME
 from sandpool.grading.assignments.loading import load_assignment
 from sandpool.grading.assignments.model import AnyTest, Assignment, IoTest
@@ -23,16 +24,15 @@ from sandpool.grading.results import (
     ClassGrades,
     GradingProgress,
 )
-from sandpool.grading.running import staff, warning_signs
+from sandpool.grading.running import diagnostics, reference
 from sandpool.grading.running.listing import with_listed_tests
 from sandpool.grading.running.scheduling import T, Task, run_tasks
 from sandpool.grading.running.state import State, open_state
 from sandpool.grading.running.students import Grader
-from sandpool.grading.running.testing import CONTAINER_LIMITS, Tester
+from sandpool.grading.running.test_runner import CONTAINER_LIMITS, Tester
 from sandpool.grading.submissions.programs import Runtimes
 from sandpool.grading.submissions.roster import Submission, open_submissions
 from sandpool.grading.text import head
-from sandpool.models.base import MIB, size_text
 from sandpool.models.local_paths import local_path
 
 StrPath = str | os.PathLike[str]
@@ -128,13 +128,15 @@ class _Run:
     def grades(self, assignment: Assignment, roster: list[Submission]) -> ClassGrades:
         runtimes, state = self._runtimes, self._state
         _check_runtime(assignment, runtimes)
-        checker = staff.checker_of(assignment, runtimes)
+        checker = reference.checker_of(assignment, runtimes)
         if assignment.suite:
             (assignment,) = self._all("listing", [with_listed_tests(assignment, state)])
-            warning_signs.check_somebody_wrote_the_modules(assignment, roster)
+            diagnostics.check_somebody_wrote_the_modules(assignment, roster)
         if assignment.timing:
-            timed = self._all("timing", staff.timing_tasks(assignment, checker, runtimes, state))
-            assignment = staff.with_derived_limit(assignment, timed)
+            timed = self._all(
+                "timing", reference.timing_tasks(assignment, checker, runtimes, state)
+            )
+            assignment = reference.with_derived_limit(assignment, timed)
         tester = Tester(assignment, checker, runtimes, state)
         grader = Grader(assignment, tester, runtimes)
         students = self._all("grading", [grader.grade(submission) for submission in roster])
@@ -145,7 +147,7 @@ class _Run:
             timeout_s=assignment.timeout_s,
             tests=[_described(test) for test in assignment.tests],
             students=[s.model_copy(update={"feedback_file": next(names)}) for s in students],
-            warnings=assignment.warnings + warning_signs.suspicions(students),
+            warnings=assignment.warnings + diagnostics.suspicions(students),
             tests_run=tester.tally.run,
             tests_reused=tester.tally.reused,
         )

@@ -9,13 +9,14 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from sandpool import AsyncClient, __version__
-from sandpool.http import judge0, native, onyx, openai, openapi
+from sandpool.http import native, openapi
+from sandpool.http.compat import judge0, onyx, openai
 from sandpool.http.config import Config
 from sandpool.http.dialect import Dialect
-from sandpool.http.gate import ASSETS_PATH, Gate, render_error
+from sandpool.http.disconnect import Waits
 from sandpool.http.metrics import Metrics
+from sandpool.http.middleware.auth import ASSETS_PATH, Gate, render_error
 from sandpool.http.probe import Probe
-from sandpool.http.waiting import Waits
 
 DIALECTS = (
     # Onyx's routes lie among the native ones, and have the same errors and keys.

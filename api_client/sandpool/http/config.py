@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandpool.errors import ConfigError, StartupError
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 from sandpool.settings import Settings, load_settings
 
 LOOPBACK = "127.0.0.1"

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from sandpool.models.base import KIB
+from sandpool.formatting import KIB
 
 IDLE_S = 75
 """For a request's whole header. Past a load balancer's usual 60, so that it closes first."""

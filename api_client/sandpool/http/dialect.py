@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from sandpool import AsyncClient
 from sandpool.http.config import Config
-from sandpool.http.problems import Problem
+from sandpool.http.errors import Problem
 
 
 def authorization(request: Request) -> str | None:

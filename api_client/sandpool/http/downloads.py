@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from sandpool import File
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 
 
 async def download(file: File) -> Response:

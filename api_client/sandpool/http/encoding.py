@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from pydantic_core import to_jsonable_python
 
+from sandpool.formatting import KIB
 from sandpool.http.text import WINDOW, Base64, Text, utf8_lengths
-from sandpool.models.base import KIB
 
 _CHUNK_BYTES = 64 * KIB
 _PAUSE = ""

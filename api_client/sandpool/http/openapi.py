@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from sandpool.http.config import Config
-from sandpool.http.gate import OPEN_PATHS
+from sandpool.http.middleware.auth import OPEN_PATHS
 
 DESCRIPTION = """\
 Run untrusted code as a durable job queue. Start with `POST /v1/jobs?wait=true`.

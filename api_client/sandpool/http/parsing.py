@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from sandpool.http.problems import as_problem
+from sandpool.http.errors import as_problem
 from sandpool.offloading import in_owners_thread, is_large
 
 _Validate = Callable[[Any], tuple[Any, Any]]

@@ -21,12 +21,12 @@ class Probe:
         self._fresh_until = 0.0
         self._complaint = ""
 
-    async def status(self, patience_s: float, *, or_last: bool = False) -> FleetStatus | None:
+    async def status(self, retry_for_s: float, *, or_last: bool = False) -> FleetStatus | None:
         """None if Redis is away. If it is slow, None too, or with `or_last` the last answer."""
         if time.monotonic() >= self._fresh_until:
             if self._asking is None or self._asking.done():
                 self._asking = asyncio.create_task(self._ask())
-            answered, _ = await asyncio.wait([self._asking], timeout=patience_s)
+            answered, _ = await asyncio.wait([self._asking], timeout=retry_for_s)
             if not (answered or or_last):
                 return None
         return self._latest

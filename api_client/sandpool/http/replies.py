@@ -8,8 +8,8 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from sandpool.formatting import MIB
 from sandpool.http.encoding import in_chunks, json_pieces
-from sandpool.models.base import MIB
 
 _MOST_BUFFERED_BYTES = MIB
 

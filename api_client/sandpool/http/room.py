@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sandpool import AsyncClient, File
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 
 
 async def room_for(caller: AsyncClient, runtime: str, files: Iterable[File]) -> dict[str, int]:

@@ -9,10 +9,10 @@ from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
 from sandpool import Event, Result
+from sandpool.formatting import MIB
+from sandpool.http.disconnect import while_wanted
 from sandpool.http.encoding import in_chunks, json_pieces
-from sandpool.http.problems import Problem, as_problem
-from sandpool.http.waiting import while_wanted
-from sandpool.models.base import MIB
+from sandpool.http.errors import Problem, as_problem
 
 _KEEP_ALIVE_S = 5
 _MOST_UNREAD_BYTES = 8 * MIB

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from sandpool.models.base import KIB
+from sandpool.formatting import KIB
 from sandpool.models.result import RunResult, new_decoder, output_text
 
 WINDOW = 48 * KIB

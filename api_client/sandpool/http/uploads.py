@@ -10,9 +10,9 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from sandpool import AsyncClient, SandpoolError, StoredFile
-from sandpool.http.bodies import Body
-from sandpool.http.problems import FieldError, Problem
-from sandpool.models.base import KIB, size_text
+from sandpool.formatting import KIB, size_text
+from sandpool.http.errors import FieldError, Problem
+from sandpool.http.middleware.body_limit import Body
 
 _FRAMING_BYTES = 64 * KIB
 """What a form may hold besides its file."""

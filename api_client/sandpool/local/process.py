@@ -35,7 +35,7 @@ def report_failure(error: SandpoolError) -> None:
         os.write(1, json.dumps({"type": type(error).__name__, "text": str(error)}).encode() + b"\n")
 
 
-class Part:
+class ChildProcess:
     """Has a session of its own, so Ctrl-C reaches the parent alone, which stops parts in order."""
 
     def __init__(

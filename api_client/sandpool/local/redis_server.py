@@ -6,7 +6,7 @@ import socket
 import time
 from pathlib import Path
 
-from sandpool.local.process import Part, python_module
+from sandpool.local.process import ChildProcess, python_module
 from sandpool.store.address import socket_path
 
 logger = logging.getLogger("sandpool")
@@ -18,7 +18,7 @@ def redis_program() -> str | None:
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
-def start_redis(folder: Path, *, lasting: bool) -> Part:
+def start_redis(folder: Path, *, lasting: bool) -> ChildProcess:
     """With `lasting`, each write is on disk before it is answered, so a power cut loses nothing."""
     path, log = socket_path(folder), folder / "redis.log"
     if program := redis_program():
@@ -34,7 +34,7 @@ def start_redis(folder: Path, *, lasting: bool) -> Part:
         )
         argv = [*python_module("sandpool.local.memory_redis"), str(path)]
     path.unlink(missing_ok=True)
-    part = Part("Redis", argv, log=log)
+    part = ChildProcess("Redis", argv, log=log)
     deadline = time.monotonic() + _START_WITHIN_S
     while not is_listening(path):
         if part.wait(0.005) or time.monotonic() > deadline:

@@ -9,7 +9,7 @@ from typing import Self
 
 from sandpool.errors import StartupError
 from sandpool.local.folders import StateFolder, lasting_folder, temporary_folder
-from sandpool.local.process import Part, python_module
+from sandpool.local.process import ChildProcess, python_module
 from sandpool.local.redis_server import redis_program, start_redis
 from sandpool.settings import Settings
 from sandpool.store.address import socket_path, socket_url
@@ -24,9 +24,9 @@ class LocalStack:
         url = settings.redis_url or socket_url(socket_path(files.path))
         self.settings = settings.model_copy(update={"redis_url": url})
         """What a client of this stack uses."""
-        self._parts: list[Part] = []
-        self._needed: list[Part] = []
-        self._worker: Part | None = None
+        self._parts: list[ChildProcess] = []
+        self._needed: list[ChildProcess] = []
+        self._worker: ChildProcess | None = None
         self._stopped = False
         self._owner_pid = os.getpid()
         self._lock = threading.Lock()
@@ -74,13 +74,13 @@ class LocalStack:
         *args: str,
         stop_signal: signal.Signals = signal.SIGTERM,
         needed: bool = True,
-    ) -> Part:
+    ) -> ChildProcess:
         """Start a module of ours as a further part, with this stack's settings.
 
         The stack goes on without a part that is not `needed`.
         """
         inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("SANDPOOL_")}
-        part = Part(
+        part = ChildProcess(
             name,
             [*python_module(module), *args],
             log=None if self._lasting else self.files.path / f"{name}.log",
@@ -113,7 +113,7 @@ class LocalStack:
                 self._stopped = True
                 self._stop_parts()
 
-    def _keep(self, part: Part, *, needed: bool) -> None:
+    def _keep(self, part: ChildProcess, *, needed: bool) -> None:
         self._parts.append(part)
         if needed:
             self._needed.append(part)

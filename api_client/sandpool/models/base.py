@@ -7,9 +7,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from sandpool.errors import InvalidJob, explain
 from sandpool.models.fail_fast import with_few_unknown
 
-KIB = 1024
-MIB = 1024 * KIB
-
 
 class Frozen(BaseModel):
     """An immutable value. Its validator is built on first use, which keeps imports quick."""
@@ -37,15 +34,3 @@ class Input(Frozen):
 
         # Nested values then skip this wrapper, so their errors keep the path of the field.
         __init__.__pydantic_base_init__ = True
-
-
-def size_text(size_bytes: int) -> str:
-    """A size as people write it."""
-    for unit, name in ((1024 * MIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
-        if size_bytes >= unit:
-            return f"{size_bytes / unit:.1f}".removesuffix(".0") + f" {name}"
-    return counted(size_bytes, "byte")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

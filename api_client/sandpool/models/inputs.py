@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, JsonValue, PlainValidator
 
-from sandpool.models.base import KIB, MIB, size_text
+from sandpool.formatting import KIB, MIB, size_text
 from sandpool.models.fail_fast import FAIL_FAST, IN_SLICES
 from sandpool.models.file import File
 from sandpool.models.local_paths import local_path

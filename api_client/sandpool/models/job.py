@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sandpool.models.base import MIB, Input
+from sandpool.formatting import MIB
+from sandpool.models.base import Input
 from sandpool.models.case import Case
 from sandpool.models.fail_fast import FAIL_FAST, IN_SLICES
 from sandpool.models.inputs import (

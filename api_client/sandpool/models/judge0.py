@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from sandpool.models.base import KIB, MIB
+from sandpool.formatting import KIB, MIB
 from sandpool.models.result import Result, RunResult
 
 STATUSES = {

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from sandpool.errors import InvalidJob
-from sandpool.models.base import MIB, Input
+from sandpool.formatting import MIB
+from sandpool.models.base import Input
 
 
 def _refuse_zero(value: Any) -> Any:

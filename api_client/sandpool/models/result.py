@@ -28,7 +28,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 STREAMS: tuple[Stream, ...] = get_args(Stream)
 
 
-class Ending(Frozen):
+class ExitInfo(Frozen):
     """Why a program stopped, and what it used."""
 
     status: FinalStatus
@@ -54,7 +54,7 @@ class Ending(Frozen):
     """In a session: the interpreter or shell has ended, and its variables with it."""
 
 
-class RunResult(Ending):
+class RunResult(ExitInfo):
     """One run of a program."""
 
     stdout: str = ""

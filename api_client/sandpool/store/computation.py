@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sandpool.store.steps import Blocking, Step, Steps, T
+from sandpool.store.commands import Blocking, Command, Operation, T
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,9 +15,9 @@ class Computation(Blocking):
     owner: str = ""
 
 
-def offloaded(steps: Steps[T], owner: str) -> Steps[T]:
+def offloaded(steps: Operation[T], owner: str) -> Operation[T]:
     """`steps`, with all the code between one step and the next run as a `Computation`."""
-    resume: Callable[[Any], Step] = steps.send
+    resume: Callable[[Any], Command] = steps.send
     outcome: Any = None
     while True:
         step = yield Computation(partial(_advance, resume, outcome), owner=owner)
@@ -29,7 +29,7 @@ def offloaded(steps: Steps[T], owner: str) -> Steps[T]:
             resume, outcome = steps.throw, error
 
 
-def _advance(resume: Callable[[Any], Step], outcome: Any) -> Step | StopIteration:
+def _advance(resume: Callable[[Any], Command], outcome: Any) -> Command | StopIteration:
     try:
         return resume(outcome)
     except StopIteration as end:  # It cannot be raised through a future.

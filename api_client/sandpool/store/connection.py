@@ -18,12 +18,21 @@ from redis import exceptions
 from sandpool.offloading import in_owners_thread
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
+from sandpool.store.commands import (
+    Blocking,
+    Command,
+    Operation,
+    Pause,
+    ReadInfo,
+    ReadStream,
+    ScriptCall,
+    T,
+)
 from sandpool.store.computation import Computation
 from sandpool.store.failures import is_demotion, may_pass, translate
 from sandpool.store.pools import CONNECT_TIMEOUT_S, Pool, Request, open_async_client, open_client
 from sandpool.store.primary import Route, primary_of
 from sandpool.store.replication import Confirmation, TooFewReplicas, needs_confirmation
-from sandpool.store.steps import Blocking, Call, Pause, ReadInfo, ReadStream, Step, Steps, T
 from sandpool.threads import in_own_thread
 
 # Each uses only those before it.
@@ -33,7 +42,7 @@ _SLOW_CONNECTS = 3
 """Tried again whatever the time: a burst can stall an event loop for longer than the timeout."""
 _POLICY_FRESH_FOR_S = 5
 
-_RedisStep = Call | ReadStream | ReadInfo
+_RedisStep = ScriptCall | ReadStream | ReadInfo
 _Action = Request | Blocking | Pause
 _Actions = Generator[_Action, Any, T]
 
@@ -58,27 +67,27 @@ class _Base:
         is_own = "redis_replicas" in settings.model_fields_set
         self._replicas_fresh_until = math.inf if is_own else -math.inf
 
-    def _guarded(self, steps: Steps[T], patience_s: float, owner: str) -> _Actions[T]:
-        """`steps`, riding out outages of up to `patience_s`, with redis-py's errors translated."""
-        resume: Callable[[Any], Step] = steps.send
+    def _guarded(self, steps: Operation[T], retry_for_s: float, owner: str) -> _Actions[T]:
+        """`steps`, riding out outages of up to `retry_for_s`, with redis-py's errors translated."""
+        resume: Callable[[Any], Command] = steps.send
         outcome: Any = None
         while True:
             try:
                 step = resume(outcome)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
-            if owner and isinstance(step, Call):
-                step = Call(step.operation, step.args, owner)
+            if owner and isinstance(step, ScriptCall):
+                step = ScriptCall(step.operation, step.args, owner)
             try:
-                resume, outcome = steps.send, (yield from self._persist(step, patience_s))
+                resume, outcome = steps.send, (yield from self._persist(step, retry_for_s))
             except Exception as error:
                 resume, outcome = steps.throw, error
 
-    def _persist(self, step: Step, patience_s: float) -> _Actions[Any]:
+    def _persist(self, step: Command, retry_for_s: float) -> _Actions[Any]:
         if isinstance(step, Blocking | Pause):
             return (yield step)
-        give_up_at = time.monotonic() + patience_s
-        excuses = _SLOW_CONNECTS if patience_s >= CONNECT_TIMEOUT_S else 0
+        give_up_at = time.monotonic() + retry_for_s
+        excuses = _SLOW_CONNECTS if retry_for_s >= CONNECT_TIMEOUT_S else 0
         while True:
             try:
                 return (yield from self._try(step))
@@ -107,15 +116,15 @@ class _Base:
         if not replicas:
             return (yield from self._exchange(step))
         confirmation = Confirmation(f"{self._prefix}replicated", replicas)
-        if isinstance(step, Call) and step.operation == "submit":
+        if isinstance(step, ScriptCall) and step.operation == "submit":
             # While replicas are missing, a submit is refused before it has queued anything.
-            yield from self._exchange(Call("check_primary", ()), confirmation)
+            yield from self._exchange(ScriptCall("check_primary", ()), confirmation)
         return (yield from self._exchange(step, confirmation))
 
     def _wanted_replicas(self) -> _Actions[int]:
         """This process's own setting, else what the workers have published."""
         if time.monotonic() >= self._replicas_fresh_until:
-            self._replicas = int((yield from self._exchange(Call("replicas", ()))))
+            self._replicas = int((yield from self._exchange(ScriptCall("replicas", ()))))
             self._replicas_fresh_until = time.monotonic() + _POLICY_FRESH_FOR_S
         return self._replicas
 
@@ -147,8 +156,8 @@ class Connection(_Base):
         self._given_client = client
         self._pool = self._open(self._primary.route)
 
-    def run(self, steps: Steps[T], patience_s: float = 1, owner: str = "") -> T:
-        guarded = self._guarded(steps, patience_s, owner)
+    def run(self, steps: Operation[T], retry_for_s: float = 1, owner: str = "") -> T:
+        guarded = self._guarded(steps, retry_for_s, owner)
         try:
             step = next(guarded)
             while True:
@@ -199,8 +208,8 @@ class AsyncConnection(_Base):
         self._opener = opener
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
 
-    async def run(self, steps: Steps[T], patience_s: float = 1, owner: str = "") -> T:
-        guarded = self._guarded(steps, patience_s, owner)
+    async def run(self, steps: Operation[T], retry_for_s: float = 1, owner: str = "") -> T:
+        guarded = self._guarded(steps, retry_for_s, owner)
         try:
             step = next(guarded)
             while True:

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 
 from sandpool.models.file import StoredFile
+from sandpool.store.commands import Operation, as_text, call
 from sandpool.store.jobs import Record, moment
 from sandpool.store.records import FORMAT, Content, check_format
-from sandpool.store.steps import Steps, as_text, call
 
 _IDS_PER_CALL = 500
 
 
-def add(file_id: str, name: str, blob: Content, ttl_s: float) -> Steps[StoredFile | None]:
+def add(file_id: str, name: str, blob: Content, ttl_s: float) -> Operation[StoredFile | None]:
     """Returns None if the blob has been collected."""
     ttl_ms = max(1, round(ttl_s * 1000))
     pairs = yield from call("add_file", file_id, name, blob.digest, blob.size_bytes, ttl_ms)
     return _describe(file_id, as_text(pairs)) if pairs else None
 
 
-def read(file_id: str) -> Steps[StoredFile | None]:
+def read(file_id: str) -> Operation[StoredFile | None]:
     (record,) = yield from _records([file_id])
     if not record:
         return None
@@ -25,18 +25,18 @@ def read(file_id: str) -> Steps[StoredFile | None]:
     return _describe(file_id, record)
 
 
-def latest(count: int | None) -> Steps[list[StoredFile]]:
+def latest(count: int | None) -> Operation[list[StoredFile]]:
     """The caller's latest `count` files, or all, newest first."""
     ids = [id.decode() for id in (yield from call("latest_files", count or 0))]
     pairs = zip(ids, (yield from _records(ids)), strict=True)
     return [_describe(id, record) for id, record in pairs if record and int(record["v"]) <= FORMAT]
 
 
-def delete(file_id: str) -> Steps[None]:
+def delete(file_id: str) -> Operation[None]:
     yield from call("delete_file", file_id)
 
 
-def _records(ids: Sequence[str]) -> Steps[list[Record]]:
+def _records(ids: Sequence[str]) -> Operation[list[Record]]:
     records: list[Record] = []
     for start in range(0, len(ids), _IDS_PER_CALL):
         records += map(

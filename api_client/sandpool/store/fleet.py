@@ -15,8 +15,8 @@ from sandpool.models.base import Frozen
 from sandpool.models.reports import QueueDepth, WorkerInfo
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.settings import Settings
+from sandpool.store.commands import Operation, ReadInfo, call
 from sandpool.store.queues import TIERS, parse_queue
-from sandpool.store.steps import ReadInfo, Steps, call
 
 
 class Policy(Frozen):
@@ -44,7 +44,7 @@ class Overview:
     oldest_id: str | None
 
 
-def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Steps[None]:
+def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Operation[None]:
     """Announce a worker's policy and runtimes. They stay when it has gone."""
     secret = settings.webhook_secret
     yield from call("publish_replicas", settings.redis_replicas)
@@ -56,7 +56,7 @@ def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Steps[None]:
     )
 
 
-def published(settings: Settings) -> Steps[Published]:
+def published(settings: Settings) -> Operation[Published]:
     """What the workers have announced, under whatever `settings` gives itself."""
     policy, described = yield from call("published")
     theirs = Policy.model_validate_json(policy).model_dump() if policy else {}
@@ -70,7 +70,7 @@ def _policy_of(settings: Settings, theirs: dict[str, Any]) -> Policy:
     return Policy(**{**own, **theirs, **given})
 
 
-def webhook_secret(settings: Settings) -> Steps[str]:
+def webhook_secret(settings: Settings) -> Operation[str]:
     """The configured secret, else the installation's own."""
     if settings.webhook_secret:
         return settings.webhook_secret.get_secret_value()
@@ -81,26 +81,26 @@ def _new_secret() -> str:
     return "whsec_" + base64.b64encode(os.urandom(32)).decode()
 
 
-def installation_id() -> Steps[str]:
+def installation_id() -> Operation[str]:
     """What tells this installation's containers from others on the same daemon."""
     return str((yield from call("constant", "installation", uuid.uuid4().hex[:16])).decode())
 
 
-def check_primary() -> Steps[None]:
+def check_primary() -> Operation[None]:
     """Raises unless Redis is a primary that sandpool can use."""
     yield from call("check_primary")
 
 
-def beat(worker: WorkerInfo) -> Steps[bool]:
+def beat(worker: WorkerInfo) -> Operation[bool]:
     """Say that the worker lives. Returns True if Redis did not know it."""
     return bool((yield from call("beat", worker.name, worker.model_dump_json())))
 
 
-def leave(name: str) -> Steps[None]:
+def leave(name: str) -> Operation[None]:
     yield from call("leave", name)
 
 
-def workers() -> Steps[list[WorkerInfo]]:
+def workers() -> Operation[list[WorkerInfo]]:
     found = []
     for described in (yield from call("workers")):
         try:
@@ -110,12 +110,12 @@ def workers() -> Steps[list[WorkerInfo]]:
     return sorted(found, key=lambda worker: worker.name)
 
 
-def worker_names() -> Steps[set[str]]:
+def worker_names() -> Operation[set[str]]:
     """Every worker that no reaper has given up on."""
     return {name.decode() for name in (yield from call("worker_names"))}
 
 
-def overview() -> Steps[Overview]:
+def overview() -> Operation[Overview]:
     now_ms, queued, running, failed, depths, oldest = yield from call("overview")
     named: Counter[tuple[str, str]] = Counter()
     for queue, jobs in depths:  # Each format has a queue of its own.
@@ -129,7 +129,7 @@ def overview() -> Steps[Overview]:
     return Overview(now_ms, queued, running, failed, queues, oldest[0].decode() if oldest else None)
 
 
-def redis_warnings() -> Steps[list[str]]:
+def redis_warnings() -> Operation[list[str]]:
     """What in Redis's own configuration could lose accepted jobs."""
     try:
         info = {**(yield ReadInfo("memory")), **(yield ReadInfo("persistence"))}

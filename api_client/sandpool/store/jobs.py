@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 from sandpool.errors import NotFound, SandpoolError
 from sandpool.models.job import Job
+from sandpool.store.commands import Argument, Operation, as_text, call
 from sandpool.store.failures import Unconfirmed
 from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, check_format
-from sandpool.store.steps import Argument, Steps, as_text, call
 
 Record = dict[str, str]
 """Those of the fields asked for that a job's hash has."""
@@ -46,7 +46,7 @@ class Submission:
     owner_max_queued: int | None = None
 
 
-def submit(submission: Submission) -> Steps[tuple[str, str]]:
+def submit(submission: Submission) -> Operation[tuple[str, str]]:
     """A verdict and its detail.
 
     `accepted` and `conflict` have an id, `full` and `owner_full` seconds, and `expired` a digest.
@@ -81,18 +81,18 @@ def _arguments(new: NewJob) -> tuple[Argument, ...]:
 
 def retry(
     old_id: str, new_id: str, max_queued: int, owner_max_queued: int | None
-) -> Steps[tuple[str, str]]:
+) -> Operation[tuple[str, str]]:
     """Returns what `submit` does, or `unknown`, or `unfinished`."""
     verdict, detail = yield from call("retry", old_id, new_id, max_queued, owner_max_queued or 0)
     return verdict.decode(), detail.decode()
 
 
-def cancel(ids: Sequence[str]) -> Steps[int]:
+def cancel(ids: Sequence[str]) -> Operation[int]:
     """Returns how many of the jobs had not ended."""
     return _cancel_all("cancel", ids)
 
 
-def _cancel_all(operation: str, ids: Sequence[str]) -> Steps[int]:
+def _cancel_all(operation: str, ids: Sequence[str]) -> Operation[int]:
     """Repeats the operation, which stops when its budget is spent, until it has seen every job."""
     count = 0
     # Last first, so that a slot which a cancelled job frees finds no other of them still queued.
@@ -104,7 +104,7 @@ def _cancel_all(operation: str, ids: Sequence[str]) -> Steps[int]:
     return count
 
 
-def read_jobs(ids: Sequence[str], names: str) -> Steps[list[Record]]:
+def read_jobs(ids: Sequence[str], names: str) -> Operation[list[Record]]:
     """The named fields of each job. An unknown job has none."""
     records = []
     for start in range(0, len(ids), _IDS_PER_CALL):
@@ -113,35 +113,35 @@ def read_jobs(ids: Sequence[str], names: str) -> Steps[list[Record]]:
     return records
 
 
-def read_job(job_id: str, names: str) -> Steps[Record]:
+def read_job(job_id: str, names: str) -> Operation[Record]:
     """The named fields of a job that must exist."""
     (record,) = yield from read_jobs([job_id], f"v {names}")
     return _readable(record, f"job {job_id[:80]!r}", JOB_FORMAT)
 
 
-def poll(job_id: str, names: str) -> Steps[tuple[Record, bytes]]:
+def poll(job_id: str, names: str) -> Operation[tuple[Record, bytes]]:
     """As `read_job`, with the id of its last event from the same instant."""
     row, last_event = yield from call("poll", f"v {names}", job_id)
     return _readable(_record(f"v {names}", row), f"job {job_id[:80]!r}", JOB_FORMAT), last_event
 
 
-def position(job_id: str) -> Steps[tuple[int, float]]:
+def position(job_id: str) -> Operation[tuple[int, float]]:
     """How many jobs of its tier and runtime are ahead, and the seconds left of its back-off."""
     ahead, delay_ms = yield from call("position", job_id)
     return ahead, delay_ms / 1000
 
 
-def latest(statuses: Sequence[str], count: int | None) -> Steps[list[str]]:
+def latest(statuses: Sequence[str], count: int | None) -> Operation[list[str]]:
     """The ids of the latest `count` jobs of each status, or of all."""
     return [id.decode() for id in (yield from call("latest", count or 0, *statuses))]
 
 
-def read_batch(batch_id: str) -> Steps[Record]:
+def read_batch(batch_id: str) -> Operation[Record]:
     pairs = yield from call("read_batch", batch_id)
     return _readable(as_text(pairs), f"batch {batch_id[:80]!r}", FORMAT)
 
 
-def batch_jobs(batch_id: str) -> Steps[list[str]]:
+def batch_jobs(batch_id: str) -> Operation[list[str]]:
     yield from read_batch(batch_id)
     return [id.decode() for id in (yield from call("batch_jobs", batch_id))]
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from sandpool.models.base import KIB, MIB, Frozen
+from sandpool.formatting import KIB, MIB
+from sandpool.models.base import Frozen
 from sandpool.models.limits import Limits
 from sandpool.store.records import Content, JobSpec, ProgramSpec, limits_from, to_json
 

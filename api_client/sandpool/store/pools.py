@@ -11,10 +11,10 @@ import redis.asyncio
 from redis import exceptions
 
 from sandpool.errors import ConfigError
+from sandpool.store.commands import ReadInfo, ReadStream, ScriptCall
 from sandpool.store.handshake import greet, greet_async
 from sandpool.store.primary import Route
 from sandpool.store.replication import Confirmation
-from sandpool.store.steps import Call, ReadInfo, ReadStream
 
 CONNECT_TIMEOUT_S = 2
 _OPTIONS: dict[str, Any] = {
@@ -30,7 +30,7 @@ _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 class Request:
     """A step for Redis, and how it is to be sent."""
 
-    step: Call | ReadStream | ReadInfo
+    step: ScriptCall | ReadStream | ReadInfo
     route: Route
     """The route when it was made. It is sent on a later one, if there is any by then."""
     prefix: str

@@ -9,10 +9,11 @@ import hashlib
 from pydantic import ConfigDict, Field
 
 from sandpool.errors import NewerFormat
-from sandpool.models.base import KIB, Frozen
+from sandpool.formatting import KIB
+from sandpool.models.base import Frozen
 from sandpool.models.case import Compare
 from sandpool.models.limits import Limits
-from sandpool.models.result import Ending, Grade
+from sandpool.models.result import ExitInfo, Grade
 from sandpool.store.case_lists import join_cases
 
 FORMAT = 1
@@ -101,7 +102,7 @@ class JobSpec(ProgramSpec):
     stop_on_failure: bool = False
 
 
-class StoredRun(Ending):
+class StoredRun(ExitInfo):
     """What a worker leaves of a run."""
 
     stdout: Content = Field(default_factory=Content)

@@ -13,7 +13,7 @@ from typing import Any
 
 from redis import exceptions
 
-from sandpool.store.steps import Call, ReadStream, Step
+from sandpool.store.commands import Command, ReadStream, ScriptCall
 
 _WAIT_MS = 2000
 """Well below the socket's timeout."""
@@ -38,8 +38,8 @@ class TooFewReplicas(exceptions.RedisError):
         self.found, self.wanted = found, wanted
 
 
-def needs_confirmation(step: Step) -> bool:
-    if isinstance(step, Call):
+def needs_confirmation(step: Command) -> bool:
+    if isinstance(step, ScriptCall):
         return step.operation not in _UNCONFIRMED
     return isinstance(step, ReadStream)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, BinaryIO
 
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 from sandpool.models.file import File
 from sandpool.models.result import CaseResult, Result, output_text
 from sandpool.store.case_lists import split_cases

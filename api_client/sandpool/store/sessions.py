@@ -10,9 +10,9 @@ from pydantic import Field
 from sandpool.models.base import Frozen
 from sandpool.models.session import SessionInfo
 from sandpool.store import output
+from sandpool.store.commands import Operation, ReadStream, as_text, call
 from sandpool.store.jobs import Record, moment
 from sandpool.store.records import FORMAT, Content, StoredRun, to_json
-from sandpool.store.steps import ReadStream, Steps, as_text, call
 
 
 class SessionSpec(Frozen):
@@ -53,7 +53,7 @@ class Posted:
 
 def create(
     session_id: str, worker: str, spec: SessionSpec, ttl_s: float, metadata: Mapping[str, object]
-) -> Steps[None]:
+) -> Operation[None]:
     ttl_ms = max(1, round(ttl_s * 1000))
     yield from call(
         "create_session",
@@ -62,30 +62,32 @@ def create(
     )
 
 
-def send(session_id: str, call_id: str, request: Request, digests: Collection[str]) -> Steps[bool]:
+def send(
+    session_id: str, call_id: str, request: Request, digests: Collection[str]
+) -> Operation[bool]:
     """Returns False if the session is unknown or has ended."""
     return bool(
         (yield from call("send_call", session_id, call_id, to_json(request), " ".join(digests)))
     )
 
 
-def abandon(session_id: str, call_id: str) -> Steps[None]:
+def abandon(session_id: str, call_id: str) -> Operation[None]:
     """Have the call interrupted, or skipped if it has not begun."""
     yield from call("abandon_call", session_id, call_id)
 
 
-def read(session_id: str) -> Steps[tuple[Record, bool]]:
+def read(session_id: str) -> Operation[tuple[Record, bool]]:
     """The record, which has a `reason` once it has ended, and whether its worker is silent."""
     pairs, silent = yield from call("read_session", session_id)
     return as_text(pairs), bool(silent)
 
 
-def end(session_id: str, reason: str, *, tell_worker: bool = False) -> Steps[None]:
+def end(session_id: str, reason: str, *, tell_worker: bool = False) -> Operation[None]:
     """The first reason stands. Calls that wait are answered as lost."""
     yield from call("end_session", session_id, reason, int(tell_worker))
 
 
-def list_all() -> Steps[list[SessionInfo]]:
+def list_all() -> Operation[list[SessionInfo]]:
     records = [(id.decode(), as_text(pairs)) for id, pairs in (yield from call("list_sessions"))]
     infos = [describe(*each) for each in records if int(each[1].get("v", FORMAT + 1)) <= FORMAT]
     return sorted(infos, key=lambda info: info.opened_at)
@@ -108,7 +110,7 @@ def describe(session_id: str, record: Record) -> SessionInfo:
     )
 
 
-def receive(worker: str, after: bytes, wait_s: float) -> Steps[list[Posted]]:
+def receive(worker: str, after: bytes, wait_s: float) -> Operation[list[Posted]]:
     reply = yield ReadStream(f"calls:{worker}", after, 100, wait_s)
     return [
         Posted(
@@ -122,7 +124,7 @@ def receive(worker: str, after: bytes, wait_s: float) -> Steps[list[Posted]]:
     ]
 
 
-def begin(worker: str, posted: Posted) -> Steps[int | None]:
+def begin(worker: str, posted: Posted) -> Operation[int | None]:
     """Take the entry off the stream. Returns the time, or None if its session has ended."""
     started_at_ms: int | None = yield from call(
         "begin_call", worker, posted.entry_id, posted.session_id
@@ -130,7 +132,7 @@ def begin(worker: str, posted: Posted) -> Steps[int | None]:
     return started_at_ms
 
 
-def add_output(call_id: str, chunks: list[output.Chunk]) -> Steps[None]:
+def add_output(call_id: str, chunks: list[output.Chunk]) -> Operation[None]:
     yield from call("call_output", call_id, output.pack(chunks))
 
 
@@ -140,7 +142,7 @@ def answer(
     run: StoredRun,
     unsent: Sequence[output.Chunk] = (),
     ending: str = "",
-) -> Steps[None]:
+) -> Operation[None]:
     """With an `ending`, the session ends for that reason in the same step."""
     yield from call(
         "answer_call",
@@ -150,10 +152,10 @@ def answer(
     )
 
 
-def sync(worker: str) -> Steps[set[str]]:
+def sync(worker: str) -> Operation[set[str]]:
     """End the sessions of dead workers, and return those that this one still has."""
     return {id.decode() for id in (yield from call("sync_sessions", worker))}
 
 
-def end_all(worker: str, reason: str) -> Steps[None]:
+def end_all(worker: str, reason: str) -> Operation[None]:
     yield from call("end_sessions_of", worker, reason)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from sandpool.models.reports import Delivery, WebhookInfo
+from sandpool.store.commands import Operation, as_text, call
 from sandpool.store.jobs import Record, moment
-from sandpool.store.steps import Steps, as_text, call
 
 
 @dataclass(frozen=True)
@@ -15,13 +15,15 @@ class DueWebhook:
     """A copy of the subject's record from when it ended, with `kind` and `tries`."""
 
 
-def take(hold_s: float) -> Steps[DueWebhook | None]:
+def take(hold_s: float) -> Operation[DueWebhook | None]:
     """A webhook that is due. Unless it is reported on within `hold_s`, it comes due again."""
     reply = yield from call("take_webhook", round(hold_s * 1000))
     return DueWebhook(reply[0].decode(), as_text(reply[1])) if reply else None
 
 
-def report(hook: DueWebhook, delivery: Delivery, state: str, retry_in_s: float = 0) -> Steps[None]:
+def report(
+    hook: DueWebhook, delivery: Delivery, state: str, retry_in_s: float = 0
+) -> Operation[None]:
     """Log one try. `state` is `delivered`, `abandoned`, or `pending` for another."""
     yield from call(
         "report_webhook",
@@ -30,7 +32,7 @@ def report(hook: DueWebhook, delivery: Delivery, state: str, retry_in_s: float =
     )
 
 
-def read(subject_id: str, subject: Record) -> Steps[WebhookInfo | None]:
+def read(subject_id: str, subject: Record) -> Operation[WebhookInfo | None]:
     """The webhook of a job or a batch, if it has one."""
     if "webhook" not in subject:
         return None

@@ -9,14 +9,14 @@ from typing import Any, Self
 import fakeredis
 
 from sandpool.client.aio import AsyncClient
-from sandpool.client.core import Core, Deadline
+from sandpool.client.core import ClientContext, Deadline
 from sandpool.client.sync import Client
 from sandpool.errors import SessionRefused
 from sandpool.models.job import Job
 from sandpool.settings import load_settings
+from sandpool.store.commands import Blocking, Command, Operation, ReadStream, ScriptCall, T
 from sandpool.store.connection import AsyncConnection, Connection
 from sandpool.store.jobs import NewJob
-from sandpool.store.steps import Blocking, Call, ReadStream, Step, Steps, T
 from sandpool.testing import offline
 from sandpool.testing.script import FakeResult, Results, Script
 from sandpool.testing.worker import FakeWorker
@@ -42,7 +42,7 @@ class _Fake(ABC):
         redis = Connection(settings, fakeredis.FakeRedis(server=self._server, protocol=2))
         redis.run(offline.adopt_blob_store())
         self._worker = FakeWorker(settings, redis, Script(results), hold)
-        self._core = Core(settings)
+        self._core = ClientContext(settings)
         self._core.on_submit = self._on_submit
         self._connect(redis)
 
@@ -92,14 +92,14 @@ class _Fake(ABC):
     def _connect(self, redis: Connection) -> None:
         """Give the client its connection. `redis` is the worker's."""
 
-    def _on_submit(self, new: Sequence[NewJob]) -> Steps[None]:
+    def _on_submit(self, new: Sequence[NewJob]) -> Operation[None]:
         self._worker.receive((each.id, each.job) for each in new)
         yield from ()
 
-    def _attended(self, steps: Steps[T]) -> Steps[T]:
+    def _attended(self, steps: Operation[T]) -> Operation[T]:
         """`steps`, with the worker keeping up beside them."""
         self._worker.catch_up()
-        resume: Callable[[Any], Step] = steps.send
+        resume: Callable[[Any], Command] = steps.send
         outcome: Any = None
         while True:
             try:
@@ -111,19 +111,19 @@ class _Fake(ABC):
             except Exception as error:
                 resume, outcome = steps.throw, error
 
-    def _attend(self, step: Step) -> Steps[Any]:
+    def _attend(self, step: Command) -> Operation[Any]:
         match step:
             case Blocking(partial(func=function, args=args)) if function is resolve_target:
                 return offline.check_target(*args)
-            case Call("create_session"):
+            case ScriptCall("create_session"):
                 raise SessionRefused("A fake has no sessions; test those on `Client.local()`.")
             case ReadStream():
                 self._worker.catch_up()
         reply = yield step
         match step:
-            case Call("cancel"):
+            case ScriptCall("cancel"):
                 self._worker.catch_up()
-            case Call("retry", (str(old_id), str(new_id), *_)) if reply[1].decode() == new_id:
+            case ScriptCall("retry", (str(old_id), str(new_id), *_)) if reply[1].decode() == new_id:
                 self._worker.receive([(new_id, self._worker.jobs[old_id])])
         return reply
 
@@ -138,7 +138,7 @@ class FakeClient(_Fake, Client):
     def _connect(self, redis: Connection) -> None:
         self._connection = redis
 
-    def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
+    def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
         return super()._run(self._attended(steps), deadline)
 
 
@@ -149,5 +149,5 @@ class AsyncFakeClient(_Fake, AsyncClient):
         opener = partial(fakeredis.FakeAsyncRedis, server=self._server, protocol=2)
         self._connection = AsyncConnection(self._core.settings, opener)
 
-    async def _run(self, steps: Steps[T], deadline: Deadline | None = None) -> T:
+    async def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
         return await super()._run(self._attended(steps), deadline)

@@ -8,8 +8,8 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from sandpool.errors import InvalidJob
-from sandpool.store.blob_dir import BlobDir
-from sandpool.store.steps import Steps, call
+from sandpool.store.blobs.filesystem import FilesystemBlobs
+from sandpool.store.commands import Operation, call
 from sandpool.webhook_targets import host_and_port, is_allowed
 
 _MARKER = "sandpool-fake"
@@ -20,11 +20,11 @@ def blob_store() -> Path:
     """One for the process, so that a new client is cheap and a result's files outlive theirs."""
     store = Path(tempfile.mkdtemp(prefix="sandpool-fake-"))
     atexit.register(shutil.rmtree, store, ignore_errors=True)
-    BlobDir(store, _MARKER).create()
+    FilesystemBlobs(store, _MARKER).create()
     return store
 
 
-def adopt_blob_store() -> Steps[None]:
+def adopt_blob_store() -> Operation[None]:
     yield from call("blob_marker", _MARKER, str(blob_store()))
 
 

@@ -1,9 +1,9 @@
 """Turns a scripted result into the record that a real worker would leave."""
 
 from sandpool.compare import difference
-from sandpool.models.base import size_text
+from sandpool.formatting import size_text
 from sandpool.models.limits import Limits
-from sandpool.models.result import Ending, LimitName
+from sandpool.models.result import ExitInfo, LimitName
 from sandpool.settings import BlobStore
 from sandpool.store import blobs
 from sandpool.store.connection import Connection
@@ -100,7 +100,7 @@ class Recorder:
             return blob.read()
 
 
-def _ending(result: FakeResult, limits: Limits) -> Ending:
+def _ending(result: FakeResult, limits: Limits) -> ExitInfo:
     exit_code, signal = result.exit_code, result.signal
     if exit_code is None and signal is None:
         exit_code = {"ok": 0, "error": 1, "compile_error": 1}.get(result.status)
@@ -110,7 +110,7 @@ def _ending(result: FakeResult, limits: Limits) -> Ending:
     notes = [_cause(result, limits, exit_code)]
     if any(cut) and result.status != "output_limit":
         notes.append(f"Output was cut at {size_text(limits.output_bytes)} (output_bytes).")
-    return Ending.model_validate(
+    return ExitInfo.model_validate(
         {
             **result.model_dump(include={"status", "wall_s", "cpu_s", "peak_memory_mb"}),
             "exit_code": exit_code,

@@ -19,7 +19,7 @@ def doctor(
     """Check this host, and prove with real jobs that each limit and guard takes effect."""
     from rich.console import Console
 
-    from sandpool_worker.doctor.examination import examine
+    from sandpool_worker.doctor.checks import examine
 
     with Console(stderr=True).status("Checking this host"):
         findings = list(examine(load_settings(), runtime))

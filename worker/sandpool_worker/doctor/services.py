@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from sandpool.errors import SandpoolError
+from sandpool.formatting import counted
 from sandpool.local.redis_server import is_listening
-from sandpool.models.base import counted
 from sandpool.models.runtime import Runtime
 from sandpool.settings import Settings
 from sandpool.store import blobs, fleet
 from sandpool.store.address import redis_url, socket_path, without_secrets
 from sandpool.store.connection import Connection
 from sandpool_worker.doctor.finding import Finding, from_message
-from sandpool_worker.engine.docker_engine import Daemon
+from sandpool_worker.engines.docker.engine import Daemon
 from sandpool_worker.images import find_image
 
 _STALE_AFTER_DAYS = 30

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 
-from sandpool.models.base import KIB, MIB
-from sandpool.models.result import Ending
+from sandpool.formatting import KIB, MIB
+from sandpool.models.result import ExitInfo
 from sandpool.store.case_lists import join_cases, split_cases
 from sandpool.store.output import Chunk
 from sandpool.store.records import CaseSpec, StoredCase, StoredRun, to_json
-from sandpool_worker.engine.api import Observer, Outcome
-from sandpool_worker.execution.bench import Bench, Stopped
 from sandpool_worker.execution.context import Context
 from sandpool_worker.execution.judging import Judge, Judgement, UncutOutput
+from sandpool_worker.execution.prepared import PreparedProgram, Stopped
 from sandpool_worker.execution.program import Program
+from sandpool_worker.sandbox.interface import Observer, Outcome
 
 # A reader loads a result whole, so what all of a job's cases keep together is bounded.
 _OUTPUT_BYTES_PER_JOB = 64 * MIB
@@ -36,7 +36,7 @@ class _Cases:
         self._cases = cases
         self._program = Program(context, context.spec)
         shares_code = any(case.source is None for case in self._parsed())
-        self._bench = Bench(context, self._program, compiles=shares_code, runs=len(cases))
+        self._bench = PreparedProgram(context, self._program, compiles=shares_code, runs=len(cases))
         self._judge = Judge(context)
         self._results: list[bytes] = []
         self._wall_s = self._stalled_s = self._cpu_s = self._peak_memory_mb = 0.0
@@ -53,8 +53,8 @@ class _Cases:
                 failed = result.passed is False or result.status != "ok"
                 skipping = failed and self._context.spec.stop_on_failure
         except Stopped:
-            return self._summary(Ending(status="cancelled", message="The job was cancelled."))
-        return self._summary(Ending(status="ok"))
+            return self._summary(ExitInfo(status="cancelled", message="The job was cancelled."))
+        return self._summary(ExitInfo(status="ok"))
 
     def _parsed(self) -> Iterator[CaseSpec]:
         return map(CaseSpec.model_validate_json, self._cases)
@@ -92,7 +92,7 @@ class _Cases:
         step = replace(
             step,
             files=files,
-            stdin=storage.at_hand(storage.source(case.stdin)),
+            stdin=storage.prefetch(storage.source(case.stdin)),
             then_reset=len(self._results) + 1 < len(self._cases),
             expected_bytes=case.expected.size_bytes if case.expected else 0,
             collect=self._files < _FILES_PER_JOB and self._file_bytes < _FILE_BYTES_PER_JOB,
@@ -127,7 +127,7 @@ class _Cases:
         self._files += len(result.files)
         self._file_bytes += sum(file.size_bytes for file in result.files.values())
 
-    def _summary(self, ending: Ending) -> StoredRun:
+    def _summary(self, ending: ExitInfo) -> StoredRun:
         totals = {
             "wall_s": round(self._wall_s, 4),
             "stalled_s": round(self._stalled_s, 3),

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import IO
 
 from sandpool.compare import Data, difference
-from sandpool.models.base import KIB
+from sandpool.formatting import KIB
 from sandpool.models.case import Compare
 
 _SMALL_BYTES = 64 * KIB

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from sandpool.models.runtime import Runtime
 from sandpool.store.outlines import Outline, ProgramOutline
 from sandpool.store.records import JobSpec, ProgramSpec
-from sandpool_worker.engine.api import Engine, Observer, Sandbox
+from sandpool_worker.attempts import Attempt
 from sandpool_worker.execution.storage import Storage
-from sandpool_worker.leases import Attempt
+from sandpool_worker.sandbox.interface import Engine, Observer, Sandbox
 
 
 def input_bytes(job: Outline, program: ProgramOutline) -> int:

@@ -9,14 +9,14 @@ from functools import partial
 from typing import IO
 
 from sandpool.compare import Data
-from sandpool.models.base import KIB, MIB
+from sandpool.formatting import KIB, MIB
 from sandpool.models.result import Stream
 from sandpool.store.records import CaseSpec, Content
-from sandpool_worker.engine.api import Outcome, Source
-from sandpool_worker.execution.bench import Bench, Stopped
 from sandpool_worker.execution.comparison import FileData, difference_in_turns
 from sandpool_worker.execution.context import Context, KeepsFiles, Stoppable
+from sandpool_worker.execution.prepared import PreparedProgram, Stopped
 from sandpool_worker.execution.program import Program
+from sandpool_worker.sandbox.interface import Outcome, Source
 
 _ACCEPTED, _REJECTED = 42, 43
 _INPUT, _ANSWER, _FEEDBACK = ".judged/input", ".judged/answer", ".judged/feedback/"
@@ -75,7 +75,7 @@ class Judge:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._current: tuple[int, Bench] | None = None
+        self._current: tuple[int, PreparedProgram] | None = None
         self._broken: dict[int, Judgement] = {}
 
     def judge(self, case: CaseSpec, output: Data) -> Judgement:
@@ -109,7 +109,7 @@ class Judge:
             if self._current:
                 self._current[1].close()
             program = Program(self._context, self._context.checkers[index])
-            self._current = index, Bench(self._context, program)
+            self._current = index, PreparedProgram(self._context, program)
             if failure := self._current[1].prepare():
                 self._broken[index] = _checker_failure(failure)
                 return self._broken[index]

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from sandpool.models.limits import Limits
-from sandpool.models.result import Ending
+from sandpool.models.result import ExitInfo
 from sandpool.store.records import JobSpec, ProgramSpec
-from sandpool_worker.engine.api import Outcome, Sandbox, Source, Step
-from sandpool_worker.engine.placeholders import PIP_ENV, expand_command, expand_env, startup_env
 from sandpool_worker.execution.context import Context, Stoppable
+from sandpool_worker.sandbox.interface import Outcome, Sandbox, Source, Step
+from sandpool_worker.sandbox.placeholders import PIP_ENV, expand_command, expand_env, startup_env
 
 
 class Program:
@@ -29,7 +29,7 @@ class Program:
         options = self._job.compile_args if self._job else []
         if options and not self.runtime.takes_compile_args:
             message = f"Runtime {self.runtime.name!r} takes no compile_args on this worker."
-            return Outcome(Ending(status="failed", message=message), b"", b"")
+            return Outcome(ExitInfo(status="failed", message=message), b"", b"")
         if options:  # They can make a compiler run anything, so the ceilings of a job hold.
             limits = _within(limits, self.runtime.ceilings)
         at = words.index("{sources}") if options else 0

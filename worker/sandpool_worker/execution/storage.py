@@ -9,24 +9,24 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sandpool.errors import BlobStoreError
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 from sandpool.settings import BlobStore
 from sandpool.store import blobs, leases
-from sandpool.store.blob_folder import BlobFolder, Staged
+from sandpool.store.blobs.base import BlobStorage, StagedBlob
+from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.records import INLINE_BYTES, Content, StoredRun
-from sandpool.store.steps import Steps, T
-from sandpool_worker.engine.api import Outcome, Source
-from sandpool_worker.engine.frames import CHUNK_BYTES
-from sandpool_worker.leases import REDIS_PATIENCE_S
+from sandpool_worker.attempts import REDIS_PATIENCE_S
+from sandpool_worker.sandbox.frames import CHUNK_BYTES
+from sandpool_worker.sandbox.interface import Outcome, Source
 
 
 class Storage:
     def __init__(self, redis: Connection, store: BlobStore) -> None:
         self._redis = redis
         self._store = store
-        self._staged: dict[str, Staged] = {}
+        self._staged: dict[str, StagedBlob] = {}
         self._copies = ExitStack()
         self._reservation = blobs.Reservation()
 
@@ -35,7 +35,7 @@ class Storage:
             return Source.of(content.data)
         return Source(content.size_bytes, partial(self._chunks, content))
 
-    def at_hand(self, source: Source) -> Source:
+    def prefetch(self, source: Source) -> Source:
         """For what is read during a step, whose clock must not run while a bucket answers.
 
         It is good until the next call of this.
@@ -113,8 +113,8 @@ class Storage:
             yield from iter(partial(blob.read, MIB), b"")
 
     @cached_property
-    def _folder(self) -> BlobFolder:
+    def _folder(self) -> BlobStorage:
         return self._do(blobs.find(self._store))
 
-    def _do(self, steps: Steps[T]) -> T:
+    def _do(self, steps: Operation[T]) -> T:
         return self._redis.run(steps, REDIS_PATIENCE_S)

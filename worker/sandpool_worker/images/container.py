@@ -15,10 +15,19 @@ from typing import Any
 import docker
 from docker.errors import APIError
 
-from sandpool_worker.engine.daemon import DOCKER_ERRORS, hang_up
+from sandpool_worker.engines.docker.daemon import DOCKER_ERRORS, hang_up
 from sandpool_worker.images.failures import StepFailed
 from sandpool_worker.images.host import HOST_DIR, HostSettings, host_settings
-from sandpool_worker.images.layer import LAYER_LABEL, Copy, Env, Layer, Probe, Progress, Run, Step
+from sandpool_worker.images.layer import (
+    LAYER_LABEL,
+    Copy,
+    Env,
+    Instruction,
+    Layer,
+    Probe,
+    Progress,
+    Run,
+)
 
 _KEPT_LINES = 200
 _BUILD_ENV = {"HOME": "/root", "DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C.UTF-8"}
@@ -51,7 +60,7 @@ class _Build:
         self._image_env: dict[str, str] = {}
         self._labels: dict[str, str] = {}
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: Instruction) -> None:
         match step:
             case Copy(files):
                 self._api.put_archive(self._id, "/", _archive(files))

@@ -10,12 +10,12 @@ import shlex
 from pathlib import Path, PurePosixPath
 
 from sandpool.errors import BuildError
-from sandpool_worker.images.layer import Copy, Env, Run, Step
+from sandpool_worker.images.layer import Copy, Env, Instruction, Run
 
 
-def read_dockerfile(path: Path) -> tuple[Step, ...]:
+def read_dockerfile(path: Path) -> tuple[Instruction, ...]:
     """Its RUN, COPY and ENV steps. The recipe chooses the parent, so ARG and FROM are skipped."""
-    steps: list[Step] = []
+    steps: list[Instruction] = []
     for keyword, rest in _instructions(path.read_text("utf-8")):
         if keyword == "RUN":
             steps.append(Run(("sh", "-c", rest)))

@@ -46,7 +46,7 @@ class Probe:
     argv: tuple[str, ...]
 
 
-Step = Copy | Run | Env | Probe
+Instruction = Copy | Run | Env | Probe
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Layer:
 
     name: str
     parent: "Layer | Origin" = field(repr=False)
-    steps: tuple[Step, ...] = field(repr=False)
+    steps: tuple[Instruction, ...] = field(repr=False)
     installs: bool
     """Whether it gets a shell and the host's network. Otherwise it needs only python3."""
 

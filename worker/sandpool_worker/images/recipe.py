@@ -12,7 +12,7 @@ from sandpool.assets import asset
 from sandpool.errors import BuildError
 from sandpool.models.runtime import Runtime
 from sandpool_worker.images.dockerfile import copy_of, read_dockerfile
-from sandpool_worker.images.layer import LOCALHOST_LABEL, Layer, Origin, Probe, Run, Step
+from sandpool_worker.images.layer import LOCALHOST_LABEL, Instruction, Layer, Origin, Probe, Run
 
 BASE_ORIGIN = Origin("python:3.12-slim", replaceable=True)
 
@@ -55,7 +55,7 @@ def _shipped(name: str) -> Layer:
     return Layer(name, parent, read_dockerfile(paths[name]), installs=True)
 
 
-def _package_steps(apt: tuple[str, ...], pip: tuple[str, ...]) -> tuple[Step, ...]:
+def _package_steps(apt: tuple[str, ...], pip: tuple[str, ...]) -> tuple[Instruction, ...]:
     # Packages are arguments, never part of a script, so a requirement may hold `>` and `;`.
     installs = (
         Run(("sh", "-c", _script(f"install_{tool}.sh"), tool, *dict.fromkeys(packages)))
@@ -65,7 +65,7 @@ def _package_steps(apt: tuple[str, ...], pip: tuple[str, ...]) -> tuple[Step, ..
     return (*installs, Run(("sh", "-c", _AFTER_PACKAGES)))
 
 
-def _adapting_steps() -> tuple[Step, ...]:
+def _adapting_steps() -> tuple[Instruction, ...]:
     return (
         Run(("python3", "-c", _script("check_python.py"))),
         Run(("python3", "-c", _script("adapt.py"))),
@@ -74,7 +74,7 @@ def _adapting_steps() -> tuple[Step, ...]:
 
 
 @cache
-def _supervisor_steps() -> tuple[Step, ...]:
+def _supervisor_steps() -> tuple[Instruction, ...]:
     return (
         copy_of(asset("sandbox_image", "supervisor"), "/opt/sandpool/supervisor"),
         copy_of(asset("sandbox_image", "helpers"), "/opt/sandpool/helpers"),

@@ -5,18 +5,18 @@ from dataclasses import replace
 from itertools import chain
 
 from sandpool.errors import BlobStoreError
-from sandpool.models.base import MIB
+from sandpool.formatting import MIB
 from sandpool.models.limits import Limits
 from sandpool.models.result import Stream
 from sandpool.models.runtime import Runtime
 from sandpool.store.output import Chunk
 from sandpool.store.records import INLINE_BYTES, Content, StoredRun
 from sandpool.store.sessions import Request
-from sandpool_worker.engine.api import Observer, Outcome, Sandbox, SessionCall, Source, Step
-from sandpool_worker.engine.placeholders import startup_env
-from sandpool_worker.engine.sandbox import footprint_bytes
 from sandpool_worker.execution.storage import Storage
-from sandpool_worker.outbox import Outbox
+from sandpool_worker.output_stream import OutputBuffer
+from sandpool_worker.sandbox.interface import Observer, Outcome, Sandbox, SessionCall, Source, Step
+from sandpool_worker.sandbox.placeholders import startup_env
+from sandpool_worker.sandbox.supervised import footprint_bytes
 
 _TRANSFER_WITHIN_S = 300
 _LISTING_BYTES = 32 * MIB
@@ -25,7 +25,9 @@ _LISTING_BYTES = 32 * MIB
 class _Follows(Observer):
     """A blob store that fails costs the call its files, and not the session its state."""
 
-    def __init__(self, storage: Storage, outbox: Outbox | None, stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, storage: Storage, outbox: OutputBuffer | None, stop: Callable[[], bool]
+    ) -> None:
         self.blob_error: BlobStoreError | None = None
         self._storage = storage
         self._outbox = outbox
@@ -55,7 +57,7 @@ class Calls:
         self._unheard_losses: set[str] = set()
 
     def perform(
-        self, request: Request, storage: Storage, outbox: Outbox, stop: Callable[[], bool]
+        self, request: Request, storage: Storage, outbox: OutputBuffer, stop: Callable[[], bool]
     ) -> StoredRun:
         """Raises `EngineError` if the sandbox has failed."""
         if stop():
@@ -120,7 +122,7 @@ def _joined(storage: Storage, contents: list[Content]) -> Source:
     sources = [storage.source(content) for content in contents]
     size_bytes = sum(source.size_bytes for source in sources)
     joined = Source(size_bytes, lambda: chain.from_iterable(each.chunks() for each in sources))
-    return storage.at_hand(joined)
+    return storage.prefetch(joined)
 
 
 def _without_blobs(outcome: Outcome) -> StoredRun:

@@ -8,12 +8,12 @@ from typing import Any
 import yaml
 
 from sandpool import Compare, InvalidJob
+from sandpool.formatting import MIB
 from sandpool.grading.assignments.config import MAX_TIMEOUT_S, Config
 from sandpool.grading.assignments.model import Assignment, Data, IoTest, StaffProgram, Timing, Tree
 from sandpool.grading.assignments.pairs import as_unix_text, find_pairs
 from sandpool.grading.assignments.weighting import weighted
 from sandpool.grading.errors import GradingError, some
-from sandpool.models.base import MIB
 from sandpool.text import decode_text
 
 FILE_NAME = "problem.yaml"

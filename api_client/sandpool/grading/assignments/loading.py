@@ -8,13 +8,13 @@ from pathlib import Path
 from posixpath import basename, dirname
 
 from sandpool import Compare
+from sandpool.formatting import MIB, size_text
 from sandpool.grading import archives
 from sandpool.grading.assignments import kattis, pairs, suites
 from sandpool.grading.assignments.config import FILE_NAME, MAX_TIMEOUT_S, Config, parse_config
 from sandpool.grading.assignments.model import Assignment, Data, StaffProgram, Tree
 from sandpool.grading.assignments.weighting import weighted
 from sandpool.grading.errors import GradingError
-from sandpool.models.base import MIB, size_text
 from sandpool.text import decode_text
 
 MAX_FILES = 50_000

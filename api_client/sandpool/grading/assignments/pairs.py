@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from sandpool import Compare
+from sandpool.formatting import size_text
 from sandpool.grading.assignments.model import Data, IoTest, Tree
 from sandpool.grading.errors import GradingError, some
 from sandpool.grading.text import natural
-from sandpool.models.base import size_text
 from sandpool.models.inputs import MAX_STDIN_BYTES
 from sandpool.text import decode_text
 

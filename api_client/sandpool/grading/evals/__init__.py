@@ -1,8 +1,14 @@
-"""Model samples in, pass@k out, for HumanEval and MBPP. docs/evals.md is the guide."""
+"""An alias of names in `sandpool.evals`, for programs that import them from here."""
 
-from sandpool.grading.evals.errors import EvalIncomplete, InvalidEval
-from sandpool.grading.evals.evaluation import Evaluation, evaluate
-from sandpool.grading.evals.reports import EvalProgress, EvalResult, TaskScore
+from sandpool.evals import (
+    EvalIncomplete,
+    EvalProgress,
+    EvalResult,
+    Evaluation,
+    InvalidEval,
+    TaskScore,
+    evaluate,
+)
 
 __all__ = [
     "EvalIncomplete",

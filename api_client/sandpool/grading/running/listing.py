@@ -7,6 +7,7 @@ from posixpath import basename
 from typing import Any
 
 from sandpool import Case, CaseResult, Job, Limits
+from sandpool.formatting import MIB
 from sandpool.grading.assignments import suites
 from sandpool.grading.assignments.config import FILE_NAME
 from sandpool.grading.assignments.model import Assignment, Data, Suite, Tree, UnitTest
@@ -16,9 +17,8 @@ from sandpool.grading.errors import GradingError, some
 from sandpool.grading.running import verdicts
 from sandpool.grading.running.scheduling import Task
 from sandpool.grading.running.state import State, key_of
-from sandpool.grading.running.testing import beside_harness, digests, harness
+from sandpool.grading.running.test_runner import beside_harness, digests, harness
 from sandpool.grading.text import tail
-from sandpool.models.base import MIB
 from sandpool.text import encode_source
 
 _LIMITS = Limits(cpu_s=60, timeout_s=181, output_bytes=8 * MIB)

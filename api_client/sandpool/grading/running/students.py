@@ -10,7 +10,7 @@ from sandpool import InvalidJob
 from sandpool.grading.assignments.model import Assignment
 from sandpool.grading.results import GradedTest, Outcome, StudentGrade
 from sandpool.grading.running.scheduling import Task
-from sandpool.grading.running.testing import Tester
+from sandpool.grading.running.test_runner import Tester
 from sandpool.grading.submissions import programs
 from sandpool.grading.submissions.roster import Submission
 from sandpool.grading.submissions.unpacking import Files, Ungradable, unpack

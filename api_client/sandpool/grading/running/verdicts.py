@@ -4,11 +4,11 @@ import json
 from typing import Any
 
 from sandpool import CaseResult, Result
+from sandpool.formatting import MIB
 from sandpool.grading.assignments.model import IoTest
 from sandpool.grading.results import Outcome, Verdict
 from sandpool.grading.running.diffs import diff
 from sandpool.grading.text import head, one_line, tail
-from sandpool.models.base import MIB
 
 _STOPPED: dict[str, Verdict] = {
     "error": "error",

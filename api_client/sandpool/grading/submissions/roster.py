@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from sandpool.formatting import MIB
 from sandpool.grading import archives
 from sandpool.grading.archives import Entry
 from sandpool.grading.errors import GradingError
 from sandpool.grading.text import natural
-from sandpool.models.base import MIB
 
 MAX_ENTRIES = 500_000
 MAX_STUDENTS = 20_000

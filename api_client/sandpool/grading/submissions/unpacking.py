@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from posixpath import dirname, join
 
+from sandpool.formatting import MIB, size_text
 from sandpool.grading import archives
 from sandpool.grading.archives import Entry, TooLarge, Unreadable
 from sandpool.grading.errors import some
-from sandpool.models.base import MIB, size_text
 
 MAX_BYTES = 64 * MIB
 """Of all levels together: an inner archive counts, and so does what it holds."""

@@ -2,8 +2,8 @@
 
 from fastapi import Response
 
+from sandpool.http.errors import Problem
 from sandpool.http.native import batches, files, jobs, service, sessions
-from sandpool.http.problems import Problem
 from sandpool.http.replies import reply
 
 ROUTERS = (jobs.router, batches.router, files.router, sessions.router, service.router)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from sandpool import BatchProgress, WaitTimeout
 from sandpool.http.dialect import Caller
+from sandpool.http.disconnect import Abandoned, while_wanted
 from sandpool.http.native.inputs import IdempotencyKey, JobRequest, Resolver, idempotency_key_of
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, Cancelled, Wait, WaitSeconds
 from sandpool.http.native.outputs import error_frame, result_json
@@ -16,7 +17,6 @@ from sandpool.http.openapi import ERRORS, EVENTS, body_like
 from sandpool.http.parsing import JsonRoute
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, Frames, frame
-from sandpool.http.waiting import Abandoned, while_wanted
 from sandpool.models.base import Input
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"], responses=ERRORS, route_class=JsonRoute)

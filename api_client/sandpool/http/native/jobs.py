@@ -9,14 +9,14 @@ from pydantic import BaseModel, Field
 
 from sandpool import JobInfo, Status, WaitTimeout
 from sandpool.http.dialect import Caller
+from sandpool.http.disconnect import Abandoned, while_wanted
+from sandpool.http.errors import as_problem
 from sandpool.http.native.inputs import IdempotencyKey, JobRequest, Resolver, idempotency_key_of
 from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, result_json
 from sandpool.http.openapi import ERRORS, EVENTS
 from sandpool.http.parsing import JsonRoute
-from sandpool.http.problems import as_problem
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, Frames
-from sandpool.http.waiting import Abandoned, while_wanted
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=ERRORS, route_class=JsonRoute)
 

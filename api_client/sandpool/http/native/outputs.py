@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from sandpool import CaseResult, Event, Result
-from sandpool.http.problems import Problem
+from sandpool.http.errors import Problem
 from sandpool.http.sse import Frames, frame
 from sandpool.http.text import Base64, Text
 

@@ -9,18 +9,18 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from sandpool import AsyncClient, Entry, File, Limits, Result, SandpoolError, SessionInfo
+from sandpool.http.compat.onyx import terms
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller, Configured
+from sandpool.http.disconnect import while_wanted
 from sandpool.http.downloads import download
 from sandpool.http.native.inputs import Contents, Resolver
 from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, result_json
-from sandpool.http.onyx import terms
 from sandpool.http.openapi import DOWNLOAD, ERRORS, EVENTS, RAW_BODY, body_like
 from sandpool.http.parsing import JsonRoute
 from sandpool.http.replies import reply
 from sandpool.http.sse import EventStream, Frames, call_events
 from sandpool.http.uploads import in_transit, raw_upload
-from sandpool.http.waiting import while_wanted
 from sandpool.models.base import Input
 from sandpool.models.fail_fast import with_few_unknown
 from sandpool.models.inputs import Metadata

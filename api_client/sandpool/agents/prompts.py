@@ -1,0 +1,101 @@
+"""What a model reads: descriptions of the sandbox, and results in few words."""
+
+import re
+from collections.abc import Sequence
+
+from sandpool import Result
+from sandpool.formatting import size_text
+
+PYTHON = (
+    "Variables, imports and files are kept from call to call. You get what the code prints, the "
+    "value of a last expression, and the names of new or changed files. It is plain Python, "
+    "without notebook magics or standard input."
+)
+SHELL = (
+    "Bash keeps its directory and variables from call to call, and shares its files with Python. "
+    "There is no terminal; start a server in the background with `&`."
+)
+_OFFLINE = "There is no network, so nothing can be downloaded or installed."
+_RUNTIMES = {
+    "python": f"Python has its standard library only. {_OFFLINE}",
+    "python-data": (
+        "Python has pandas, numpy, scipy, sympy, scikit-learn, matplotlib, seaborn, OpenCV, "
+        "Pillow, openpyxl, pypdf, python-docx and python-pptx. Matplotlib figures come back as "
+        f"images by themselves, without savefig. {_OFFLINE}"
+    ),
+}
+_ADVICE = {
+    "timeout": "Do less in one call, or pass a larger timeout_s.",
+    "cpu": "Do less in one call.",
+    "memory": "Use less memory: work in chunks, and delete large variables and files.",
+    "output": "What is shown is not the end of the output. Print less, or write to a file.",
+    "processes": "Start fewer processes and threads, and stop those in the background.",
+    "disk": "Delete files that are no longer needed.",
+}
+_FILES_NAMED = 20
+_NAME_CHARS = 200
+_ESCAPES = re.compile(r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+
+
+def about(runtime: str) -> str:
+    """What the sandbox has. Of an operator's own runtime, only the name is known."""
+    has = _RUNTIMES.get(runtime, f"Its runtime is {runtime!r}.")
+    return f"The working directory is /workspace. {has}"
+
+
+def printable(text: str) -> str:
+    """Without what JSON, UTF-8 or a provider would refuse."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def as_on_screen(output: str) -> str:
+    """Without colours, and with only the last state of each progress bar."""
+    lines = _ESCAPES.sub("", output).split("\n")
+    return printable("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)).rstrip()
+
+
+def trimmed(text: str, max_chars: int, remedy: str) -> str:
+    """The start and the end, in whole lines where lines are short, and a note between them."""
+    if len(text) <= max_chars:
+        return text
+    half = max_chars // 2
+    head, tail = text[:half], text[len(text) - half :]
+    if (end := head.rfind("\n")) > half // 2:
+        head = head[:end]
+    if 0 <= (start := tail.find("\n")) < half // 2:
+        tail = tail[start + 1 :]
+    left_out = len(text) - len(head) - len(tail)
+    return f"{head}\n[... {left_out:,} characters left out; {remedy} ...]\n{tail}"
+
+
+def describe(result: Result, max_chars: int) -> list[str]:
+    """The paragraphs of a reply: output, how it ended, and files."""
+    stdout, stderr = as_on_screen(result.stdout), as_on_screen(result.stderr)
+    # Each stream has half, and whatever the other does not need.
+    stderr_chars = min(len(stderr), max(max_chars // 2, max_chars - len(stdout)))
+    remedy = "print only the part that you need"
+    paragraphs = [
+        trimmed(stdout, max_chars - stderr_chars, remedy),
+        stderr and f"stderr:\n{trimmed(stderr, stderr_chars, remedy)}",
+        " ".join(filter(None, [_ending(result), *map(_ADVICE.get, result.limits_hit)])),
+        _files(result),
+    ]
+    return list(filter(None, paragraphs)) or ["It ran without error, and printed nothing."]
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = [name if len(name) <= _NAME_CHARS else f"...{name[-_NAME_CHARS:]}" for name in names]
+    more = [f"and {len(names) - _FILES_NAMED} more"] if len(names) > _FILES_NAMED else []
+    return ", ".join(shown[:_FILES_NAMED] + more)
+
+
+def _ending(result: Result) -> str:
+    """The result's message, less its pointer to a field that the model does not have."""
+    return re.sub(r"Left out of the result's files: [^.]*\.", "", result.message).strip()
+
+
+def _files(result: Result) -> str:
+    names = [f"{path} ({size_text(file.size_bytes)})" for path, file in result.files.items()]
+    names += result.files_omitted
+    return f"New or changed files: {listed(names)}." if names else ""

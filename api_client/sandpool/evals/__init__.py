@@ -1,0 +1,15 @@
+"""Model samples in, pass@k out, for HumanEval and MBPP. docs/evals.md is the guide."""
+
+from sandpool.evals.errors import EvalIncomplete, InvalidEval
+from sandpool.evals.evaluation import Evaluation, evaluate
+from sandpool.evals.reports import EvalProgress, EvalResult, TaskScore
+
+__all__ = [
+    "EvalIncomplete",
+    "EvalProgress",
+    "EvalResult",
+    "Evaluation",
+    "InvalidEval",
+    "TaskScore",
+    "evaluate",
+]

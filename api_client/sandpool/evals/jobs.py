@@ -1,0 +1,105 @@
+"""Packs samples into jobs, under the limits that decide their verdicts."""
+
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Self
+
+from sandpool import Case, Job, Limits, RuntimeInfo
+from sandpool.evals.errors import InvalidEval
+from sandpool.evals.samples import Sample
+
+SAMPLES_PER_JOB = 200
+_WORTH_A_CONTAINER = 100
+"""A container costs about a quarter as much as this many samples."""
+_SECOND_TRY_WALL_FACTOR = 6
+_OUTPUT_BYTES = 32 * 1024
+"""Room for the harness's report. What a sample prints never leaves it."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """All that a verdict depends on, apart from the program."""
+
+    runtime: str
+    cpu_s: float
+    memory_mb: int
+    longest_wall_s: float
+
+    @classmethod
+    def choose(
+        cls, runtimes: Mapping[str, RuntimeInfo], name: str, cpu_s: float, memory_mb: int | None
+    ) -> Self:
+        pythons = {key: each for key, each in runtimes.items() if each.source.endswith(".py")}
+        if name not in pythons:
+            raise InvalidEval(
+                f"There is no Python runtime {name!r}; choose --runtime from {', '.join(pythons)}."
+            )
+        defaults, ceilings = pythons[name].limits, pythons[name].ceilings
+        most_s = min((ceilings.timeout_s - 1) / 3, ceilings.cpu_s or math.inf)
+        if cpu_s > most_s:
+            raise InvalidEval(
+                f"A timeout of {cpu_s:g} s is more than runtime {name!r} allows; "
+                f"give --timeout {math.floor(most_s * 10) / 10:g} or less."
+            )
+        if memory_mb is not None and memory_mb > ceilings.memory_mb:
+            raise InvalidEval(
+                f"{memory_mb} MB is more than runtime {name!r} allows; "
+                f"give --memory-mb {ceilings.memory_mb} or less."
+            )
+        return cls(name, float(cpu_s), memory_mb or defaults.memory_mb, ceilings.timeout_s)
+
+    def limits(self, *, second_try: bool) -> Limits:
+        wall_s = (3 * self.cpu_s + 1) * (_SECOND_TRY_WALL_FACTOR if second_try else 1)
+        return Limits(
+            cpu_s=self.cpu_s,
+            timeout_s=min(wall_s, self.longest_wall_s),
+            memory_mb=self.memory_mb,
+            output_bytes=_OUTPUT_BYTES,
+        )
+
+
+class Parcel:
+    """The samples of one job.
+
+    Only a second try is `watched`, since the watcher's fork costs as much as a usual sample does.
+    """
+
+    def __init__(
+        self, samples: Sequence[Sample], conditions: Conditions, *, watched: bool = False
+    ) -> None:
+        self.watched = watched
+        self.unanswered = {str(each.index): (each, secrets.token_hex(16)) for each in samples}
+        """From a case's name to its sample and its secret."""
+        self.job = Job(
+            code=_source("watcher.py" if self.watched else "harness.py"),
+            files={"harness.py": _source("harness.py")} if self.watched else {},
+            runtime=conditions.runtime,
+            limits=conditions.limits(second_try=watched),
+            cases=[_case(name, *each) for name, each in self.unanswered.items()],
+            priority="low",
+            idempotency_key=f"eval-{secrets.token_hex(16)}",
+            metadata={"purpose": "eval"},
+        )
+
+
+def parcel_size(samples_left: int, samples_in_all: int, slots: int) -> int:
+    """Jobs shrink towards the end, so that every slot has work until then."""
+    smallest = min(_WORTH_A_CONTAINER, samples_in_all // slots)
+    size = max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / slots)))
+    takes_the_rest = samples_left < min(size + smallest / 2, SAMPLES_PER_JOB)
+    return samples_left if takes_the_rest else size
+
+
+def _case(name: str, sample: Sample, secret: str) -> Case:
+    # Tests can be megabytes. As a file of their own they are stored once for all their samples.
+    stdin = b"%b\n%b%b" % (secret.encode(), sample.problem.head, sample.completion)
+    return Case(name=name, stdin=stdin, files={"tests": sample.problem.tail})
+
+
+@cache
+def _source(name: str) -> str:
+    return files("sandpool.evals").joinpath(name).read_text("utf-8")

@@ -1,0 +1,117 @@
+"""The verdicts so far, in a file that lets an interrupted eval go on.
+
+It is JSON Lines, and only ever appended to:
+
+    {"sandpool_eval_state": 1, "programs": SHA256, "runtime": ..., "cpu_s": ..., "memory_mb": ...}
+    {"queued": JOB_ID}
+    {"sample": POSITION, "result": VERDICT}
+    {"ended": JOB_ID}
+"""
+
+import fcntl
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from sandpool import NewerFormat
+from sandpool.evals.errors import InvalidEval, writing_beside
+from sandpool.evals.verdicts import PASSED
+
+VERSION = 1
+"""Raise it when the layout changes, or the verdict that a program gets."""
+_VERSION_KEY = "sandpool_eval_state"
+
+
+class State:
+    """Holds the file's lock until it is closed, so two evals cannot share an output."""
+
+    def __init__(self, out: Path, samples: int) -> None:
+        self.path = out.with_name(f"{out.name}.state")
+        self.verdicts: list[str | None] = [None] * samples
+        self.done = self.passed = 0
+        self.left_jobs: set[str] = set()
+        """The jobs that an earlier run queued, and never saw the end of."""
+        with writing_beside(out):
+            self._file = self.path.open("a+b")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise InvalidEval(
+                f"Another eval is writing {out}; wait for it, or give a different --out FILE."
+            ) from None
+        except OSError:
+            pass  # Some cluster file systems have no locks, which is no reason to refuse.
+
+    def resume(self, identity: dict[str, Any]) -> bool:
+        """Take over what an eval of the same `identity` left. False if another's was dropped."""
+        header = {_VERSION_KEY: VERSION, **identity}
+        self._file.seek(0)
+        found = _entry(self._file.readline())
+        if isinstance(version := found.get(_VERSION_KEY), int) and version > VERSION:
+            raise NewerFormat(
+                f"A later sandpool wrote {self.path}; upgrade, or delete it to start again."
+            )
+        whole = self._replay(with_verdicts=found == header)
+        if found != header:
+            self._file.truncate(0)
+            self._append(header)
+        elif not whole:
+            self._file.write(b"\n")
+        return found in (header, {})
+
+    def add_verdict(self, index: int, verdict: str) -> None:
+        self._append({"sample": index, "result": verdict})
+        self._remember(index, verdict)
+
+    def job_queued(self, job_id: str) -> None:
+        self._append({"queued": job_id})
+
+    def job_ended(self, job_id: str) -> None:
+        self._append({"ended": job_id})
+
+    def sync(self) -> None:
+        """Each line outlives this process as soon as it is added. This is for a power cut."""
+        with writing_beside(self.path):
+            os.fsync(self._file.fileno())
+
+    def delete(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        with writing_beside(self.path):
+            self._file.close()
+
+    def _replay(self, *, with_verdicts: bool) -> bool:
+        """Returns whether the last line is whole. A damaged line costs only its own sample."""
+        line = b"\n"
+        for line in self._file:
+            match _entry(line):
+                case {"sample": int(index), "result": str(verdict)} if with_verdicts:
+                    self._remember(index, verdict)
+                case {"queued": str(job_id)}:
+                    self.left_jobs.add(job_id)
+                case {"ended": str(job_id)}:
+                    self.left_jobs.discard(job_id)
+        return line.endswith(b"\n")
+
+    def _remember(self, index: int, verdict: str) -> None:
+        if 0 <= index < len(self.verdicts) and self.verdicts[index] is None:
+            self.verdicts[index] = sys.intern(verdict)  # Most verdicts are one of a few.
+            self.done += 1
+            self.passed += verdict == PASSED
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        with writing_beside(self.path):
+            self._file.write(json.dumps(entry).encode() + b"\n")
+            self._file.flush()
+
+
+def _entry(line: bytes) -> dict[str, Any]:
+    try:
+        entry = json.loads(line) if line.endswith(b"\n") else None
+    except ValueError:
+        return {}
+    return entry if isinstance(entry, dict) else {}

@@ -1,0 +1,16 @@
+"""Units of size, and numbers as messages show them."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+def size_text(size_bytes: int) -> str:
+    """A size as people write it."""
+    for unit, name in ((1024 * MIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if size_bytes >= unit:
+            return f"{size_bytes / unit:.1f}".removesuffix(".0") + f" {name}"
+    return counted(size_bytes, "byte")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,86 @@
+"""The assignment's own programs: its checker, and the solutions that set its time limit."""
+
+import math
+from dataclasses import replace
+
+from sandpool import Checker, Limits
+from sandpool.grading.assignments.model import Assignment, StaffProgram
+from sandpool.grading.errors import GradingError
+from sandpool.grading.running.scheduling import Task
+from sandpool.grading.running.state import State
+from sandpool.grading.running.test_runner import Tester
+from sandpool.grading.submissions.programs import Expectations, Program, Runtimes, runnable
+from sandpool.grading.submissions.unpacking import Files, Ungradable
+
+_CHECKER_LIMITS = Limits(cpu_s=60, timeout_s=181, memory_mb=1024)
+_SOLUTION_TIMEOUT_S = 60
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".java")
+_RUN_SCRIPTS = """\
+chmod -R u+x validator
+if [ -f validator/build ]; then (cd validator && ./build) </dev/null >&2 || exit 1; fi
+exec validator/run "$@"
+"""
+
+Timed = tuple[float | None, str]
+"""A solution's slowest test, if it can be trusted, and a warning."""
+
+
+def checker_of(assignment: Assignment, runtimes: Runtimes) -> Checker | None:
+    if assignment.checker is None:
+        return None
+    name, files = assignment.checker.name, assignment.checker.files
+    # A build script would compile again for every test, so compiled sources go without theirs.
+    if "run" in files and not any(path.endswith(_COMPILED) for path in files):
+        inside = {f"validator/{path}": data.read() for path, data in files.items()}
+        program = Program("bash", _RUN_SCRIPTS, inside)
+    else:
+        try:
+            program = _program(assignment.checker, runtimes)
+        except Ungradable as error:
+            raise GradingError(f"The checker {name} cannot be run: {error}") from None
+    return Checker(
+        code=program.code, runtime=program.runtime, files={**program.files}, limits=_CHECKER_LIMITS
+    )
+
+
+def timing_tasks(
+    assignment: Assignment, checker: Checker | None, runtimes: Runtimes, state: State
+) -> list[Task[Timed]]:
+    """Their results are kept like any others, so the limit stays the same from run to run."""
+    assert assignment.timing is not None
+    tester = Tester(_with_timeout(assignment, _SOLUTION_TIMEOUT_S), checker, runtimes, state)
+    return [_timed(solution, tester, runtimes) for solution in assignment.timing.solutions]
+
+
+def with_derived_limit(assignment: Assignment, timed: list[Timed]) -> Assignment:
+    assert assignment.timing is not None
+    multiplier, step_s = assignment.timing.multiplier, assignment.timing.resolution_s
+    times = [seconds for seconds, _ in timed if seconds is not None]
+    warnings = [warning for _, warning in timed if warning]
+    if not times:
+        raise GradingError(f"No time limit could be derived. {' '.join(warnings)} Give --timeout.")
+    limit_s = round(max(1, math.ceil(max(times) * multiplier / step_s)) * step_s, 6)
+    return replace(_with_timeout(assignment, limit_s), warnings=assignment.warnings + warnings)
+
+
+def _with_timeout(assignment: Assignment, timeout_s: float) -> Assignment:
+    return replace(assignment, config=assignment.config.model_copy(update={"timeout_s": timeout_s}))
+
+
+def _timed(solution: StaffProgram, tester: Tester, runtimes: Runtimes) -> Task[Timed]:
+    name = f"The accepted solution {solution.name}"
+    try:
+        outcomes = yield from tester.outcomes(_program(solution, runtimes))
+    except Ungradable:
+        return None, f"{name} is in no language that can be run here."
+    for outcome in outcomes:
+        if outcome.verdict == "fault" and not outcome.cpu_s:
+            raise GradingError(f"{name} could not be timed: {outcome.message} Try again.")
+        if outcome.verdict not in ("passed", "fault"):
+            return None, f"{name} fails a test, so it does not set the limit: {outcome.message}"
+    return max(outcome.cpu_s for outcome in outcomes), ""
+
+
+def _program(program: StaffProgram, runtimes: Runtimes) -> Program:
+    files = Files({path: data.read() for path, data in program.files.items()})
+    return runnable(files, Expectations(), runtimes)

@@ -1,0 +1,1 @@
+"""Other products' APIs, served by translating to the public client."""

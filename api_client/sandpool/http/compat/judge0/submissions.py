@@ -1,0 +1,166 @@
+"""/judge0/submissions"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+
+from sandpool import AsyncClient, InvalidJob, Job, QueueFull, WaitTimeout
+from sandpool.http.compat.judge0.fields import Submission
+from sandpool.http.compat.judge0.languages import languages_of
+from sandpool.http.compat.judge0.protocol import Refused, Router, bad_request, body_of
+from sandpool.http.compat.judge0.showing import Flag, Viewed, note_of
+from sandpool.http.compat.judge0.translating import job_of, refusal_of
+from sandpool.http.compat.judge0.unzipping import Unzipper
+from sandpool.http.config import Config
+from sandpool.http.dialect import Caller, Configured
+from sandpool.http.disconnect import Abandoned, while_wanted
+from sandpool.http.errors import as_problem
+from sandpool.http.native.jobs import DEFAULT_WAIT_S, WaitSeconds
+from sandpool.http.replies import reply
+from sandpool.offloading import in_owners_thread, is_large
+
+router = Router()
+
+MAX_BATCH = 20
+_LISTED_JOBS = 1000
+
+_ONE = Submission.model_json_schema()
+_MANY = {"type": "object", "properties": {"submissions": {"type": "array", "items": _ONE}}}
+
+
+def _takes(schema: dict[str, Any]) -> dict[str, Any]:
+    """These routes read their own body, since their errors must be Judge0's."""
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+@router.on("POST", "/submissions", status_code=201, openapi_extra=_takes(_ONE))
+async def create_submission(
+    request: Request,
+    caller: Caller,
+    config: Configured,
+    view: Viewed,
+    wait: Flag = "false",
+    wait_s: WaitSeconds = DEFAULT_WAIT_S,
+) -> Response:
+    """Queue a submission. With `wait`, answer when it has ended."""
+    (job,) = await _translated(caller, config, [await body_of(request)], view.encoded)
+    answer = await _submit(caller, job)
+    if "token" not in answer:
+        return reply(answer, 422)
+    if wait == "true":
+        try:
+            with suppress(WaitTimeout, Abandoned):
+                async with while_wanted(request):
+                    await caller.job(answer["token"]).result(wait_s)
+            answer = await view.one(answer["token"])
+        except Exception as error:  # It is accepted, so the caller must learn its token.
+            answer["error"] = as_problem(error).detail
+    return reply(answer, 201)
+
+
+@router.on("POST", "/submissions/batch", status_code=201, openapi_extra=_takes(_MANY))
+async def create_submissions(
+    request: Request, caller: Caller, config: Configured, base64_encoded: Flag = "false"
+) -> Response:
+    """Queue those that are valid. The answer has a token, or what is wrong, for each."""
+    bodies = (await body_of(request)).get("submissions")
+    bodies = bodies if isinstance(bodies, list) else []
+    _check_size(bodies)
+    jobs = await _translated(caller, config, bodies, base64_encoded == "true")
+    try:
+        batch = await caller.submit_batch(job for job in jobs if isinstance(job, Job))
+    except InvalidJob:  # Nothing was queued, and only trying each tells which are at fault.
+        answers = [await _submit_if_room(caller, job) for job in jobs]
+    else:
+        tokens = ({"token": handle.id} for handle in await batch.handles())
+        answers = [job.fields if isinstance(job, Refused) else next(tokens) for job in jobs]
+    return reply(answers, 201 if any("token" in answer for answer in answers) else 422)
+
+
+@router.on("GET", "/submissions/batch")
+async def get_submissions(view: Viewed, tokens: str = "") -> Response:
+    """In the order of `tokens`, which has commas between. An unknown one is null."""
+    wanted = [token.strip() for token in tokens.split(",")] if tokens else []
+    _check_size(wanted)
+    return reply({"submissions": await view.many(wanted)})
+
+
+@router.on("GET", "/submissions")
+async def list_submissions(
+    caller: Caller,
+    view: Viewed,
+    page: Annotated[int, Query(ge=1)] = 1,
+    per_page: Annotated[int, Query(ge=1, le=_LISTED_JOBS)] = 20,
+) -> Response:
+    """This key's latest submissions, newest first."""
+    tokens = [job.id for job in await caller.jobs(limit=_LISTED_JOBS) if note_of(job)]
+    pages = math.ceil(len(tokens) / per_page)
+    shown = await view.many(tokens[(page - 1) * per_page : page * per_page])
+    meta = {
+        "current_page": page,
+        "next_page": page + 1 if page < pages else None,
+        "prev_page": page - 1 or None,
+        "total_pages": pages,
+        "total_count": len(tokens),
+    }
+    return reply({"submissions": [each for each in shown if each is not None], "meta": meta})
+
+
+@router.on("GET", "/submissions/{token}")
+async def get_submission(view: Viewed, token: str) -> Response:
+    """Where a submission stands, and its result once it has one."""
+    return reply(await view.one(token))
+
+
+@router.on("DELETE", "/submissions/{token}")
+async def delete_submission(token: str) -> Response:
+    """Always refused, as Judge0 does by default. A submission expires with its result."""
+    raise bad_request("delete not allowed")
+
+
+def _check_size(batch: Sequence[object]) -> None:
+    if not batch:
+        raise bad_request("there should be at least one submission in a batch")
+    if len(batch) > MAX_BATCH:
+        raise bad_request(
+            f"number of submissions in a batch should be less than or equal to {MAX_BATCH}"
+        )
+
+
+async def _translated(
+    caller: AsyncClient, config: Config, bodies: list[Any], encoded: bool
+) -> list[Job | Refused]:
+    languages, unzipper = await languages_of(caller), Unzipper(config.max_body_bytes)
+
+    def translate(body: object) -> Job | Refused:
+        try:
+            return job_of(body, languages, unzipper, encoded=encoded)
+        except Refused as refused:
+            return refused
+
+    # A small zip can unpack to much more.
+    has_zip = any(isinstance(body, dict) and body.get("additional_files") for body in bodies)
+    if has_zip or is_large(bodies):
+        return await in_owners_thread(caller, lambda: [translate(body) for body in bodies])
+    return [translate(body) for body in bodies]
+
+
+async def _submit(caller: AsyncClient, job: Job | Refused) -> dict[str, Any]:
+    """Its token, or what is wrong with it."""
+    if isinstance(job, Refused):
+        return job.fields
+    try:
+        return {"token": (await caller.submit(job)).id}
+    except InvalidJob as error:
+        return refusal_of(error).fields
+
+
+async def _submit_if_room(caller: AsyncClient, job: Job | Refused) -> dict[str, Any]:
+    """Others of its batch may be queued already, and their tokens must not be lost."""
+    try:
+        return await _submit(caller, job)
+    except QueueFull:
+        return {"error": ["queue is full"]}

@@ -1,0 +1,80 @@
+"""OpenAI's ids. Each holds all that a server needs to find its object again.
+
+Those of files and containers start with their time, so they sort by age, and one that has been
+deleted still marks a place in a list.
+"""
+
+import base64
+import re
+import secrets
+import uuid
+from contextlib import suppress
+from datetime import datetime
+
+from sandpool.http.compat.openai.errors import unknown
+from sandpool.models.paths import clean_path
+
+_UUID = "([0-9a-f]{32})"
+FILE = re.compile(r"file-([0-9a-f]{11})-([0-9a-f.-]{36,50})")
+CONTAINER = re.compile(f"cntr_[0-9a-f]{{11}}{_UUID}")
+_RESPONSE = re.compile(f"resp_{_UUID}[0-9a-f]{{16}}")
+
+
+def file_id(native_id: str, created_at: datetime) -> str:
+    return f"file-{_stamp(created_at)}-{native_id}"
+
+
+def file_time(given: str) -> int | None:
+    """In Unix seconds. The id of a native route has none."""
+    return int(match[1], 16) // 1000 if (match := FILE.fullmatch(given)) else None
+
+
+def native_file_id(given: str) -> str:
+    return match[2] if (match := FILE.fullmatch(given)) else given
+
+
+def container_id(session_id: str, opened_at: datetime) -> str:
+    return f"cntr_{_stamp(opened_at)}{uuid.UUID(session_id).hex}"
+
+
+def session_of_container(given: str) -> str:
+    return _uuid_in(CONTAINER, given, "container")
+
+
+def new_response_id(session_id: str) -> str:
+    return f"resp_{uuid.UUID(session_id).hex}{secrets.token_hex(8)}"
+
+
+def session_of_response(given: str) -> str:
+    return _uuid_in(_RESPONSE, given, "response")
+
+
+def container_file_id(path: str) -> str:
+    return "cfile_" + base64.urlsafe_b64encode(path.encode()).decode().rstrip("=")
+
+
+def path_of(given: str) -> str:
+    with suppress(ValueError):
+        path = clean_path(base64.urlsafe_b64decode(given.removeprefix("cfile_") + "==").decode())
+        if container_file_id(path) == given:
+            return path
+    raise unknown("container file", given)
+
+
+def of_job(kind: str, job_id: str) -> str:
+    """A thread, its run and its message are all one job."""
+    return f"{kind}_{uuid.UUID(job_id).hex}"
+
+
+def job_of(kind: str, given: str) -> str:
+    return _uuid_in(re.compile(f"{kind}_{_UUID}"), given, kind)
+
+
+def _stamp(time: datetime) -> str:
+    return f"{round(time.timestamp() * 1000):011x}"
+
+
+def _uuid_in(form: re.Pattern[str], given: str, kind: str) -> str:
+    if match := form.fullmatch(given):
+        return str(uuid.UUID(match[1]))
+    raise unknown(kind, given)

@@ -1,0 +1,135 @@
+"""One response: a call item, and a message that carries the program's output as it comes."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+
+from sandpool import Result
+from sandpool.http.compat.openai import ids
+from sandpool.http.compat.openai.container import Container
+from sandpool.http.compat.openai.outcome import as_note, outcome_of, produced, remark
+from sandpool.http.compat.openai.pages import Json
+from sandpool.http.compat.openai.response_request import ResponseRequest
+from sandpool.http.text import Text, Transcript
+
+Events = Iterator[Json]
+
+
+class ResponseEvents:
+    """Each method moves the response on, and yields the events that say so."""
+
+    def __init__(self, given: ResponseRequest, code: str, container: Container) -> None:
+        self._code = code
+        self._container_id = container.id
+        self._numbers = itertools.count()
+        self._logs = Transcript()
+        id = ids.new_response_id(container.info.id)
+        self._in_call = {"output_index": 0, "item_id": id.replace("resp_", "ci_")}
+        self._message_id = id.replace("resp_", "msg_")
+        self._in_text = {"output_index": 1, "item_id": self._message_id, "content_index": 0}
+        self.response: Json = {
+            "id": id,
+            "object": "response",
+            "created_at": int(time.time()),
+            "status": "in_progress",
+            "model": given.model,
+            "output": [],
+            "error": None,
+            "incomplete_details": None,
+            "usage": None,
+            "metadata": given.metadata,
+            "previous_response_id": given.previous_response_id,
+            "parallel_tool_calls": False,
+            "tool_choice": "auto",
+            "tools": [tool.model_dump(exclude_unset=True) for tool in given.tools],
+        }
+
+    def begin(self) -> Events:
+        yield self._event("created", response=self.response)
+        yield self._event("in_progress", response=self.response)
+        yield self._event("output_item.added", output_index=0, item=self._call("in_progress"))
+        yield self._event("code_interpreter_call.in_progress", **self._in_call)
+        yield self._event("code_interpreter_call_code.delta", **self._in_call, delta=self._code)
+        yield self._event("code_interpreter_call_code.done", **self._in_call, code=self._code)
+        yield self._event("code_interpreter_call.interpreting", **self._in_call)
+        yield self._event("output_item.added", output_index=1, item=self._message("in_progress"))
+        yield self._event("content_part.added", **self._in_text, part=_part(Text(), []))
+
+    def output(self, text: str, data: bytes = b"") -> Events:
+        if text:
+            self._logs.add(text, data)
+            yield self._event("output_text.delta", **self._in_text, delta=text, logprobs=[])
+
+    def finish(self, result: Result, image_urls: Sequence[str]) -> Events:
+        outcome = outcome_of(result)
+        if outcome in ("failed", "cancelled"):
+            yield from self.fail(result.message or "The run was cut short; try again.")
+            return
+        yield from self.output(remark(result, self._logs.text))
+        if outcome == "limit":
+            reason = "max_output_tokens" if result.status == "output_limit" else None
+            self.response = self.response | {"incomplete_details": {"reason": reason}}
+        status = "completed" if outcome == "completed" else "incomplete"
+        yield from self._end(status, [file.path for file in produced(result)], image_urls)
+
+    def fail(self, message: str) -> Events:
+        if self.response["status"] != "in_progress":
+            return  # The server began to stop while the ending was being sent.
+        yield from self.output(as_note(self._logs.text, message))
+        self.response = self.response | {"error": {"code": "server_error", "message": message}}
+        yield from self._end("failed", [], [])
+
+    def _end(self, status: str, paths: Sequence[str], image_urls: Sequence[str]) -> Events:
+        text, completed = self._logs.text, status == "completed"
+        logs = [{"type": "logs", "logs": text}] if text else []
+        images = [{"type": "image", "url": url} for url in image_urls]
+        call = self._call(status) | {"code": self._code, "outputs": logs + images}
+        part = _part(text, [self._citation(path, self._logs.length) for path in paths])
+        message = self._message("completed" if completed else "incomplete") | {"content": [part]}
+        self.response = self.response | {
+            "status": status,
+            "output": [call, message],
+            "completed_at": int(time.time()) if completed else None,
+        }
+        if completed:
+            yield self._event("code_interpreter_call.completed", **self._in_call)
+        yield self._event("output_item.done", output_index=0, item=call)
+        for index, annotation in enumerate(part["annotations"]):
+            cited = {"annotation_index": index, "annotation": annotation}
+            yield self._event("output_text.annotation.added", **self._in_text, **cited)
+        yield self._event("output_text.done", **self._in_text, text=text, logprobs=[])
+        yield self._event("content_part.done", **self._in_text, part=part)
+        yield self._event("output_item.done", output_index=1, item=message)
+        yield self._event(status, response=self.response)
+
+    def _event(self, name: str, **fields: object) -> Json:
+        return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
+
+    def _call(self, status: str) -> Json:
+        return {
+            "id": self._in_call["item_id"],
+            "type": "code_interpreter_call",
+            "container_id": self._container_id,
+            "status": status,
+            "code": "",
+            "outputs": [],
+        }
+
+    def _message(self, status: str) -> Json:
+        role = {"type": "message", "role": "assistant"}
+        return {"id": self._message_id, **role, "status": status, "content": []}
+
+    def _citation(self, path: str, index: int) -> Json:
+        """It covers no text, so that the text stays what the program printed."""
+        return {
+            "type": "container_file_citation",
+            "container_id": self._container_id,
+            "file_id": ids.container_file_id(path),
+            "filename": path,
+            "start_index": index,
+            "end_index": index,
+        }
+
+
+def _part(text: Text, annotations: list[Json]) -> Json:
+    return {"type": "output_text", "text": text, "annotations": annotations, "logprobs": []}

@@ -1,0 +1,100 @@
+"""/openai/v1/threads"""
+
+from typing import Annotated
+
+from fastapi import Depends, Query, Response
+
+from sandpool import Job, RedisUnavailable
+from sandpool.http.compat.openai import ids, stored
+from sandpool.http.compat.openai.errors import NO_RETRY, new_router, unknown
+from sandpool.http.compat.openai.pages import Paging
+from sandpool.http.compat.openai.run import Run, RunLabel
+from sandpool.http.compat.openai.run_events import error_frame, run_frames
+from sandpool.http.compat.openai.run_request import ThreadRunRequest
+from sandpool.http.dialect import Caller, Configured
+from sandpool.http.errors import Problem, as_problem
+from sandpool.http.native.inputs import IdempotencyKey
+from sandpool.http.openapi import EVENTS
+from sandpool.http.replies import reply
+from sandpool.http.sse import EventStream
+
+router = new_router("/threads")
+
+_POLL = {"openai-poll-after-ms": "100"}
+"""The SDK's polling helpers otherwise wait a second between looks."""
+
+
+class MessagePaging(Paging):
+    run_id: str | None = None
+    before: str | None = None
+
+
+async def _thread(caller: Caller, thread_id: str) -> Run:
+    return await Run.read(caller.job(ids.job_of("thread", thread_id)))
+
+
+OfThread = Annotated[Run, Depends(_thread)]
+
+
+async def _run(run: OfThread, run_id: str) -> Run:
+    if run_id != run.id_of("run"):
+        raise unknown("run", run_id)
+    return run
+
+
+Named = Annotated[Run, Depends(_run)]
+
+
+@router.post("/runs", responses=EVENTS)
+async def create_thread_and_run(
+    caller: Caller,
+    config: Configured,
+    body: ThreadRunRequest,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Run the thread's messages as Python, in a job. There is no language model."""
+    label = RunLabel(assistant_id=body.assistant_id, model=body.model, metadata=body.metadata)
+    job = Job(
+        code=body.code,
+        runtime=config.openai.runtime,
+        echo_last=True,
+        files={**await stored.inputs(caller, body.file_ids, "file_ids")},
+        metadata={"openai": label.model_dump()},
+        idempotency_key=idempotency_key,
+    )
+    try:
+        run = await Run.read(await caller.submit(job))
+    except RedisUnavailable as error:  # The job may be queued all the same.
+        problem = as_problem(error)
+        raise Problem(503, problem.code, problem.detail, headers=NO_RETRY) from None
+    if body.stream:
+        return EventStream(run_frames(run, job.code, body.thread.metadata), error_frame, NO_RETRY)
+    return reply(run.json(), headers=NO_RETRY)
+
+
+@router.get("/{thread_id}/runs/{run_id}")
+async def get_run(run: Named) -> Response:
+    """Where the run stands."""
+    return reply(run.json(), headers=_POLL)
+
+
+@router.post("/{thread_id}/runs/{run_id}/cancel")
+async def cancel_run(run: Named) -> Response:
+    """Stop the run. Its stream, on any server, ends with `thread.run.cancelled`."""
+    stopping = await run.handle.cancel()
+    run = await Run.read(run.handle)
+    if not stopping and run.status != "cancelled":
+        raise Problem(
+            400, "invalid", f"Cannot cancel run with status '{run.status}'; it has ended."
+        )
+    return reply(run.json(None if run.info.finished_at else "cancelling"))
+
+
+@router.get("/{thread_id}/messages")
+async def list_messages(run: OfThread, paging: Annotated[MessagePaging, Query()]) -> Response:
+    """The run's answer, once it has ended."""
+    wanted = paging.run_id in (None, run.id_of("run")) and paging.before != run.id_of("msg")
+    message = None
+    if wanted and run.info.finished_at:
+        message = await run.message(await run.handle.result(0))
+    return paging.by_place([message] if message else [])

@@ -1,7 +1,0 @@
-"""Judge0's API. docs/judge0.md lists what differs."""
-
-from sandpool.http.dialect import Dialect
-from sandpool.http.judge0 import information, submissions
-from sandpool.http.judge0.protocol import PREFIX, key_of, render
-
-DIALECT = Dialect(PREFIX, [submissions.router, information.router], render, key_of)

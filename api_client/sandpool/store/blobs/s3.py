@@ -1,0 +1,211 @@
+"""Blobs in an S3 bucket, for hosts that share no directory."""
+
+import functools
+import io
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+import obstore
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.store import S3Store
+
+from sandpool.errors import BlobStoreError
+from sandpool.formatting import MIB
+from sandpool.store.blobs.base import BlobStorage, StagedBlob, expired, remove_abandoned
+
+if TYPE_CHECKING:
+    from obstore import ReadableFile
+
+_MARKER = "marker"
+_STAGED = "sandpool-staged-"
+_UPLOADS_AT_ONCE = 8
+_TRUST_A_CHECK_S = 30
+"""Each request costs money, and an idle worker asks every few seconds."""
+
+
+class _Bucket:
+    """What a process keeps of one store."""
+
+    def __init__(self, url: str) -> None:
+        endpoints = (os.environ.get(f"AWS_ENDPOINT{end}", "") for end in ("_URL_S3", "_URL", ""))
+        endpoint = next(filter(None, endpoints), "")
+        self.where = f"{url} at {endpoint}" if endpoint else url
+        self.checked_at: dict[str, float] = {}
+        options: Any = {"allow_http": endpoint.startswith("http://"), "connect_timeout": "3s"}
+        self.patient = S3Store.from_url(
+            url,
+            client_options=options | {"timeout": "120s"},
+            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+        )
+        # A deletion must end while lua/blobs.lua still keeps writers off its blob.
+        self.prompt = S3Store.from_url(
+            url,
+            client_options=options | {"timeout": "5s"},
+            retry_config={"max_retries": 0},
+            # Otherwise even one object goes by DeleteObjects, which some services do not have.
+            disable_bulk_delete=True,
+        )
+
+
+_bucket = functools.cache(_Bucket)
+
+
+@functools.cache
+def _first_user() -> int:
+    return os.getpid()
+
+
+class S3Blobs(BlobStorage):
+    """Content is staged in the system's temporary folder, since its name is its digest."""
+
+    def __init__(self, url: str, marker: str, first_seen_at: str = "") -> None:
+        self._url = url
+        self._marker = marker
+        self._first_seen_at = first_seen_at
+
+    def create(self) -> None:
+        with self._reaching() as bucket:
+            bucket.patient.put(f"{self._marker}/{_MARKER}", b"")
+
+    def remove(self) -> None:
+        with suppress(BlobStoreError), self._reaching() as bucket:
+            bucket.prompt.delete(f"{self._marker}/{_MARKER}")
+
+    def check_writable(self) -> None:
+        self.discard(self.stage([bytes(64 * 1024)]))
+        self._check()
+
+    def commit(self, staged: Iterable[StagedBlob]) -> None:
+        self._check()
+        distinct = {item.sha256: item for item in staged}.values()
+        with ThreadPoolExecutor(_UPLOADS_AT_ONCE, "upload") as uploads:
+            list(uploads.map(self._upload, distinct))
+
+    def has(self, digest: str) -> bool:
+        return self._exists(self._key(digest))
+
+    def open(self, digest: str) -> BinaryIO:
+        with self._reaching() as bucket, suppress(FileNotFoundError):
+            file = obstore.open_reader(bucket.patient, self._key(digest), buffer_size=8 * MIB)
+            return cast(BinaryIO, io.BufferedReader(_Reader(file, self)))
+        self._check_marker()
+        raise expired(digest)
+
+    def delete(self, digest: str) -> None:
+        with self._reaching() as bucket, suppress(FileNotFoundError):
+            bucket.prompt.delete(self._key(digest))
+
+    def sweep_staging(self) -> None:
+        self._check()
+        with self._staging_errors():
+            remove_abandoned(Path(tempfile.gettempdir()).glob(f"{_STAGED}*"))
+
+    def _key(self, digest: str) -> str:
+        return f"{self._marker}/{digest[:2]}/{digest}"
+
+    def _exists(self, key: str) -> bool:
+        with self._reaching() as bucket, suppress(FileNotFoundError):
+            return bool(bucket.patient.head(key))
+        return False
+
+    def _upload(self, item: StagedBlob) -> None:
+        if item.size_bytes < MIB or not self.has(item.sha256):  # Asking costs as much as sending.
+            with self._reaching() as bucket:
+                bucket.patient.put(self._key(item.sha256), item.path, max_concurrency=4)
+
+    def _check(self) -> None:
+        """Prove that this is the installation's bucket, and that it takes writes."""
+        with self._reaching() as bucket:
+            checked_at = bucket.checked_at.get(self._marker, float("-inf"))
+        if time.monotonic() - checked_at > _TRUST_A_CHECK_S:
+            self._check_marker()
+            self.create()
+            bucket.checked_at[self._marker] = time.monotonic()
+
+    def _check_marker(self) -> None:
+        if not self._exists(f"{self._marker}/{_MARKER}"):
+            raise BlobStoreError(
+                f"The blob store {self._url} is missing, or is not the one that this Redis uses "
+                f"(first seen at {self._first_seen_at}); point SANDPOOL_BLOB_URL at that one, or, "
+                f"if it is lost for good, make the empty object {self._marker}/{_MARKER} here."
+            )
+
+    def _new_staging_file(self) -> tuple[Path, int]:
+        fd, name = tempfile.mkstemp(prefix=_STAGED)
+        return Path(name), fd
+
+    @contextmanager
+    def _staging_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BlobStoreError(
+                f"Files wait in the temporary folder on their way to {self._url}, and it cannot "
+                f"be used ({error.strerror}); free some space, or set TMPDIR."
+            ) from error
+
+    @contextmanager
+    def _reaching(self) -> Iterator[_Bucket]:
+        if _first_user() != os.getpid():
+            # obstore's threads are not copied by a fork, and any call would wait for them for ever.
+            raise BlobStoreError(
+                "This process was forked after its parent had used S3, which obstore does not "
+                "survive; fork before the first file, or use multiprocessing's `spawn`."
+            )
+        bucket = None
+        try:
+            yield (bucket := _bucket(self._url))
+        except (BaseError, OSError) as error:
+            if bucket:
+                bucket.checked_at.clear()
+            raise BlobStoreError(_explain(bucket.where if bucket else self._url, error)) from error
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, file: "ReadableFile", folder: S3Blobs) -> None:
+        self._file = file
+        self._folder = folder
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        with self._folder._reaching():
+            return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any, /) -> int:
+        with self._folder._reaching():
+            data = self._file.read(min(len(buffer), max(0, self._file.size - self._file.tell())))
+        buffer[: len(data)] = memoryview(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        with self._folder._reaching():
+            return bytes(self._file.readall())
+
+
+def _explain(where: str, error: Exception) -> str:
+    store, text = f"The blob store {where}", str(error)
+    if isinstance(error, PermissionDeniedError | UnauthenticatedError | PermissionError):
+        return (
+            f"{store} refuses this user; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and "
+            "allow listing the bucket and reading, writing and deleting its objects."
+        )
+    if "NoSuchBucket" in text or isinstance(error, FileNotFoundError):
+        return f"{store} does not exist; make the bucket, or correct SANDPOOL_BLOB_URL."
+    code = re.search(r"<Code>(\w+)</Code>", text)
+    cause = code[1] if code else text.partition("\n")[0].rpartition(" - ")[2][:200]
+    return (
+        f"{store} cannot be used ({cause}); check AWS_ENDPOINT_URL, AWS_REGION and the credentials."
+    )

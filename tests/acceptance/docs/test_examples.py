@@ -1,0 +1,108 @@
+"""The manual's Python examples run."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from standardwebhooks import Webhook
+
+from sandpool.agents import CodeTool
+from sandpool.testing import FakeClient
+from tests.support.evals import RIGHT, WRONG, problem, sample, write_lines
+
+ROOT = Path(__file__).parents[3]
+SELF_CONTAINED = ["README.md", "docs/library.md", "docs/cases.md", "docs/sessions.md"]
+WITH_A_TEST_HERE = ["docs/agents.md", "docs/evals.md", "docs/grading.md", "docs/webhooks.md"]
+RUN_ELSEWHERE = {
+    "docs/agents.md": "tests/integration/agents/test_tool.py",
+    "docs/judge0.md": "tests/integration/http/test_judge0.py",
+    "docs/openai.md": "tests/integration/http/test_openai_responses.py",
+    "docs/testing.md": "tests/unit/testing/test_docs.py",
+}
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def output_of(page, fleet, folder):
+    assert examples(page)
+    argv = [sys.executable, "-c", "\n".join(examples(page))]
+    done = subprocess.run(argv, env=fleet.env(), cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_every_page_with_examples_has_a_test():
+    pages = [path.relative_to(ROOT) for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))]
+
+    assert {str(page) for page in pages if examples(page)} == {
+        *SELF_CONTAINED,
+        *WITH_A_TEST_HERE,
+        *RUN_ELSEWHERE,
+    }
+    for page, test in RUN_ELSEWHERE.items():
+        assert Path(page).name in (ROOT / test).read_text()
+
+
+@pytest.mark.parametrize("page", SELF_CONTAINED)
+def test_the_examples_run(shared_fleet, page, tmp_path):
+    output_of(page, shared_fleet, tmp_path)
+
+
+def test_the_eval_prints_what_its_comment_says(shared_fleet, tmp_path):
+    write_lines(tmp_path / "HumanEval.jsonl.gz", [problem()])  # Gzip is told by the content.
+    write_lines(tmp_path / "samples.jsonl", map(sample, [RIGHT] * 2 + [WRONG] * 3))
+
+    printed = output_of("docs/evals.md", shared_fleet, tmp_path)
+
+    assert examples("docs/evals.md")[0].endswith(f"# {printed}")
+
+
+def test_one_student_of_the_example_class_is_graded(shared_fleet, tmp_path):
+    copy = shutil.copytree(ROOT / "examples/class", tmp_path / "examples/class")
+    for submission in (copy / "submissions").iterdir():
+        if not submission.name.startswith("onestudent_"):
+            submission.unlink()
+
+    student, score, *_ = output_of("docs/grading.md", shared_fleet, tmp_path).split()
+
+    assert (student, float(score)) == ("1001", 10)
+
+
+def test_the_agents_loop_answers_a_call_and_ends(client):
+    call = SimpleNamespace(type="tool_use", id="call-1", input={"code": "print(6 * 7)"})
+    answers = iter([[call], [SimpleNamespace(type="text")]])
+    api = SimpleNamespace(create=lambda **_: SimpleNamespace(content=next(answers)))
+    given = {"anthropic": SimpleNamespace(messages=api), "model": "any", "messages": []}
+
+    with CodeTool(client, runtime="python") as tool:
+        exec(examples("docs/agents.md")[1], given | {"tool": tool})
+
+    _, reply, _ = given["messages"]
+    (result,) = reply["content"]
+    assert (result["tool_use_id"], result["content"][0]["text"]) == ("call-1", "42")
+
+
+def test_the_webhook_receiver_reads_a_signed_result(capsys):
+    client = FakeClient()  # It looks up no name, and sends nothing.
+    names = {"client": client, "code": "print(1)", "jobs": ["print(2)"]}
+    exec("\n".join(examples("docs/webhooks.md")), names)
+    result = client.run(client.submitted[0])
+    body = json.dumps({"type": "job.finished", "data": result.model_dump(mode="json")})
+    now = datetime.now(UTC)
+    headers = {
+        "webhook-id": "msg_1",
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": Webhook(client.webhook_secret()).sign("msg_1", now, body),
+    }
+
+    names["receive"](body.encode(), headers)
+
+    assert capsys.readouterr().out == "17 ok\n"

@@ -1,0 +1,225 @@
+"""Each option of engines/docker/hardening.py, met from inside a real container."""
+
+import errno
+import platform
+
+import pytest
+
+from sandpool import Case
+from tests.support.jobs import bash, program, python, runs
+
+# Where it can, each call has arguments that would get another answer without the filter.
+REFUSED = {
+    "unshare, CLONE_NEWUSER": errno.EPERM,
+    "clone, CLONE_NEWUSER | CLONE_FS": errno.EPERM,
+    "clone3, 0": errno.ENOSYS,
+    "setns, -1": errno.EPERM,
+    "mount, 1, 1, 1": errno.EPERM,
+    "umount2, 1, -1": errno.EPERM,
+    "open_tree, -1": errno.EPERM,
+    "chroot, 1": errno.EPERM,
+    "ptrace, 2, -1": errno.EPERM,
+    "process_vm_readv, 0": errno.EPERM,
+    "pidfd_getfd, -1": errno.EPERM,
+    "keyctl, -1": errno.ENOSYS,
+    "add_key, 0": errno.ENOSYS,
+    "bpf, -1": errno.EPERM,
+    "io_uring_setup, 0": errno.ENOSYS,
+    "userfaultfd, -1": errno.ENOSYS,
+    "perf_event_open, 0": errno.EPERM,
+    "init_module, 0": errno.EPERM,
+    "finit_module, -1": errno.EPERM,
+    "socket, AF_PACKET, -1": errno.EPERM,
+    "socket, AF_VSOCK, -1": errno.EPERM,
+    "socket, AF_ALG, -1": errno.EPERM,
+    "socket, AF_NETLINK, SOCK_RAW, 12": errno.EPERM,
+    "socket, AF_INET, SOCK_DGRAM, 1": errno.EPERM,
+    "socket, AF_INET, SOCK_STREAM, 132": errno.EPERM,
+}
+CALLS = """
+#define _GNU_SOURCE
+#include <errno.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#define CALL(name, ...) syscall(SYS_##name, __VA_ARGS__, 0L, 0L, 0L, 0L)
+#define TRY(...) printf("%%d\\n", CALL(__VA_ARGS__) < 0 ? errno : 0);
+int main(void) { %s }
+"""
+FOREIGN_GETPID = """
+int main(int count, char **args) {
+    long number = count > 1 ? 0x40000027 : 20;
+    if (count > 1) __asm__ volatile("syscall" : "+a"(number) : : "rcx", "r11");
+    else __asm__ volatile("int $0x80" : "+a"(number));
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def target(full_client):
+    return full_client
+
+
+def status_of(result):
+    lines = (line.partition(":") for line in result.stdout.splitlines())
+    return {name: value.split() for name, _, value in lines}
+
+
+@runs(bash("cat /proc/self/status"))
+def test_a_program_is_not_root_has_no_capability_and_can_gain_none(result):
+    status = status_of(result)
+    assert status["Uid"] == status["Gid"] == ["1000"] * 4
+    assert set(status["Groups"]) <= {"1000"}
+    for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb"):
+        assert status[f"Cap{kind}"] == ["0" * 16]
+    assert (status["NoNewPrivs"], status["Seccomp"]) == (["1"], ["2"])
+
+
+@runs(bash("touch /var/tmp/f; find / -path /proc -prune -o -type d -writable -prune -print 2>&-"))
+def test_the_root_is_read_only_and_only_scratch_space_is_writable(result):
+    assert "Read-only file system" in result.stderr
+    assert set(result.stdout.split()) == {"/workspace", "/tmp", "/dev/shm", "/dev/mqueue"}
+
+
+@runs(program("c", CALLS % " ".join(f"TRY({call})" for call in REFUSED)))
+def test_each_dangerous_family_of_system_calls_is_refused(result):
+    assert dict(zip(REFUSED, map(int, result.stdout.split()), strict=True)) == REFUSED
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The program is x86 assembly.")
+@runs(program("c", FOREIGN_GETPID, cases=[Case(name="i386"), Case(name="x32", args=["x32"])]))
+def test_a_call_through_a_foreign_architecture_kills_the_program(result):
+    i386, x32 = (case.signal for case in result.cases)
+    assert x32 == 31
+    assert i386 in (31, 11)  # A kernel without that interface faults before the filter.
+
+
+@runs(bash("cd /sys/class/net; grep -l '[13579bdf]$' */flags; tail -n +2 /proc/net/route"))
+def test_loopback_is_the_only_interface_that_is_up_and_there_is_no_route(result):
+    assert result.stdout == "lo/flags\n"
+
+
+@runs(bash("cat /proc/mounts"))
+def test_nothing_of_the_host_is_mounted_and_scratch_space_has_its_flags(result):
+    rows = [line.split() for line in result.stdout.splitlines()]
+    flags = {row[1]: set(row[3].split(",")) for row in rows}
+    dockers_own = {"/", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
+    others = {path for path in flags if not path.startswith(("/proc", "/sys", "/dev"))}
+    assert others - dockers_own == {"/workspace", "/tmp"}
+    assert all("ro" in flags[path] for path in others & dockers_own)
+    for path in ("/workspace", "/tmp", "/dev/shm"):
+        assert {"nosuid", "nodev"} <= flags[path]
+    assert "noexec" in flags["/dev/shm"] - flags["/workspace"]
+
+
+@runs(bash("ps -e -o comm=; hostname; cut -d: -f3 /proc/self/cgroup | sort -u"))
+def test_a_program_sees_none_of_the_hosts_processes_name_or_cgroups(result):
+    assert result.stdout.split() == ["python3", "bash", "ps", "sandbox", "/"]
+
+
+@runs(python("import os; print(*os.environ)"))
+def test_nothing_of_the_workers_environment_is_passed_on(result):
+    ours = {"PATH", "HOSTNAME", "HOME", "USER", "LANG", "PYTHONDONTWRITEBYTECODE"}
+    pythons_image = {"GPG_KEY", "PYTHON_VERSION", "PYTHON_SHA256"}
+    assert set(result.stdout.split()) - pythons_image == {*ours, "PYTHONUNBUFFERED"}
+
+
+@runs(
+    python(
+        """
+        import os, resource
+        print(resource.getrlimit(resource.RLIMIT_CORE))
+        print(os.WCOREDUMP(os.waitpid(os.fork() or os.abort(), 0)[1]))
+        """
+    )
+)
+def test_a_crash_dumps_no_core(result):
+    assert (result.stdout, result.files) == ("(1, 1)\nFalse\n", {})
+
+
+@runs(
+    python(
+        """
+        import ctypes, os, resource
+        from resource import RLIMIT_CORE as CORE
+        setrlimit = {"x86_64": 160, "aarch64": 164}[os.uname().machine]
+        syscall, word, zeros = ctypes.CDLL(None).syscall, ctypes.c_long, (ctypes.c_long * 2)()
+        resource.setrlimit(CORE, (0, 0))
+        print([syscall(word(setrlimit), word(n), zeros) for n in (CORE, 2**32 + CORE)])
+        try: resource.prlimit(0, CORE, (0, 0))
+        except PermissionError: print("refused")
+        print(resource.getrlimit(CORE), os.system("ulimit -c 0"))
+        """
+    )
+)
+def test_turning_core_dumps_off_succeeds_and_leaves_the_limit_at_1(result):
+    assert result.stdout == "[0, 0]\nrefused\n(1, 1) 0\n"
+
+
+@runs(
+    python(
+        """
+        import resource
+        for limit in set(range(16)) - {resource.RLIMIT_CORE}:
+            hard = resource.getrlimit(limit)[1]
+            lower = 2**40 if hard < 0 else max(hard - 1, 0)
+            resource.setrlimit(limit, (lower, lower))
+            print(resource.prlimit(0, limit, (lower, lower)) == (lower, lower))
+        """
+    )
+)
+def test_every_other_resource_limit_can_be_lowered(result):
+    assert result.stdout == "True\n" * 15
+
+
+SIGNAL_PROCESS_1 = """
+import os, signal
+for number in signal.valid_signals(): os.kill(1, number)
+print(open("/proc/1/status").read())
+"""
+
+
+@runs(bare=python(SIGNAL_PROCESS_1), preloaded=program("python-data", SIGNAL_PROCESS_1))
+def test_no_signal_reaches_the_supervisor(result):
+    assert result.ok
+    assert (status_of(result)["SigCgt"], status_of(result)["Threads"]) == (["0" * 16], ["1"])
+
+
+@runs(
+    python(
+        """
+        import os
+        for name in ["mem", "environ", "fd", *(f"fd/{n}" for n in range(12))]:
+            for mode in (os.O_RDONLY, os.O_WRONLY):
+                try: print(name, os.open(f"/proc/1/{name}", mode | os.O_NONBLOCK))
+                except (PermissionError, IsADirectoryError): pass
+        print(os.listdir("/proc/self/fd"))
+        """,
+        cases=[Case()],
+    )
+)
+def test_the_supervisors_descriptors_are_neither_inherited_nor_opened(result):
+    # The fourth is that of the listing itself.
+    assert result.cases[0].stdout == "['0', '1', '2', '3']\n"
+
+
+BREAK_SUPERVISOR = (
+    "import resource; open('f', 'w'); resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))"
+)
+
+
+@runs(python(BREAK_SUPERVISOR))
+def test_a_program_that_breaks_the_supervisor_gets_an_error_and_no_retry(result):
+    assert (result.status, result.attempts) == ("error", 1)
+
+
+@runs(python("print(1)", cases=[Case(code=BREAK_SUPERVISOR), Case(expected="1")]))
+def test_the_cases_after_one_that_breaks_the_supervisor_still_run(result):
+    assert [(case.status, case.passed) for case in result.cases] == [("error", None), ("ok", True)]
+
+
+@runs(python("import os; os.write(1, b'X\\0\\0\\0\\2{}Z\\0\\0\\0\\0')"))
+def test_output_that_looks_like_frames_is_only_output(result):
+    assert (result.status, result.stdout_bytes) == ("ok", b"X\0\0\0\2{}Z\0\0\0\0")

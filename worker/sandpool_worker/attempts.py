@@ -1,0 +1,62 @@
+"""The attempts that this worker is running: their leases, and their stop flags."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from sandpool.store import leases
+from sandpool.store.connection import Connection
+from sandpool.store.leases import Lease
+from sandpool_worker.output_stream import OutputBuffer, OutputSender
+from sandpool_worker.periodic import PeriodicTask
+
+REDIS_PATIENCE_S = 600
+"""How long a finished attempt waits for Redis to come back, before its result is dropped."""
+
+_RENEW_EVERY_S = 1
+
+
+@dataclass
+class Attempt:
+    lease: Lease
+    outbox: OutputBuffer
+    stop_reason: Literal["cancel", "lost", "shutdown"] | None = None
+
+
+class Attempts:
+    """Keeps each attempt's lease alive."""
+
+    def __init__(self, redis: Connection, outboxes: OutputSender) -> None:
+        self._redis = redis
+        self._outboxes = outboxes
+        self._running: dict[str, Attempt] = {}
+        self._shutting_down = False
+        self.duties = [PeriodicTask("lease renewal", _RENEW_EVERY_S, self._renew)]
+
+    @contextmanager
+    def holding(self, lease: Lease) -> Iterator[Attempt]:
+        with self._outboxes.open(partial(leases.add_output, lease)) as outbox:
+            attempt = self._running[lease.token] = Attempt(lease, outbox)
+            if self._shutting_down:
+                attempt.stop_reason = "shutdown"
+            try:
+                yield attempt
+            finally:
+                del self._running[lease.token]
+
+    def stop_all(self) -> None:
+        """Have every attempt stop now, and hand its job back."""
+        self._shutting_down = True
+        for attempt in list(self._running.values()):
+            attempt.stop_reason = attempt.stop_reason or "shutdown"
+
+    def _renew(self) -> None:
+        """The threads pool cannot end a task, so this is also how a cancel arrives."""
+        attempts = list(self._running.values())
+        if attempts:
+            standings = self._redis.run(leases.renew([each.lease for each in attempts]), 0)
+            for attempt, standing in zip(attempts, standings, strict=True):
+                if standing != "held":
+                    attempt.stop_reason = standing

@@ -1,1 +1,0 @@
-"""Runs untrusted programs. Knows nothing about queues, and lets no Docker type out."""

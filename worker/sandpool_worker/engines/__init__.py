@@ -1,0 +1,1 @@
+"""The engines, each of which starts, resizes and removes containers."""

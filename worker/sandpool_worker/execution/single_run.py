@@ -1,0 +1,29 @@
+"""A job that runs once."""
+
+from dataclasses import replace
+
+from sandpool.models.result import Stream
+from sandpool.store.output import Chunk
+from sandpool.store.records import StoredRun
+from sandpool_worker.execution.context import Context, KeepsFiles
+from sandpool_worker.execution.program import Program
+
+
+class _Live(KeepsFiles):
+    def on_output(self, stream: Stream, offset: int, data: bytes) -> None:
+        self._context.attempt.outbox.add(Chunk(stream, offset, data))
+
+
+def run_once(context: Context) -> StoredRun:
+    spec, storage = context.spec, context.storage
+    program = Program(context, spec)
+    sandbox = context.open_sandbox(spec)
+    files = program.files
+    if program.runtime.compile:
+        if failure := program.compile(sandbox, files):
+            return storage.record(failure)
+        files = {}
+    # Unbuffered, so that a kill loses nothing that was printed.
+    step = program.run_step(spec.args, program.limits, buffered=False)
+    step = replace(step, files=files, stdin=storage.prefetch(storage.source(spec.stdin)))
+    return storage.record(sandbox.run(step, _Live(context)))

@@ -1,0 +1,66 @@
+"""Live output on its way to Redis. A program never waits for it to be sent."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from sandpool.errors import SandpoolError
+from sandpool.formatting import MIB
+from sandpool.store.commands import Operation
+from sandpool.store.connection import Connection
+from sandpool.store.output import Chunk
+from sandpool_worker.periodic import PeriodicTask
+
+_GATHER_S = 0.05
+_CHUNK_OVERHEAD_BYTES = 16
+_LIVE_BYTES = 4 * MIB
+"""Of one outbox. The rest reaches a reader with the result, and never passes through Redis."""
+
+Send = Callable[[list[Chunk]], Operation[None]]
+
+
+class OutputBuffer:
+    def __init__(self, on_news: Callable[[], None]) -> None:
+        self.sending = threading.Lock()
+        """Held while output is on its way, so that the result cannot overtake it."""
+        self._on_news = on_news
+        self._unsent: list[Chunk] = []
+        self._live_bytes = 0
+        self._lock = threading.Lock()
+
+    def add(self, chunk: Chunk) -> None:
+        if self._live_bytes < _LIVE_BYTES:
+            self._live_bytes += len(chunk.data) + _CHUNK_OVERHEAD_BYTES
+            with self._lock:
+                self._unsent.append(chunk)
+            self._on_news()
+
+    def take(self) -> list[Chunk]:
+        with self._lock:
+            unsent, self._unsent = self._unsent, []
+        return unsent
+
+
+class OutputSender:
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+        self._open: dict[OutputBuffer, Send] = {}
+        self.duty = PeriodicTask("output sender", 3600, self._send_all)
+
+    @contextmanager
+    def open(self, send: Send) -> Iterator[OutputBuffer]:
+        outbox = OutputBuffer(self.duty.wake)
+        self._open[outbox] = send
+        try:
+            yield outbox
+        finally:
+            del self._open[outbox]
+
+    def _send_all(self) -> None:
+        time.sleep(_GATHER_S)
+        for outbox, send in list(self._open.items()):
+            # What is lost here reaches readers with the result.
+            with outbox.sending, suppress(SandpoolError):
+                if chunks := outbox.take():
+                    self._redis.run(send(chunks), 0)

@@ -1,0 +1,57 @@
+"""A background duty: one function, called again and again on a thread of its own."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from sandpool.errors import SandpoolError
+from sandpool_worker.sandbox.interface import EngineError
+
+logger = logging.getLogger(__name__)
+
+_AFTER_FAILURE_S = 0.5
+
+
+class PeriodicTask:
+    """Outlives any error, and logs a lasting one only once."""
+
+    def __init__(self, name: str, every_s: float, action: Callable[[], object]) -> None:
+        self._name = name
+        self._every_s = every_s
+        self._action = action
+        self._woken = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._repeat, name=name, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        """Act now, instead of at the next turn."""
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._woken.set()
+
+    def join(self, timeout_s: float) -> None:
+        self._thread.join(timeout_s)
+
+    def _repeat(self) -> None:
+        last_failure = None
+        while not self._stopped:
+            self._woken.clear()
+            try:
+                self._action()
+            except Exception as error:
+                if type(error) is not last_failure:
+                    foreseen = isinstance(error, SandpoolError | EngineError)
+                    logger.warning("The %s failed. %s", self._name, error, exc_info=not foreseen)
+                last_failure = type(error)
+            else:
+                if last_failure:
+                    logger.info("The %s works again.", self._name)
+                last_failure = None
+            if not self._stopped:
+                quick = last_failure and self._every_s <= 1
+                self._woken.wait(min(self._every_s, _AFTER_FAILURE_S) if quick else self._every_s)

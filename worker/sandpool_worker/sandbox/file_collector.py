@@ -1,0 +1,103 @@
+"""Receives a step's produced files, checking every path and size again."""
+
+from collections.abc import Iterator
+
+from sandpool.formatting import MIB
+from sandpool.models.inputs import MAX_FILES
+from sandpool.models.limits import Limits
+from sandpool.models.paths import MAX_DEPTH, clean_path, folders_of
+from sandpool_worker.sandbox import frames
+from sandpool_worker.sandbox.channel import FrameChannel
+from sandpool_worker.sandbox.frames import BrokenChannel
+from sandpool_worker.sandbox.interface import Observer, Step
+
+_MOST_NAMED = 100
+_SLOWEST_MB_PER_S = 2
+_REASONS = {
+    "link": "it is a symbolic link",
+    "special": "it is not a regular file",
+    "depth": f"it is a folder too deep in the workspace (at most {MAX_DEPTH} levels)",
+    "count": f"only {MAX_FILES} files come back",
+    "size": "its apparent size does not fit what is left of disk_mb",
+    "name": "its path is too long, is not UTF-8, or holds a backslash or a control character",
+}
+
+
+def bounds(limits: Limits) -> dict[str, int]:
+    """How many files, and how many bytes of them, may leave."""
+    return {"files": MAX_FILES, "bytes": limits.disk_mb * MIB}
+
+
+class FileCollector:
+    """What is known of a step's files so far. It stays valid if the channel breaks."""
+
+    def __init__(self, link: FrameChannel, step: Step, observer: Observer) -> None:
+        self.omitted: dict[str, str] = {}
+        self.omitted_count = 0
+        self._link = link
+        self._step = step
+        self._observer = observer
+        self._left = bounds(step.limits)
+        self._files: set[str] = set()
+        self._folders: set[str] = set()
+        limits = step.limits
+        self._left_s = (30 + limits.disk_mb / _SLOWEST_MB_PER_S) / min(1, limits.cpus)
+
+    def follow(self) -> frames.Memory:
+        """Return at the end of the step, or raise `BrokenChannel`."""
+        kinds = (frames.DONE, frames.FILE, frames.OMITTED) if self._step.collect else (frames.DONE,)
+        while True:
+            kind, payload = self._expect(kinds)
+            if kind == frames.DONE:
+                return frames.parse(frames.Memory, payload)
+            if kind == frames.FILE:
+                self._receive(frames.parse(frames.FileHeader, payload))
+            else:
+                omission = frames.parse(frames.Omission, payload)
+                self._omit(omission.path, omission.reason)
+
+    def _expect(self, kinds: tuple[bytes, ...]) -> tuple[bytes, bytes]:
+        """Only the time spent waiting for the container counts, and not that of the blob store."""
+        deadline = self._link.now() + self._left_s
+        frame = self._link.expect(kinds, deadline)
+        self._left_s = deadline - self._link.now()
+        return frame
+
+    def _receive(self, header: frames.FileHeader) -> None:
+        self._left["files"] -= 1
+        self._left["bytes"] -= header.size
+        if min(self._left.values()) < 0:
+            raise BrokenChannel("it sent more than the workspace holds")
+        chunks = self._chunks(header.size)
+        if self._admit(header.path):
+            self._observer.on_file(header.path, chunks)
+        else:
+            self._omit(header.path, "name")
+        for _ in chunks:  # Whatever the observer left unread.
+            pass
+
+    def _admit(self, path: str) -> bool:
+        try:
+            if clean_path(path) != path:
+                return False
+        except ValueError:
+            return False
+        folders = folders_of(path)
+        if path in self._files or path in self._folders or self._files.intersection(folders):
+            raise BrokenChannel("it sent two files for one path")
+        self._files.add(path)
+        self._folders.update(folders)
+        return True
+
+    def _chunks(self, size_bytes: int) -> Iterator[bytes]:
+        while size_bytes:
+            _, data = self._expect((frames.DATA,))
+            if not 0 < len(data) <= size_bytes:
+                raise BrokenChannel("it sent a file of the wrong size")
+            size_bytes -= len(data)
+            yield data
+
+    def _omit(self, path: str, reason: str) -> None:
+        self.omitted_count += 1
+        if len(self.omitted) < _MOST_NAMED:
+            self.omitted[frames.printable(path)] = _REASONS[reason]

@@ -1,0 +1,204 @@
+"""One session on this worker, from its opening to the end of its container."""
+
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from sandpool.errors import SandpoolError
+from sandpool.models.limits import Limits
+from sandpool.models.runtime import Runtime
+from sandpool.settings import BlobStore
+from sandpool.store import sessions
+from sandpool.store.commands import Operation, T
+from sandpool.store.connection import Connection
+from sandpool.store.records import StoredRun, limits_from
+from sandpool.store.sessions import Posted, Request, SessionSpec
+from sandpool_worker.attempts import REDIS_PATIENCE_S
+from sandpool_worker.execution.storage import Storage
+from sandpool_worker.health import Health
+from sandpool_worker.output_stream import OutputSender
+from sandpool_worker.sandbox.interface import Engine, EngineError, Sandbox
+from sandpool_worker.sessions.calls import Calls
+
+logger = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 1
+
+
+@dataclass(frozen=True)
+class Services:
+    """What sessions need of their worker."""
+
+    worker: str
+    redis: Connection
+    store: BlobStore
+    runtimes: Mapping[str, Runtime]
+    engine: Engine
+    health: Health
+    outboxes: OutputSender
+
+
+class _Ended(Exception):
+    """The session cannot go on. The text completes "it has ended, since ..."."""
+
+
+class HostedSession:
+    def __init__(
+        self, services: Services, opening: Posted, spec: SessionSpec, on_end: Callable[[], None]
+    ) -> None:
+        self.id = opening.session_id
+        self._services = services
+        self._opening = opening
+        self._spec = spec
+        self._on_end = on_end
+        self._inbox: queue.SimpleQueue[Posted | None] = queue.SimpleQueue()
+        self._recent_calls: deque[str] = deque(maxlen=1000)
+        self._abandoned: set[str] = set()
+        self._reason: str | None = None
+        self._interrupts = False
+        self._ends_at = float("inf")
+        self.thread = threading.Thread(target=self._live, name="session", daemon=True)
+
+    @property
+    def is_ending(self) -> bool:
+        """True before any caller can learn of the end."""
+        return self._reason is not None
+
+    def post(self, posted: Posted) -> None:
+        # A caller sends a call again if Redis lost both it and its reply.
+        if posted.call_id not in self._recent_calls:
+            self._recent_calls.append(posted.call_id)
+            self._inbox.put(posted)
+
+    def abandon(self, call_id: str) -> None:
+        """Interrupt this call, or skip it if it has not begun. The session goes on."""
+        self._abandoned.add(call_id)
+
+    def end(self, reason: str, *, interrupt: bool) -> None:
+        """Without `interrupt`, a call that is running finishes first."""
+        self._reason = self._reason or reason
+        self._interrupts |= interrupt
+        self._inbox.put(None)
+
+    def _live(self) -> None:
+        try:
+            try:
+                self._open_and_serve()
+            except _Ended as ended:
+                self._reason = self._reason or str(ended)
+            except Exception as error:
+                foreseen = isinstance(error, EngineError | SandpoolError)
+                logger.warning("Session %s failed. %s", self.id, error, exc_info=not foreseen)
+                self._reason = self._reason or f"its worker failed ({str(error).rstrip('.')})"
+            self._services.redis.run(sessions.end(self.id, self._reason or ""), REDIS_PATIENCE_S)
+            logger.info("Session %s has ended, since %s.", self.id, self._reason)
+        except SandpoolError as error:
+            logger.warning("The end of session %s could not be recorded. %s", self.id, error)
+        finally:
+            self._on_end()
+
+    def _open_and_serve(self) -> None:
+        answer = partial(sessions.answer, self._opening, self._begin(self._opening))
+        try:
+            self._await_image()
+            sandbox = self._services.engine.open(self._runtime, self._limits, 0)
+        except EngineError as error:
+            self._reason = self._reason or "it could not be opened"
+            self._do(answer(StoredRun(status="failed", message=str(error))))
+            return
+        with closing(sandbox):
+            self._do(answer(StoredRun(status="ok")))
+            logger.info("Session %s has opened on %s.", self.id, self._spec.runtime)
+            self._ends_at = time.monotonic() + (self._spec.lifetime_s or float("inf"))
+            calls = Calls(sandbox, self._runtime, self._limits)
+            while True:
+                self._answer(self._next_call(sandbox), calls, sandbox)
+
+    def _await_image(self) -> None:
+        health, name = self._services.health, self._spec.runtime
+        health.want(name)
+        while name in health.building:
+            if self._reason:
+                raise _Ended(self._reason)
+            time.sleep(0.05)
+        if (
+            problem := health.problem
+            or health.permanent_failure(name)
+            or health.runtime_problems.get(name)
+        ):
+            raise EngineError(problem)
+
+    def _next_call(self, sandbox: Sandbox) -> Posted:
+        idle_at = time.monotonic() + self._spec.idle_timeout_s
+        posted = None
+        while True:
+            if self._must_stop() or self._reason:
+                raise _Ended(self._reason)
+            if not sandbox.is_waiting():
+                raise _Ended("its container stopped")
+            if posted:
+                return posted
+            if (now := time.monotonic()) >= idle_at:
+                raise _Ended(f"it was idle for {self._spec.idle_timeout_s:g} s")
+            try:
+                wait_s = min(_LOOK_EVERY_S, idle_at - now, self._ends_at - now)
+                posted = self._inbox.get(timeout=max(0, wait_s))
+            except queue.Empty:
+                continue
+
+    def _answer(self, posted: Posted, calls: Calls, sandbox: Sandbox) -> None:
+        services = self._services
+        started_at_ms = self._begin(posted)
+        send = partial(sessions.add_output, posted.call_id)
+
+        def should_stop() -> bool:
+            return self._must_stop() or posted.call_id in self._abandoned
+
+        with (
+            services.outboxes.open(send) as outbox,
+            closing(Storage(services.redis, services.store)) as storage,
+        ):
+            try:
+                request = Request.model_validate_json(posted.request_json)
+                run = calls.perform(request, storage, outbox, should_stop)
+            except SandpoolError as error:
+                run = StoredRun(status="failed", message=str(error))
+            self._abandoned.discard(posted.call_id)
+            if run.status == "cancelled" and self._interrupts:
+                raise _Ended(self._reason)
+            if not sandbox.is_waiting():
+                self._reason = (
+                    self._reason or f"a call broke its sandbox ({run.message.rstrip('.')})"
+                )
+            with outbox.sending:
+                ending = self._reason or ""
+                self._do(sessions.answer(posted, started_at_ms, run, outbox.take(), ending))
+
+    def _must_stop(self) -> bool:
+        if time.monotonic() >= self._ends_at:
+            self._reason = self._reason or f"its lifetime of {self._spec.lifetime_s:g} s is over"
+            self._interrupts = True
+        return self._interrupts
+
+    def _begin(self, posted: Posted) -> int:
+        started_at_ms = self._do(sessions.begin(self._services.worker, posted))
+        if started_at_ms is None:
+            raise _Ended("it was closed")
+        return started_at_ms
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._services.runtimes[self._spec.runtime]
+
+    @property
+    def _limits(self) -> Limits:
+        return limits_from(self._spec.limits)
+
+    def _do(self, steps: Operation[T]) -> T:
+        return self._services.redis.run(steps, REDIS_PATIENCE_S)
