@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sandpool.cli import exit_codes
-from sandpool.cli.connecting import open_client
+from sandpool.cli.client import open_client
 from sandpool.cli.options import Slots
 from sandpool.cli.signals import Terminated, raise_on_termination
 from sandpool.cli.terminal import note

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from sandpool.cli.connecting import has_queue
 from sandpool.cli.signals import exit_on_interrupt
 from sandpool.client.aio import AsyncClient
+from sandpool.discovery import has_shared_queue
 from sandpool.errors import ConfigError
 from sandpool.models.limits import Limits
 from sandpool.settings import load_settings
@@ -50,7 +50,7 @@ def mcp(
     from sandpool.agents.mcp.protocol import serve
     from sandpool.agents.mcp.root import Root
 
-    shared = has_queue(load_settings())
+    shared = has_shared_queue(load_settings())
     client = AsyncClient() if shared else AsyncClient.local(slots=1)
     desk = Desk(client, runtime, limits, Root(folder) if folder else None)
     closer = Closer() if shared else None

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sandpool.cli.connecting import open_client
+from sandpool.cli.client import open_client
 from sandpool.cli.exit_codes import exit_code_of
 from sandpool.cli.job_flags import Draft, JobFlags, with_job_flags
 from sandpool.cli.options import AsJson, OutFolder

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 import typer
 
-from sandpool.cli.connecting import has_queue
 from sandpool.cli.options import AsJson
 from sandpool.cli.terminal import duration, print_json, print_table, printable
 from sandpool.client.sync import Client
+from sandpool.discovery import has_shared_queue
 from sandpool.formatting import counted
 from sandpool.models.reports import FleetStatus, WorkerInfo
 from sandpool.models.runtime import RuntimeInfo
@@ -54,7 +54,7 @@ def runtimes(as_json: AsJson = False) -> None:
     """List the runtimes that a job may name."""
     settings = load_settings()
     workers = None
-    if has_queue(settings):
+    if has_shared_queue(settings):
         with Client() as client:
             known, workers = list(client.runtimes().values()), client.status().workers
     else:

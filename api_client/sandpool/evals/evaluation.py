@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from sandpool import Client
+from sandpool.discovery import connect
 from sandpool.evals.dispatch import Dispatch
 from sandpool.evals.errors import EvalIncomplete, InvalidEval
 from sandpool.evals.jobs import Conditions
@@ -22,7 +23,6 @@ from sandpool.evals.scoring import pass_at_k
 from sandpool.evals.state import State
 from sandpool.evals.verdicts import PASSED, TIMED_OUT
 from sandpool.formatting import counted
-from sandpool.grading.connecting import given_or_found
 from sandpool.models.local_paths import local_path
 
 FilePath = str | os.PathLike[str]
@@ -69,7 +69,7 @@ def evaluate(
             out=out,
             on_note=lambda text: logger.warning("sandpool: %s", text),
         ) as evaluation,
-        given_or_found(client) as connected,
+        connect(client) as connected,
     ):
         return evaluation.run(connected, on_progress or (lambda _: None))
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from sandpool import Client
+from sandpool.discovery import connect
 from sandpool.formatting import MIB, size_text
 from sandpool.grading.assignments.config import FILE_NAME
 from sandpool.grading.assignments.loading import load_assignment
 from sandpool.grading.assignments.model import AnyTest, Assignment, IoTest
-from sandpool.grading.connecting import given_or_found
 from sandpool.grading.errors import GradingError
 from sandpool.grading.reports import feedback, folder
 from sandpool.grading.reports.gradebooks import Gradebook, Person, read_gradebook
@@ -69,7 +69,7 @@ def grade(
         gradebook_column=gradebook_column,
         fresh=fresh,
     )
-    return grading.run(given_or_found(client), on_progress or (lambda _: None))
+    return grading.run(connect(client), on_progress or (lambda _: None))
 
 
 @dataclass(frozen=True)

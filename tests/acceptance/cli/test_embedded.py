@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from sandpool import BuildError, Client
-from sandpool.cli.connecting import open_client
+from sandpool.cli.client import open_client
 from tests.support.fleet import containers_of
 from tests.support.programs import hold, release_in, submit_held
 from tests.support.waiting import eventually, free_port, until_output, without_waits

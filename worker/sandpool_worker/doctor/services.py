@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
+from sandpool.discovery import has_shared_queue
 from sandpool.errors import SandpoolError
 from sandpool.formatting import counted
-from sandpool.local.redis_server import is_listening
 from sandpool.models.runtime import Runtime
 from sandpool.settings import Settings
 from sandpool.store import blobs, fleet
-from sandpool.store.address import redis_url, socket_path, without_secrets
+from sandpool.store.address import redis_url, without_secrets
 from sandpool.store.connection import Connection
 from sandpool_worker.doctor.finding import Finding, from_message
 from sandpool_worker.engines.docker.engine import Daemon
@@ -43,7 +43,7 @@ def describe_image(name: str, age: timedelta | None) -> Finding:
 
 
 def check_stores(settings: Settings) -> Iterator[Finding]:
-    if settings.redis_url is None and not is_listening(socket_path(settings.home / "up")):
+    if not has_shared_queue(settings):
         yield _embedded_redis()
         yield Finding("blob store", "note", "None is in use; an embedded stack makes its own.")
         return

@@ -8,11 +8,10 @@ from sandpool.cli.signals import deferred, exit_code
 from sandpool.cli.terminal import note
 from sandpool.cli.watching import cancelling, watch
 from sandpool.client.sync import Client, Handle
+from sandpool.discovery import has_shared_queue
 from sandpool.errors import BuildError, SandpoolError
-from sandpool.local.redis_server import is_listening
 from sandpool.models.job import Job
-from sandpool.settings import Settings, load_settings
-from sandpool.store.address import socket_path
+from sandpool.settings import load_settings
 
 
 class _CommandClient(Client):
@@ -38,11 +37,6 @@ class _CommandClient(Client):
             super().close()
 
 
-def has_queue(settings: Settings) -> bool:
-    """Whether there is a Redis that outlives this command: a configured one, or `sandpool up`."""
-    return settings.redis_url is not None or is_listening(socket_path(settings.home / "up"))
-
-
 @contextmanager
 def open_client(runtimes: Iterable[str] = (), *, slots: int | None = None) -> Iterator[Client]:
     """A client of the configured Redis, else of `sandpool up`, else of a stack of its own.
@@ -51,7 +45,7 @@ def open_client(runtimes: Iterable[str] = (), *, slots: int | None = None) -> It
     configured Redis, whose workers are the operator's. `slots` sizes a stack of its own.
     """
     settings = load_settings()
-    with _CommandClient() if has_queue(settings) else Client.local(slots=slots) as client:
+    with _CommandClient() if has_shared_queue(settings) else Client.local(slots=slots) as client:
         if settings.redis_url is None:
             for runtime in dict.fromkeys(runtimes):
                 _ensure_image(client, runtime)
