@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sandpool.settings import Settings
+from sandpool.store import fleet
+from sandpool.store.connection import Connection
+from sandpool_worker.periodic import PeriodicTask
 from sandpool_worker.sandbox.interface import Host
 
 # The rest is for the system, the worker itself and its warm containers.
@@ -13,7 +16,7 @@ _SHARE_FOR_JOBS = 0.75
 _USUAL_JOB_MB = 544
 _SAVE_UP_S = 1
 """Then the worker looks again: the job may have been cancelled, or have started elsewhere."""
-BORROWERS = ("retry", "high", "normal")
+PREEMPTING_TIERS = ("retry", "high", "normal")
 """The tiers to which a low-priority job with cases lends its slot, between two cases."""
 
 
@@ -118,3 +121,32 @@ class Capacity:
     def wait_until_idle(self, timeout_s: float) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: not self.busy, timeout_s)
+
+
+_LOOK_EVERY_S = 0.25
+
+
+class PriorityWatcher:
+    """Listening for them all the time would hold up the next pop whenever a slot came free."""
+
+    def __init__(
+        self, redis: Connection, capacity: Capacity, listens_for: Callable[[str], bool]
+    ) -> None:
+        self.sees_borrower = False
+        self.on_borrower: Callable[[], None] = lambda: None
+        self.task = PeriodicTask("lookout for urgent jobs", _LOOK_EVERY_S, self._look)
+        self._redis = redis
+        self._capacity = capacity
+        self._listens_for = listens_for
+
+    def _look(self) -> None:
+        if not self._capacity.would_have_to_lend:
+            self.sees_borrower = False
+            return
+        queues = self._redis.run(fleet.overview(), 0).queues
+        self.sees_borrower = any(
+            queue.priority in PREEMPTING_TIERS and self._listens_for(queue.runtime)
+            for queue in queues
+        )
+        if self.sees_borrower:
+            self.on_borrower()

@@ -12,7 +12,7 @@ from sandpool.store.leases import Lease
 from sandpool_worker.output_stream import OutputBuffer, OutputSender
 from sandpool_worker.periodic import PeriodicTask
 
-REDIS_PATIENCE_S = 600
+REDIS_RETRY_FOR_S = 600
 """How long a finished attempt waits for Redis to come back, before its result is dropped."""
 
 _RENEW_EVERY_S = 1
@@ -21,24 +21,24 @@ _RENEW_EVERY_S = 1
 @dataclass
 class Attempt:
     lease: Lease
-    outbox: OutputBuffer
+    output: OutputBuffer
     stop_reason: Literal["cancel", "lost", "shutdown"] | None = None
 
 
 class Attempts:
     """Keeps each attempt's lease alive."""
 
-    def __init__(self, redis: Connection, outboxes: OutputSender) -> None:
+    def __init__(self, redis: Connection, output_sender: OutputSender) -> None:
         self._redis = redis
-        self._outboxes = outboxes
+        self._output_sender = output_sender
         self._running: dict[str, Attempt] = {}
         self._shutting_down = False
-        self.duties = [PeriodicTask("lease renewal", _RENEW_EVERY_S, self._renew)]
+        self.periodic_tasks = [PeriodicTask("lease renewal", _RENEW_EVERY_S, self._renew)]
 
     @contextmanager
     def holding(self, lease: Lease) -> Iterator[Attempt]:
-        with self._outboxes.open(partial(leases.add_output, lease)) as outbox:
-            attempt = self._running[lease.token] = Attempt(lease, outbox)
+        with self._output_sender.open(partial(leases.add_output, lease)) as output:
+            attempt = self._running[lease.token] = Attempt(lease, output)
             if self._shutting_down:
                 attempt.stop_reason = "shutdown"
             try:

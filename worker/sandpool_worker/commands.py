@@ -1,4 +1,4 @@
-"""The commands that need Docker. Each imports what it needs only when it runs."""
+"""The commands that need Docker or Celery. Each imports what it needs only when it runs."""
 
 import os
 import sys
@@ -11,6 +11,7 @@ from sandpool.cli.options import Slots
 from sandpool.cli.signals import exit_on_interrupt, raise_on_termination
 from sandpool.cli.terminal import Activity, note
 from sandpool.errors import ConfigError, SandpoolError, UnknownRuntime
+from sandpool.local import dashboard_access
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
@@ -26,6 +27,7 @@ class LogFormat(StrEnum):
 
 
 def register(app: typer.Typer) -> None:
+    app.command()(flower)
     app.command()(worker)
     app.command()(build)
     app.command()(doctor)
@@ -99,6 +101,26 @@ def build(
         print(f"{name} is ready: {image.tag}")
     for name, reference in pushed.items():
         print(f"{name} is pushed: {reference}")
+
+
+def flower(
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
+    ] = dashboard_access.LOOPBACK,
+    port: Annotated[
+        int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="0 takes a free one.")
+    ] = dashboard_access.DEFAULT_PORT,
+) -> None:
+    """Serve Flower, a read-only dashboard of workers and jobs."""
+    exit_on_interrupt()  # Until the server sets its own handlers.
+    from sandpool_worker.celery.dashboard import serve
+
+    settings = load_settings()
+
+    def announce(bound_port: int) -> None:
+        print(f"Flower is at {dashboard_access.describe(settings, host, bound_port)}", flush=True)
+
+    serve(settings, host, port, on_ready=announce)
 
 
 def _chosen(names: list[str] | None, everything: bool) -> list[Runtime]:

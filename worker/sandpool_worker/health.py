@@ -49,9 +49,9 @@ class Health:
         self._suspects: set[str] = set()
         self._failed_builds: dict[str, tuple[str, float]] = {}
         self._lock = threading.Lock()
-        self._engine_duty = PeriodicTask("Docker check", _CHECK_EVERY_S, self.check_engine)
-        self.duties = [
-            self._engine_duty,
+        self._engine_task = PeriodicTask("Docker check", _CHECK_EVERY_S, self.check_engine)
+        self.periodic_tasks = [
+            self._engine_task,
             PeriodicTask("blob check", _CHECK_EVERY_S, self.check_blobs),
         ]
 
@@ -83,7 +83,7 @@ class Health:
     def suspect(self, runtime: str) -> None:
         """A sandbox has failed. Take no such job until another has been seen to start."""
         self._suspects.add(runtime)
-        self._engine_duty.wake()
+        self._engine_task.wake()
 
     def check_engine(self) -> None:
         before = self._summary()

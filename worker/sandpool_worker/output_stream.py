@@ -46,21 +46,21 @@ class OutputSender:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
         self._open: dict[OutputBuffer, Send] = {}
-        self.duty = PeriodicTask("output sender", 3600, self._send_all)
+        self.task = PeriodicTask("output sender", 3600, self._send_all)
 
     @contextmanager
     def open(self, send: Send) -> Iterator[OutputBuffer]:
-        outbox = OutputBuffer(self.duty.wake)
-        self._open[outbox] = send
+        output = OutputBuffer(self.task.wake)
+        self._open[output] = send
         try:
-            yield outbox
+            yield output
         finally:
-            del self._open[outbox]
+            del self._open[output]
 
     def _send_all(self) -> None:
         time.sleep(_GATHER_S)
-        for outbox, send in list(self._open.items()):
+        for output, send in list(self._open.items()):
             # What is lost here reaches readers with the result.
-            with outbox.sending, suppress(SandpoolError):
-                if chunks := outbox.take():
+            with output.sending, suppress(SandpoolError):
+                if chunks := output.take():
                     self._redis.run(send(chunks), 0)

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from sandpool.errors import BlobStoreError
 from sandpool.formatting import counted
+from sandpool.logs import about_job
 from sandpool.settings import BlobStore
 from sandpool.store import blobs, fleet, leases
 from sandpool.store.connection import Connection
-from sandpool_worker.logs import about_job
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.periodic import PeriodicTask
 from sandpool_worker.sandbox.interface import Engine, EngineError
@@ -34,7 +34,7 @@ class Reaper:
         self._metrics = metrics
         self._on_lapse = on_lapse
         self._settled = False
-        self.duties = [
+        self.periodic_tasks = [
             PeriodicTask("reaper", 0.5, self._move_jobs),
             PeriodicTask("search for orphans", 3, self._remove_orphans),
             PeriodicTask("blob collection", 30, self._collect_blobs),

@@ -20,10 +20,10 @@ from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease, QueuedJob
 from sandpool.store.outlines import Outline, ProgramOutline, StoredSpec
 from sandpool.store.records import StoredRun
-from sandpool_worker.admission import BORROWERS, Capacity
-from sandpool_worker.attempts import REDIS_PATIENCE_S, Attempt, Attempts
+from sandpool_worker.admission import PREEMPTING_TIERS, Capacity
+from sandpool_worker.attempts import REDIS_RETRY_FOR_S, Attempt, Attempts
 from sandpool_worker.execution.cases import run_cases
-from sandpool_worker.execution.context import Context, input_bytes
+from sandpool_worker.execution.context import JobContext, input_bytes
 from sandpool_worker.execution.single_run import run_once
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
@@ -33,7 +33,7 @@ from sandpool_worker.sandbox.interface import Engine, EngineError
 logger = logging.getLogger(__name__)
 
 
-class Report(NamedTuple):
+class TaskReport(NamedTuple):
     """What became of a message. It holds nothing of the job's code, input or output."""
 
     runtime: str
@@ -56,13 +56,13 @@ class Runner:
     attempts: Attempts
     metrics: Metrics
 
-    def handle(self, job_id: str, task_id: str) -> Report:
+    def handle(self, job_id: str, task_id: str) -> TaskReport:
         offer = self._do(leases.peek(job_id))
         if offer is None:  # Cancelled, or this is a second message for it.
-            return Report("", "skipped")
+            return TaskReport("", "skipped")
         if offer.queue_ahead:
             self._do(leases.put_back(job_id))
-            return Report(offer.runtime, "skipped", queue_ahead=offer.queue_ahead)
+            return TaskReport(offer.runtime, "skipped", queue_ahead=offer.queue_ahead)
         try:
             stored = StoredSpec.parse(offer.job_format, offer.spec_json)
             beyond_us = any(map(self._is_beyond_us, stored.outline.programs))
@@ -70,16 +70,16 @@ class Runner:
             return self._fail(job_id, task_id, offer.runtime, "The job's record is damaged.")
         if beyond_us or (offer.needs_blobs and self.health.blob_problem):
             self._do(leases.decline(job_id))
-            return Report(offer.runtime, "skipped")
+            return TaskReport(offer.runtime, "skipped")
         for program in stored.outline.programs:
             if reason := self.health.permanent_failure(program.runtime):
                 return self._fail(job_id, task_id, offer.runtime, reason)
             self.health.want(program.runtime)
         return self._admit(job_id, task_id, stored, offer)
 
-    def _admit(self, job_id: str, task_id: str, stored: StoredSpec, offer: QueuedJob) -> Report:
+    def _admit(self, job_id: str, task_id: str, stored: StoredSpec, offer: QueuedJob) -> TaskReport:
         job = stored.outline
-        borrows, lends = offer.tier in BORROWERS, offer.priority == "low" and job.has_cases
+        borrows, lends = offer.tier in PREEMPTING_TIERS, offer.priority == "low" and job.has_cases
         memory_mb = self._memory_mb(job, job.program)
         memory_mb += max((self._memory_mb(job, checker) for checker in job.checkers), default=0)
         can_check = all(self.health.can_run(checker.runtime) for checker in job.checkers)
@@ -96,7 +96,7 @@ class Runner:
                     return self._attempt(lease, stored, lends)
             finally:
                 self.capacity.release(memory_mb, lends=lends)
-        return Report(offer.runtime, "skipped")
+        return TaskReport(offer.runtime, "skipped")
 
     def _memory_mb(self, job: Outline, program: ProgramOutline) -> int:
         """The most that the program's sandbox can take."""
@@ -114,7 +114,7 @@ class Runner:
             return True
         return False
 
-    def _attempt(self, lease: Lease, stored: StoredSpec, lends: bool) -> Report:
+    def _attempt(self, lease: Lease, stored: StoredSpec, lends: bool) -> TaskReport:
         runtime = stored.outline.program.runtime
         logger.info("Started attempt %d on %s.", lease.attempt, runtime)
         self.metrics.started(runtime, lease)
@@ -126,10 +126,10 @@ class Runner:
         self.metrics.ended(runtime, report.status)
         return report
 
-    def _run(self, attempt: Attempt, stored_spec: StoredSpec, lends: bool) -> Report:
+    def _run(self, attempt: Attempt, stored_spec: StoredSpec, lends: bool) -> TaskReport:
         storage = Storage(self.redis, self.store)
         spec, checkers = stored_spec.load_apart(storage.read)  # Under the lease, like any input.
-        context = Context(
+        context = JobContext(
             spec, stored_spec.outline, attempt, storage, self.engine, self.runtimes, checkers
         )
         if lends:
@@ -139,19 +139,19 @@ class Runner:
             if run.status == "cancelled" and attempt.stop_reason == "shutdown":
                 cause = f"Worker {self.name} was stopped."
                 status = self._do(leases.give_up(attempt.lease, cause, back_off=False))
-                return Report(spec.runtime, status or "lost", cause)
-            with attempt.outbox.sending:
-                stored = self._do(leases.finish(attempt.lease, run, attempt.outbox.take()))
+                return TaskReport(spec.runtime, status or "lost", cause)
+            with attempt.output.sending:
+                stored = self._do(leases.finish(attempt.lease, run, attempt.output.take()))
         finally:
             context.close()
         self.metrics.ran(spec.runtime, run.wall_s, context.pool_hits)
         if not stored:
             logger.warning("The lease was lost, so this attempt's result is dropped.")
-            return Report(spec.runtime, "lost", "The lease was lost.")
+            return TaskReport(spec.runtime, "lost", "The lease was lost.")
         logger.info("Finished as %s after %.3f s.", run.status, run.wall_s)
-        return Report(spec.runtime, run.status)
+        return TaskReport(spec.runtime, run.status)
 
-    def _give_up(self, lease: Lease, runtime: str, error: Exception) -> Report:
+    def _give_up(self, lease: Lease, runtime: str, error: Exception) -> TaskReport:
         foreseen = isinstance(error, EngineError | SandpoolError)
         cause = str(error) if foreseen else f"The worker met a {type(error).__name__}; see its log."
         logger.warning("Attempt %d failed. %s", lease.attempt, cause, exc_info=not foreseen)
@@ -161,17 +161,17 @@ class Runner:
         elif isinstance(error, EngineError):
             self.health.suspect(runtime)
         status = self._do(leases.give_up(lease, cause, needs_blobs=needs_blobs))
-        return Report(runtime, status or "lost", cause)
+        return TaskReport(runtime, status or "lost", cause)
 
-    def _fail(self, job_id: str, task_id: str, runtime: str, cause: str) -> Report:
+    def _fail(self, job_id: str, task_id: str, runtime: str, cause: str) -> TaskReport:
         """End a job that another attempt could not help."""
         lease = self._do(leases.claim(job_id, self.name, task_id))
         if lease is None:
-            return Report(runtime, "skipped")
+            return TaskReport(runtime, "skipped")
         self._do(leases.finish(lease, StoredRun(status="failed", message=cause)))
         logger.error("Failed. %s", cause)
         self.metrics.ended(runtime, "failed")
-        return Report(runtime, "failed", cause)
+        return TaskReport(runtime, "failed", cause)
 
     def _do(self, steps: Operation[T]) -> T:
-        return self.redis.run(steps, REDIS_PATIENCE_S)
+        return self.redis.run(steps, REDIS_RETRY_FOR_S)

@@ -13,22 +13,22 @@ from typing import Literal
 
 from sandpool.errors import SandpoolError, StartupError
 from sandpool.formatting import counted
+from sandpool.logs import set_up_logging
 from sandpool.models.reports import WorkerInfo
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import Settings
 from sandpool.store import fleet
-from sandpool.store.celery_app import forget_foreign_settings
 from sandpool.store.connection import Connection
 from sandpool.store.records import JOB_FORMAT
 from sandpool.version import __version__
-from sandpool_worker.admission import Capacity, Sizing, size_worker
+from sandpool_worker.admission import Capacity, PriorityWatcher, Sizing, size_worker
 from sandpool_worker.attempts import Attempts
+from sandpool_worker.celery.app import forget_foreign_settings
+from sandpool_worker.celery.consumer import CeleryWorker
 from sandpool_worker.engines.docker.containers import WorkerLabels
 from sandpool_worker.engines.docker.engine import DockerEngine, reach_daemon
 from sandpool_worker.health import Health
-from sandpool_worker.lending import Lookout
-from sandpool_worker.logs import set_up_logging
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.output_stream import OutputSender
 from sandpool_worker.periodic import PeriodicTask
@@ -36,8 +36,7 @@ from sandpool_worker.reaper import Reaper
 from sandpool_worker.runner import Runner
 from sandpool_worker.sandbox.interface import Engine
 from sandpool_worker.sessions.manager import SessionManager
-from sandpool_worker.sessions.session import Services
-from sandpool_worker.tasks import CeleryWorker
+from sandpool_worker.sessions.session import SessionServices
 from sandpool_worker.webhooks.sender import WebhookSender
 
 logger = logging.getLogger(__name__)
@@ -52,7 +51,8 @@ def run_worker(
     """Serve in this process until a signal. Raises if Redis or Docker is unusable at the start."""
     forget_foreign_settings()
     name = f"{socket.gethostname().partition('.')[0]}-{os.getpid()}-{secrets.token_hex(2)}"
-    set_up_logging(settings, name)
+    set_up_logging(settings, "sandpool_worker", name)
+    logging.captureWarnings(True)
     runtimes = load_runtimes(settings.runtimes)
     daemon = reach_daemon()
     redis = Connection(settings)
@@ -93,22 +93,27 @@ class Worker:
         self._redis = redis = Connection(settings)
         self._capacity = capacity = Capacity(sizing.slots, sizing.memory_mb)
         self._metrics = metrics = Metrics(runtimes)
-        outboxes = OutputSender(redis)
-        self._attempts = attempts = Attempts(redis, outboxes)
+        output_sender = OutputSender(redis)
+        self._attempts = attempts = Attempts(redis, output_sender)
         store = settings.blob_store
         self._health = health = Health(engine, runtimes, redis, store, builds=builds)
         runner = Runner(name, redis, store, runtimes, engine, capacity, health, attempts, metrics)
-        lookout = Lookout(redis, capacity, health.listens_for)
+        watcher = PriorityWatcher(redis, capacity, health.listens_for)
         self._celery = CeleryWorker(
-            settings, name, capacity, lookout, runtimes, health.listens_for, runner.handle
+            settings, name, capacity, watcher, runtimes, health.listens_for, runner.handle
         )
-        services = Services(name, redis, store, runtimes, engine, health, outboxes)
+        services = SessionServices(name, redis, store, runtimes, engine, health, output_sender)
         self._sessions = SessionManager(services, capacity, settings.max_sessions)
         self._webhooks = WebhookSender(settings, metrics)
         self._heartbeat = PeriodicTask("heartbeat", 1, self._beat)
         reaper = Reaper(redis, engine, store, metrics, self._celery.tell_flower)
-        self._duties = [self._heartbeat, *attempts.duties, *health.duties, *reaper.duties]
-        self._duties += [outboxes.duty, lookout.duty, *self._sessions.duties]
+        self._periodic_tasks = [
+            self._heartbeat,
+            *attempts.periodic_tasks,
+            *health.periodic_tasks,
+            *reaper.periodic_tasks,
+        ]
+        self._periodic_tasks += [output_sender.task, watcher.task, *self._sessions.periodic_tasks]
         health.on_change = self._on_change
 
     def serve(self, on_ready: Callable[[], None]) -> None:
@@ -155,8 +160,8 @@ class Worker:
         self._health.check_engine()
         self._health.check_blobs()
         self._beat()
-        for duty in self._duties:
-            duty.start()
+        for task in self._periodic_tasks:
+            task.start()
         self._webhooks.start()
         self._celery.start()
         while self._celery.alive and not self._signals and not self._celery.ready.wait(0.1):
@@ -186,8 +191,8 @@ class Worker:
         self._sessions.wait_until_none(_HAND_BACK_WITHIN_S)
 
     def _leave(self) -> None:
-        for duty in self._duties:
-            duty.stop()
+        for task in self._periodic_tasks:
+            task.stop()
         if self._celery.alive:
             hurried = self._signals >= 2
             self._webhooks.stop(0 if hurried else 5)

@@ -1,4 +1,4 @@
-"""`sandpool up` and `sandpool flower`."""
+"""`sandpool up`."""
 
 import shlex
 import time
@@ -12,19 +12,19 @@ from sandpool.cli.options import Slots
 from sandpool.cli.serve import Host, NoAuth, serve
 from sandpool.cli.signals import (
     Terminated,
-    exit_on_interrupt,
     ignore_interruptions,
     raise_on_interrupt,
     raise_on_termination,
 )
 from sandpool.cli.terminal import note
-from sandpool.dashboard import access
 from sandpool.errors import StartupError
 from sandpool.http.config import Config, listen, load_config, url_of
+from sandpool.local import dashboard_access
 from sandpool.local.stack import LocalStack
 from sandpool.settings import Settings, load_settings
 from sandpool.store.address import without_secrets
 
+_DASHBOARD_MODULE = "sandpool_worker.celery.dashboard"
 _STOPS = (KeyboardInterrupt, Terminated)
 _USAGE = """\
 sandpool is up. From another terminal:
@@ -45,7 +45,6 @@ Ctrl-C stops it once the running jobs have ended. A second Ctrl-C stops it at on
 def register(app: typer.Typer) -> None:
     app.command()(up)
     app.command()(serve)
-    app.command()(flower)
 
 
 def up(
@@ -78,14 +77,18 @@ def up(
     settings = api.settings if api else load_settings(slots=slots)
     stack = LocalStack.lasting(settings)
     port = None if no_flower else _choose_port(flower_port)
-    entrance = "off" if port is None else access.describe(settings, access.LOOPBACK, port)
+    entrance = (
+        "off"
+        if port is None
+        else dashboard_access.describe(settings, dashboard_access.LOOPBACK, port)
+    )
 
     def start_servers() -> None:
         if api:
             flags = [f"--host={api.host}", f"--port={api.port}", *["--no-auth"] * no_auth]
             stack.add("API", "sandpool", "serve", "--embedded", *flags).await_report()
         if port is not None:
-            stack.add("Flower", "sandpool.dashboard", str(port), needed=False).await_report()
+            stack.add("Flower", _DASHBOARD_MODULE, str(port), needed=False).await_report()
 
     raise_on_termination()
     raise_on_interrupt(even_if_ignored=True)  # A script's `&` turns it off.
@@ -98,26 +101,6 @@ def up(
         stack.stop()
 
 
-def flower(
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
-    ] = access.LOOPBACK,
-    port: Annotated[
-        int, typer.Option("--port", min=0, max=65535, metavar="PORT", help="0 takes a free one.")
-    ] = access.DEFAULT_PORT,
-) -> None:
-    """Serve Flower, a read-only dashboard of workers and jobs."""
-    exit_on_interrupt()  # Until the server sets its own handlers.
-    from sandpool.dashboard.server import serve
-
-    settings = load_settings()
-
-    def announce(bound_port: int) -> None:
-        print(f"Flower is at {access.describe(settings, host, bound_port)}", flush=True)
-
-    serve(settings, host, port, on_ready=announce)
-
-
 def _bindable(api: Config) -> Config:
     """With its port known to be free, and chosen if that was 0."""
     with listen(api) as listener:
@@ -127,11 +110,13 @@ def _bindable(api: Config) -> Config:
 def _choose_port(given: int | None) -> int:
     """Found out first, so that a taken port never interrupts a worker that has begun."""
     if given is not None:
-        return access.free_port(given, remedy="give another --flower-port, or --no-flower")
+        return dashboard_access.free_port(
+            given, remedy="give another --flower-port, or --no-flower"
+        )
     with suppress(StartupError):
-        return access.free_port(access.DEFAULT_PORT)
-    port = access.free_port(0)
-    note(f"Port {access.DEFAULT_PORT} is taken, so Flower uses {port}.")
+        return dashboard_access.free_port(dashboard_access.DEFAULT_PORT)
+    port = dashboard_access.free_port(0)
+    note(f"Port {dashboard_access.DEFAULT_PORT} is taken, so Flower uses {port}.")
     return port
 
 

@@ -1,7 +1,6 @@
 """Serves the app until a signal comes."""
 
 import gc
-import json
 import logging
 import resource
 import signal
@@ -9,7 +8,6 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from types import FrameType
 
 import uvicorn
@@ -17,7 +15,7 @@ import uvicorn
 from sandpool.http.app import make_app
 from sandpool.http.config import Config, listen
 from sandpool.http.connections import IDLE_S, GuardedConnection
-from sandpool.settings import Settings
+from sandpool.logs import set_up_logging
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +25,8 @@ _WANTED_DESCRIPTORS = 65536
 
 def serve(config: Config, grace_s: float, on_ready: Callable[[int], None]) -> None:
     """After SIGTERM or SIGINT, requests under way have `grace_s` to end. A second ends them."""
-    _set_up_logging(config.settings)
+    set_up_logging(config.settings, "sandpool")
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The caller is told instead.
     _allow_many_connections()
     for warning in config.warnings:
         logger.warning("%s", warning)
@@ -85,28 +84,3 @@ def _allow_many_connections() -> None:
     if 0 <= soft < most:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
-
-
-def _set_up_logging(settings: Settings) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Lines(as_json=settings.log_format == "json"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("sandpool").setLevel(settings.log_level.upper())
-    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The caller is told instead.
-
-
-class _Lines(logging.Formatter):
-    """As a worker's."""
-
-    def __init__(self, *, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        if not self._as_json:
-            return f"{time} {record.levelname:<7} {super().format(record)}"
-        line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line)

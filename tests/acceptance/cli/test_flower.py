@@ -6,7 +6,7 @@ import pytest
 from flower.urls import handlers
 
 from sandpool import Client
-from sandpool.dashboard.rows import about_job
+from sandpool_worker.celery.dashboard_rows import about_job
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually, until_output
 

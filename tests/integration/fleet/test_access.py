@@ -15,7 +15,7 @@ from kombu.exceptions import OperationalError
 from benchmarks.sentinel import Node
 from sandpool import AsyncClient, Client, ConfigError, RedisUnavailable
 from sandpool.settings import Settings
-from sandpool.store.celery_app import make_app
+from sandpool_worker.celery.app import make_app
 from tests.support.fleet import Fleet
 from tests.support.waiting import free_port
 

@@ -8,7 +8,7 @@ import pytest
 from celery import Celery
 from prometheus_client.parser import text_string_to_metric_families
 
-from sandpool.store.celery_app import make_app
+from sandpool_worker.celery.app import make_app
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually, free_port
 

@@ -29,7 +29,7 @@ from sandpool.store.records import (
 )
 from sandpool_worker.attempts import Attempt
 from sandpool_worker.execution.cases import run_cases
-from sandpool_worker.execution.context import Context
+from sandpool_worker.execution.context import JobContext
 from sandpool_worker.execution.judging import Judge, UncutOutput
 from sandpool_worker.execution.prepared import Stopped
 from sandpool_worker.execution.program import Program
@@ -43,7 +43,7 @@ def context_of(engine=None, **fields):
     spec = JobSpec(runtime="python", source=Content(), limits={}, **fields)
     attempt = Attempt(None, OutputBuffer(lambda: None))
     storage = Storage(Connection(Settings(), fakeredis.FakeRedis()), None)
-    return Context(spec, Outline.of(spec), attempt, storage, engine, load_runtimes(None))
+    return JobContext(spec, Outline.of(spec), attempt, storage, engine, load_runtimes(None))
 
 
 def live(*kinds):

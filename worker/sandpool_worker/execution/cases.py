@@ -9,7 +9,7 @@ from sandpool.models.result import ExitInfo
 from sandpool.store.case_lists import join_cases, split_cases
 from sandpool.store.output import Chunk
 from sandpool.store.records import CaseSpec, StoredCase, StoredRun, to_json
-from sandpool_worker.execution.context import Context
+from sandpool_worker.execution.context import JobContext
 from sandpool_worker.execution.judging import Judge, Judgement, UncutOutput
 from sandpool_worker.execution.prepared import PreparedProgram, Stopped
 from sandpool_worker.execution.program import Program
@@ -22,7 +22,7 @@ _FILES_PER_JOB = 10_000
 _FILE_BYTES_PER_JOB = 2048 * MIB
 
 
-def run_cases(context: Context) -> StoredRun:
+def run_cases(context: JobContext) -> StoredRun:
     assert context.spec.cases is not None
     cases = list(split_cases(context.storage.source(context.spec.cases).chunks()))
     return _Cases(context, cases).run()
@@ -31,7 +31,7 @@ def run_cases(context: Context) -> StoredRun:
 class _Cases:
     """Holds cases and results as JSON, so that only the current case is ever a tree of objects."""
 
-    def __init__(self, context: Context, cases: list[str]) -> None:
+    def __init__(self, context: JobContext, cases: list[str]) -> None:
         self._context = context
         self._cases = cases
         self._program = Program(context, context.spec)
@@ -117,7 +117,7 @@ class _Cases:
         attempt = self._context.attempt
         self._context.storage.attach(attempt.lease, result)
         stored = to_json(result).encode()
-        attempt.outbox.add(Chunk("case", len(self._results), stored))
+        attempt.output.add(Chunk("case", len(self._results), stored))
         self._results.append(stored)
         self._wall_s += result.wall_s
         self._stalled_s += result.stalled_s

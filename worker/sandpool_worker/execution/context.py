@@ -18,7 +18,7 @@ def input_bytes(job: Outline, program: ProgramOutline) -> int:
 
 
 @dataclass
-class Context:
+class JobContext:
     spec: JobSpec
     outline: Outline
     attempt: Attempt
@@ -53,7 +53,7 @@ class Context:
 class Stoppable(Observer):
     """Passes on a cancel, and ignores the rest."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: JobContext) -> None:
         self._context = context
 
     def should_stop(self) -> bool:

@@ -13,7 +13,7 @@ from sandpool.formatting import KIB, MIB
 from sandpool.models.result import Stream
 from sandpool.store.records import CaseSpec, Content
 from sandpool_worker.execution.comparison import FileData, difference_in_turns
-from sandpool_worker.execution.context import Context, KeepsFiles, Stoppable
+from sandpool_worker.execution.context import JobContext, KeepsFiles, Stoppable
 from sandpool_worker.execution.prepared import PreparedProgram, Stopped
 from sandpool_worker.execution.program import Program
 from sandpool_worker.sandbox.interface import Outcome, Source
@@ -35,7 +35,7 @@ class Judgement:
 class UncutOutput(KeepsFiles):
     """Keeps all of stdout. Only what is past the cap goes to a temporary file."""
 
-    def __init__(self, context: Context, cleanup: ExitStack) -> None:
+    def __init__(self, context: JobContext, cleanup: ExitStack) -> None:
         super().__init__(context)
         self._cleanup = cleanup
         self._start = bytearray()
@@ -60,7 +60,7 @@ class UncutOutput(KeepsFiles):
 
 
 class _Notes(Stoppable):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: JobContext) -> None:
         super().__init__(context)
         self.texts: dict[str, str] = {}
 
@@ -73,7 +73,7 @@ class _Notes(Stoppable):
 class Judge:
     """Has at most one checker's sandbox open, so that a job stays within its slot."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: JobContext) -> None:
         self._context = context
         self._current: tuple[int, PreparedProgram] | None = None
         self._broken: dict[int, Judgement] = {}

@@ -1,7 +1,7 @@
 """A program that is compiled once, and then run again and again from the same clean state."""
 
 from sandpool.models.result import ExitInfo
-from sandpool_worker.execution.context import Context
+from sandpool_worker.execution.context import JobContext
 from sandpool_worker.execution.program import Program
 from sandpool_worker.sandbox.interface import EngineError, Outcome, Sandbox, TooMuchToSave
 
@@ -18,7 +18,7 @@ class PreparedProgram:
     """Moves to a new sandbox whenever a run has left something that a reset cannot undo."""
 
     def __init__(
-        self, context: Context, program: Program, *, compiles: bool = True, runs: int = 1
+        self, context: JobContext, program: Program, *, compiles: bool = True, runs: int = 1
     ) -> None:
         self.program = program
         self._context = context

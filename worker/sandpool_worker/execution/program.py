@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from sandpool.models.limits import Limits
 from sandpool.models.result import ExitInfo
 from sandpool.store.records import JobSpec, ProgramSpec
-from sandpool_worker.execution.context import Context, Stoppable
+from sandpool_worker.execution.context import JobContext, Stoppable
 from sandpool_worker.sandbox.interface import Outcome, Sandbox, Source, Step
 from sandpool_worker.sandbox.placeholders import PIP_ENV, expand_command, expand_env, startup_env
 
 
 class Program:
-    def __init__(self, context: Context, spec: ProgramSpec) -> None:
+    def __init__(self, context: JobContext, spec: ProgramSpec) -> None:
         self.spec = spec
         self.runtime = context.runtimes[spec.runtime]
         self.limits = spec.run_limits

@@ -5,16 +5,16 @@ from dataclasses import replace
 from sandpool.models.result import Stream
 from sandpool.store.output import Chunk
 from sandpool.store.records import StoredRun
-from sandpool_worker.execution.context import Context, KeepsFiles
+from sandpool_worker.execution.context import JobContext, KeepsFiles
 from sandpool_worker.execution.program import Program
 
 
 class _Live(KeepsFiles):
     def on_output(self, stream: Stream, offset: int, data: bytes) -> None:
-        self._context.attempt.outbox.add(Chunk(stream, offset, data))
+        self._context.attempt.output.add(Chunk(stream, offset, data))
 
 
-def run_once(context: Context) -> StoredRun:
+def run_once(context: JobContext) -> StoredRun:
     spec, storage = context.spec, context.storage
     program = Program(context, spec)
     sandbox = context.open_sandbox(spec)

@@ -17,7 +17,7 @@ from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.records import INLINE_BYTES, Content, StoredRun
-from sandpool_worker.attempts import REDIS_PATIENCE_S
+from sandpool_worker.attempts import REDIS_RETRY_FOR_S
 from sandpool_worker.sandbox.frames import CHUNK_BYTES
 from sandpool_worker.sandbox.interface import Outcome, Source
 
@@ -117,4 +117,4 @@ class Storage:
         return self._do(blobs.find(self._store))
 
     def _do(self, steps: Operation[T]) -> T:
-        return self._redis.run(steps, REDIS_PATIENCE_S)
+        return self._redis.run(steps, REDIS_RETRY_FOR_S)

@@ -26,19 +26,19 @@ class _Follows(Observer):
     """A blob store that fails costs the call its files, and not the session its state."""
 
     def __init__(
-        self, storage: Storage, outbox: OutputBuffer | None, stop: Callable[[], bool]
+        self, storage: Storage, output: OutputBuffer | None, stop: Callable[[], bool]
     ) -> None:
         self.blob_error: BlobStoreError | None = None
         self._storage = storage
-        self._outbox = outbox
+        self._output = output
         self._stop = stop
 
     def should_stop(self) -> bool:
         return self._stop()
 
     def on_output(self, stream: Stream, offset: int, data: bytes) -> None:
-        if self._outbox:
-            self._outbox.add(Chunk(stream, offset, data))
+        if self._output:
+            self._output.add(Chunk(stream, offset, data))
 
     def on_file(self, path: str, chunks: Iterator[bytes]) -> None:
         try:
@@ -57,13 +57,13 @@ class Calls:
         self._unheard_losses: set[str] = set()
 
     def perform(
-        self, request: Request, storage: Storage, outbox: OutputBuffer, stop: Callable[[], bool]
+        self, request: Request, storage: Storage, output: OutputBuffer, stop: Callable[[], bool]
     ) -> StoredRun:
         """Raises `EngineError` if the sandbox has failed."""
         if stop():
             return StoredRun(status="cancelled")
         runs_code = request.kind in ("python", "shell")
-        observer = _Follows(storage, outbox if runs_code else None, stop)
+        observer = _Follows(storage, output if runs_code else None, stop)
         # An error in the middle of a step would leave the channel unusable.
         for content in (request.code, *request.files.values()):
             if content.sha256:

@@ -13,16 +13,16 @@ from sandpool.store import sessions
 from sandpool.store.records import StoredRun, limits_from
 from sandpool.store.sessions import Posted, Request, SessionSpec
 from sandpool_worker.admission import Capacity
-from sandpool_worker.attempts import REDIS_PATIENCE_S
+from sandpool_worker.attempts import REDIS_RETRY_FOR_S
 from sandpool_worker.periodic import PeriodicTask
-from sandpool_worker.sessions.session import HostedSession, Services
+from sandpool_worker.sessions.session import HostedSession, SessionServices
 
 _ROOM_WITHIN_S = 30
 """How long an opening waits for the containers of sessions that have ended."""
 
 
 class SessionManager:
-    def __init__(self, services: Services, capacity: Capacity, most: int) -> None:
+    def __init__(self, services: SessionServices, capacity: Capacity, most: int) -> None:
         self._services = services
         self._capacity = capacity
         self._most = most
@@ -30,7 +30,7 @@ class SessionManager:
         self._after = b"0-0"
         self._starting = threading.Lock()
         self._leaving: str | None = None
-        self.duties = [
+        self.periodic_tasks = [
             PeriodicTask("session inbox", 0, self._receive),
             PeriodicTask("session check", 2, self._sync),
         ]
@@ -100,7 +100,7 @@ class SessionManager:
                 break
             ending[0].thread.join(0.05)  # Another may end first.
         with suppress(SandpoolError):  # The caller sees the same outage.
-            self._refuse(posted, refusal, REDIS_PATIENCE_S)
+            self._refuse(posted, refusal, REDIS_RETRY_FOR_S)
 
     def _ending(self) -> list[HostedSession]:
         with self._starting:

@@ -19,7 +19,7 @@ from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
 from sandpool.store.records import StoredRun, limits_from
 from sandpool.store.sessions import Posted, Request, SessionSpec
-from sandpool_worker.attempts import REDIS_PATIENCE_S
+from sandpool_worker.attempts import REDIS_RETRY_FOR_S
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
 from sandpool_worker.output_stream import OutputSender
@@ -32,7 +32,7 @@ _LOOK_EVERY_S = 1
 
 
 @dataclass(frozen=True)
-class Services:
+class SessionServices:
     """What sessions need of their worker."""
 
     worker: str
@@ -41,7 +41,7 @@ class Services:
     runtimes: Mapping[str, Runtime]
     engine: Engine
     health: Health
-    outboxes: OutputSender
+    output_sender: OutputSender
 
 
 class _Ended(Exception):
@@ -50,7 +50,11 @@ class _Ended(Exception):
 
 class HostedSession:
     def __init__(
-        self, services: Services, opening: Posted, spec: SessionSpec, on_end: Callable[[], None]
+        self,
+        services: SessionServices,
+        opening: Posted,
+        spec: SessionSpec,
+        on_end: Callable[[], None],
     ) -> None:
         self.id = opening.session_id
         self._services = services
@@ -96,7 +100,7 @@ class HostedSession:
                 foreseen = isinstance(error, EngineError | SandpoolError)
                 logger.warning("Session %s failed. %s", self.id, error, exc_info=not foreseen)
                 self._reason = self._reason or f"its worker failed ({str(error).rstrip('.')})"
-            self._services.redis.run(sessions.end(self.id, self._reason or ""), REDIS_PATIENCE_S)
+            self._services.redis.run(sessions.end(self.id, self._reason or ""), REDIS_RETRY_FOR_S)
             logger.info("Session %s has ended, since %s.", self.id, self._reason)
         except SandpoolError as error:
             logger.warning("The end of session %s could not be recorded. %s", self.id, error)
@@ -161,12 +165,12 @@ class HostedSession:
             return self._must_stop() or posted.call_id in self._abandoned
 
         with (
-            services.outboxes.open(send) as outbox,
+            services.output_sender.open(send) as output,
             closing(Storage(services.redis, services.store)) as storage,
         ):
             try:
                 request = Request.model_validate_json(posted.request_json)
-                run = calls.perform(request, storage, outbox, should_stop)
+                run = calls.perform(request, storage, output, should_stop)
             except SandpoolError as error:
                 run = StoredRun(status="failed", message=str(error))
             self._abandoned.discard(posted.call_id)
@@ -176,9 +180,9 @@ class HostedSession:
                 self._reason = (
                     self._reason or f"a call broke its sandbox ({run.message.rstrip('.')})"
                 )
-            with outbox.sending:
+            with output.sending:
                 ending = self._reason or ""
-                self._do(sessions.answer(posted, started_at_ms, run, outbox.take(), ending))
+                self._do(sessions.answer(posted, started_at_ms, run, output.take(), ending))
 
     def _must_stop(self) -> bool:
         if time.monotonic() >= self._ends_at:
@@ -201,4 +205,4 @@ class HostedSession:
         return limits_from(self._spec.limits)
 
     def _do(self, steps: Operation[T]) -> T:
-        return self._services.redis.run(steps, REDIS_PATIENCE_S)
+        return self._services.redis.run(steps, REDIS_RETRY_FOR_S)

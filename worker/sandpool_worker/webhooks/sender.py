@@ -8,13 +8,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from sandpool.errors import BlobStoreError, RedisUnavailable, SandpoolError
+from sandpool.logs import about_job
 from sandpool.models.judge0 import CALLBACK_TIMEOUT_S
 from sandpool.models.reports import Delivery
 from sandpool.settings import Settings
 from sandpool.store import blobs, fleet, webhooks
 from sandpool.store.connection import AsyncConnection
 from sandpool.store.webhooks import DueWebhook
-from sandpool_worker.logs import about_job
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.webhooks import callback
 from sandpool_worker.webhooks.message import body_of, signed_headers

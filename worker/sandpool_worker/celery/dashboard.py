@@ -5,6 +5,7 @@ import base64
 import hmac
 import logging
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -24,13 +25,21 @@ from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 from tornado.web import RedirectHandler, RequestHandler
 
-from sandpool.dashboard import access, rows
 from sandpool.errors import SandpoolError
-from sandpool.settings import Settings
+from sandpool.local.dashboard_access import LOOPBACK, USER, listen, password
+from sandpool.local.process import report_failure, report_ready
+from sandpool.settings import Settings, load_settings
 from sandpool.store import fleet, jobs
 from sandpool.store.address import redis_url, without_secrets
-from sandpool.store.celery_app import broker_url, forget_foreign_settings, make_app
 from sandpool.store.connection import Connection
+from sandpool_worker.celery.app import broker_url, forget_foreign_settings, make_app
+from sandpool_worker.celery.dashboard_rows import (
+    COLUMNS,
+    RECORD_FIELDS,
+    CeleryEvent,
+    about_job,
+    job_id_of,
+)
 
 logger = logging.getLogger("sandpool")
 
@@ -45,7 +54,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[int], No
     logging.getLogger("flower").setLevel(logging.ERROR)
     logging.getLogger("tornado.general").setLevel(logging.ERROR)
     logging.getLogger("tornado.access").disabled = True
-    TASK_COLUMNS.update(rows.COLUMNS)
+    TASK_COLUMNS.update(COLUMNS)
     asyncio.run(_serve(settings, host, port, on_ready))
 
 
@@ -53,7 +62,7 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: Callable[[i
     redis = Connection(settings)
     redis.run(fleet.installation_id(), _REDIS_LOADS_WITHIN_S)  # Celery would retry in silence.
     flower = _Dashboard(settings, redis)
-    listener = access.listen(host, port)
+    listener = listen(host, port)
     listener.setblocking(False)
     HTTPServer(flower).add_sockets([listener])
     flower.events.start()
@@ -80,12 +89,12 @@ class _Dashboard(Flower):  # type: ignore[misc]
 
     def __init__(self, settings: Settings, redis: Connection) -> None:
         self._settings = settings
-        login = f"{access.USER}:{access.password(settings)}"
+        login = f"{USER}:{password(settings)}"
         self._authorization = b"Basic " + base64.b64encode(login.encode())
         options = default_options.as_dict() | {
             "basic_auth": [login],
             "read_only": True,
-            "tasks_columns": ",".join(rows.COLUMNS),
+            "tasks_columns": ",".join(COLUMNS),
         }
         app = make_app(settings)
         super().__init__(
@@ -137,7 +146,7 @@ class _Refusal(RequestHandler):
         self.set_status(self._code)
         if self._code == 401:
             self.set_header("WWW-Authenticate", 'Basic realm="sandpool"')
-            self.finish(f"Log in as {access.USER}, with the password shown at Flower's start.\n")
+            self.finish(f"Log in as {USER}, with the password shown at Flower's start.\n")
         else:
             self.finish("This dashboard is read-only; use `sandpool jobs cancel` to stop a job.\n")
 
@@ -160,10 +169,10 @@ class _JobEvents(Events):  # type: ignore[misc]
                 self.listening.clear()
                 time.sleep(1)
 
-    def on_event(self, event: rows.CeleryEvent) -> None:
+    def on_event(self, event: CeleryEvent) -> None:
         if event["type"] == "worker-heartbeat":
             self.io_loop.add_callback(self._on_heartbeat, event["hostname"])
-        shown = rows.about_job(event, self._record(event)) if "uuid" in event else event
+        shown = about_job(event, self._record(event)) if "uuid" in event else event
         if shown:
             super().on_event(shown)
 
@@ -173,7 +182,15 @@ class _JobEvents(Events):  # type: ignore[misc]
             receiver.on_iteration = self.listening.set
             receiver.capture(limit=None, timeout=None, wakeup=True)
 
-    def _record(self, event: rows.CeleryEvent) -> jobs.Record:
+    def _record(self, event: CeleryEvent) -> jobs.Record:
         with suppress(SandpoolError):
-            return self._redis.run(jobs.read_job(rows.job_id_of(event), rows.RECORD_FIELDS))
+            return self._redis.run(jobs.read_job(job_id_of(event), RECORD_FIELDS))
         return {}
+
+
+if __name__ == "__main__":  # How `sandpool up` starts it. The argument is the port.
+    try:
+        serve(load_settings(), LOOPBACK, int(sys.argv[1]), lambda _: report_ready())
+    except SandpoolError as error:
+        report_failure(error)
+        sys.exit(1)

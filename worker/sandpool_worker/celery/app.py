@@ -11,8 +11,8 @@ from redis.connection import parse_url
 
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
-from sandpool.store.kombu_failover import BrokerSockets, FailoverChannel, FailoverTransport
 from sandpool.store.primary import primary_of
+from sandpool_worker.celery.transport import BrokerSockets, FailoverChannel, FailoverTransport
 
 _CERT_REQUIREMENTS = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL}
 

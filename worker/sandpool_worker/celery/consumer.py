@@ -1,5 +1,6 @@
 """The Celery worker: which queues it listens to, and its one task."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -12,13 +13,12 @@ from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
 from kombu import Queue
 
+from sandpool.logs import about_job
 from sandpool.settings import Settings
-from sandpool.store.celery_app import WorkerTransport, make_app
 from sandpool.store.queues import TASK_NAME, TIERS, parse_queue, queue_names
-from sandpool_worker.admission import BORROWERS, Capacity
-from sandpool_worker.lending import Lookout
-from sandpool_worker.logs import about_job
-from sandpool_worker.runner import Report
+from sandpool_worker.admission import PREEMPTING_TIERS, Capacity, PriorityWatcher
+from sandpool_worker.celery.app import WorkerTransport, make_app
+from sandpool_worker.runner import TaskReport
 
 _Line = tuple[str, str]
 """A tier and a runtime."""
@@ -39,12 +39,12 @@ class QueueOrder:
         self,
         listens_for: Callable[[str], bool],
         capacity: Capacity,
-        lookout: Lookout,
+        watcher: PriorityWatcher,
         oldest_in: Mapping[_Line, str],
     ) -> None:
         self._listens_for = listens_for
         self._capacity = capacity
-        self._lookout = lookout
+        self._watcher = watcher
         self._oldest_in = oldest_in
         self._lines: dict[_Line, list[str]] = {}
 
@@ -59,8 +59,8 @@ class QueueOrder:
         tiers: tuple[str, ...] = ()
         if self._capacity.has_room(taken, borrows=False):
             tiers = TIERS
-        elif self._lookout.sees_borrower and self._capacity.has_room(taken, borrows=True):
-            tiers = BORROWERS
+        elif self._watcher.sees_borrower and self._capacity.has_room(taken, borrows=True):
+            tiers = PREEMPTING_TIERS
         wanted = [line for line in self._lines if line[0] in tiers and self._listens_for(line[1])]
         return [queue for line in sorted(wanted, key=self._rank) for queue in self._queues(line)]
 
@@ -111,18 +111,20 @@ class CeleryWorker:
         settings: Settings,
         name: str,
         capacity: Capacity,
-        lookout: Lookout,
+        watcher: PriorityWatcher,
         runtimes: Iterable[str],
         listens_for: Callable[[str], bool],
-        handle: Callable[[str, str], Report],
+        handle: Callable[[str, str], TaskReport],
     ) -> None:
+        # Celery wrongly warns that a setting which we do set will change its default.
+        logging.getLogger("py.warnings").addFilter(lambda line: "Celery 6" not in line.getMessage())
         self.ready = threading.Event()
         self._hostname = f"sandpool@{name}"
         self._handle = handle
         self._oldest_in: dict[_Line, str] = {}
-        orders = _QueueOrders(lambda: QueueOrder(listens_for, capacity, lookout, self._oldest_in))
+        orders = _QueueOrders(lambda: QueueOrder(listens_for, capacity, watcher, self._oldest_in))
         self._app = make_app(settings, queue_order_strategy=orders)
-        lookout.on_borrower = self.wake
+        watcher.on_borrower = self.wake
         # Declaring a queue would be a write, which a full Redis refuses.
         self._app.conf.task_queues = [
             Queue(queue, routing_key=queue, no_declare=True) for queue in queue_names(runtimes)
