@@ -8,7 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import machine
-from benchmarks.installation import Installation, installation, wait_until
+from benchmarks.installation import Installation, installation
+from tests.support.loopback import wait_until
 
 _PRODUCERS = 16
 _IDLE_S = 10

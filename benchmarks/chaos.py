@@ -18,13 +18,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.docker_proxy import docker_proxy
 from benchmarks.faults import OTHER_OWNERS_KEY, CostlyOwner, Faults
-from benchmarks.installation import Installation, installation, wait_until
-from benchmarks.sentinel import SentinelGroup
+from benchmarks.installation import Installation, installation
 from examples.humaneval import reference_jobs
 from sandpool import Batch, Client, Job, Limits, Result
 from sandpool.formatting import MIB
+from tests.support.docker_proxy import docker_proxy
+from tests.support.loopback import wait_until
+from tests.support.sentinel import SentinelGroup
 
 WORKERS = 3
 SLOTS = 2

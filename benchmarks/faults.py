@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import httpx
 
-from benchmarks import costly_jobs
-from benchmarks.docker_proxy import DockerProxy
-from benchmarks.installation import Installation, Process, wait_until
-from benchmarks.sentinel import SentinelGroup
+from benchmarks.installation import Installation, Process
 from sandpool.formatting import MIB
 from sandpool.store.leases import LEASE_S
+from tests.support import costly_jobs
+from tests.support.docker_proxy import DockerProxy
+from tests.support.loopback import wait_until
+from tests.support.sentinel import SentinelGroup
 
 OTHER_OWNERS_KEY = "the-key-of-another-owner"
 

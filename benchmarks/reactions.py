@@ -6,8 +6,9 @@ python -m benchmarks.reactions
 import statistics
 import time
 
-from benchmarks.installation import Installation, installation, wait_until
+from benchmarks.installation import Installation, installation
 from sandpool import Handle
+from tests.support.loopback import wait_until
 
 _CANCELS = 20
 _KILLS = 5

@@ -10,9 +10,10 @@ from contextlib import suppress
 import httpx
 
 from benchmarks import machine
-from benchmarks.costly_jobs import LARGEST_REQUESTS, REQUESTS, CostlyRequest
-from benchmarks.installation import Installation, free_port, installation, wait_until
+from benchmarks.installation import Installation, installation
 from sandpool.formatting import size_text
+from tests.support.costly_jobs import LARGEST_REQUESTS, REQUESTS, CostlyRequest
+from tests.support.loopback import free_port, wait_until
 
 _KEYS = "the-costly-callers-key", "the-other-callers-key"
 _SMALL_JOB = {"code": "pass"}

@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import machine
-from benchmarks.installation import installation, wait_until
+from benchmarks.installation import installation
 from benchmarks.speed import footprint, latency, load, throughput
 from benchmarks.speed.lab import Lab
 from benchmarks.speed.peers import DockerRun, packages
+from tests.support.loopback import wait_until
 
 _PARTS = {
     "idle": footprint.idle,

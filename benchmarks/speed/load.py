@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from benchmarks.installation import wait_until
 from benchmarks.speed.lab import Lab, Row, p99, settle, spread, timed
 from benchmarks.speed.programs import SMALL, SMALL_ANSWER, check
 from benchmarks.speed.throughput import check_verdicts, write_samples
 from sandpool.grading import evaluate
+from tests.support.loopback import wait_until
 
 _JOBS_AT_EACH_RATE = 100
 _OVERLOADED_S = 1

@@ -7,8 +7,8 @@ import socketserver
 import threading
 from contextlib import suppress
 
-from benchmarks.sentinel import NAME, SentinelGroup
 from tests.support.redis_server import RedisServer
+from tests.support.sentinel import NAME, SentinelGroup
 from tests.support.waiting import eventually, missing
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from benchmarks.installation import free_port as free_port
+from tests.support.loopback import free_port as free_port
 
 
 def eventually(probe, within_s=30):

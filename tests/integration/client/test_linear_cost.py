@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from benchmarks.costly_jobs import deep_path
 from sandpool import Case, Checker, InvalidJob, Job, Limits
 from sandpool.client.checking import Checkers
 from sandpool.models.paths import Tree, clean_path
 from sandpool.text import encode_source, tidy_text
+from tests.support.costly_jobs import deep_path
 
 SCALE = 6
 

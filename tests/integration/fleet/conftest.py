@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from benchmarks.docker_proxy import daemon_socket, docker_proxy
+from tests.support.docker_proxy import daemon_socket, docker_proxy
 from tests.support.waiting import missing
 
 

@@ -12,11 +12,11 @@ import pytest
 import redis
 from kombu.exceptions import OperationalError
 
-from benchmarks.sentinel import Node
 from sandpool import AsyncClient, Client, ConfigError, RedisUnavailable
 from sandpool.settings import Settings
 from sandpool_worker.celery.app import make_app
 from tests.support.fleet import Fleet
+from tests.support.sentinel import Node
 from tests.support.waiting import free_port
 
 PASSWORD = "p@ss:w/rd;#?%41+ é"

@@ -2,8 +2,8 @@
 
 import os
 
-from benchmarks.costly_jobs import deep_path
 from sandpool import Case, Checker
+from tests.support.costly_jobs import deep_path
 from tests.support.waiting import eventually
 
 LARGE = {"files": {deep_path(number): "" for number in range(300)}}

@@ -11,13 +11,13 @@ import httpx
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from benchmarks import costly_jobs
 from sandpool import AsyncClient, Job
 from sandpool.http.app import DIALECTS, make_app
 from sandpool.http.compat.judge0.protocol import _form
 from sandpool.http.config import load_config
 from sandpool.http.parsing import JsonRoute
 from sandpool.offloading import in_owners_thread
+from tests.support import costly_jobs
 from tests.support.server import upload
 
 ROUTES = [

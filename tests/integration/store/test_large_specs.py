@@ -6,7 +6,6 @@ import threading
 
 import pytest
 
-from benchmarks import costly_jobs
 from sandpool import Case, Checker, Job, Limits, WorkerInfo
 from sandpool.store import fleet, leases, webhooks
 from sandpool.store.jobs import position
@@ -14,6 +13,7 @@ from sandpool.store.outlines import Outline, ProgramOutline, StoredSpec
 from sandpool.store.records import Content, JobSpec, ProgramSpec
 from sandpool.testing import AsyncFakeClient, FakeResult
 from sandpool_worker.sandbox.supervised import footprint_bytes
+from tests.support import costly_jobs
 from tests.support.store import DAY_S
 
 LARGE = {"files": {costly_jobs.deep_path(number): "" for number in range(300)}}

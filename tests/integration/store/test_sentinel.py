@@ -8,7 +8,6 @@ from contextlib import closing
 import pytest
 from redis.connection import parse_url
 
-from benchmarks.sentinel import NAME
 from sandpool import AsyncClient, Client, ConfigError, RedisUnavailable
 from sandpool.settings import Settings
 from sandpool.store import leases
@@ -16,6 +15,7 @@ from sandpool.store.address import without_secrets
 from sandpool.store.connection import Connection
 from sandpool.store.sentinel import Sentinels
 from tests.support.replication import Group, ManagedPair
+from tests.support.sentinel import NAME
 from tests.support.store import printed
 from tests.support.waiting import eventually, free_port
 

@@ -11,7 +11,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from benchmarks.installation import free_port, wait_until
+from tests.support.loopback import free_port, wait_until
 
 NAME = "sandpool"
 """What the Sentinels call the primary."""
