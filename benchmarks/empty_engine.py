@@ -9,7 +9,7 @@ from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
 from sandpool_worker.admission import Sizing
-from sandpool_worker.sandbox.interface import Observer, Outcome, Sandbox, Source, Step
+from sandpool_worker.sandbox.interface import LazyBytes, Observer, Sandbox, Step, StepOutcome
 from sandpool_worker.service import Worker
 
 SLOTS = 8
@@ -18,10 +18,12 @@ SLOTS = 8
 class _Echo:
     was_warm = True
 
-    def run(self, step: Step, observer: Observer) -> Outcome:
+    def run(self, step: Step, observer: Observer) -> StepOutcome:
         code = b"".join(step.files["main.py"].chunks())
         observer.on_output("stdout", 0, code)
-        return Outcome(ExitInfo(status="ok", exit_code=0, wall_s=0.0123, cpu_s=0.0101), code, b"")
+        return StepOutcome(
+            ExitInfo(status="ok", exit_code=0, wall_s=0.0123, cpu_s=0.0101), code, b""
+        )
 
     def is_waiting(self) -> bool:
         return True
@@ -29,7 +31,7 @@ class _Echo:
     def preload(self, modules: Iterable[str]) -> None:
         pass
 
-    def save(self, files: Mapping[str, Source], limits: Limits) -> None:
+    def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
         raise NotImplementedError("The benchmark sends no cases.")
 
     def reset(self) -> bool:

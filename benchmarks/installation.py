@@ -15,7 +15,7 @@ import redis
 
 from sandpool import Client
 from sandpool.settings import Settings
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from tests.support.loopback import free_port, wait_until
 
 Process = subprocess.Popen[bytes]

@@ -4,7 +4,7 @@ import os
 import platform
 from pathlib import Path
 
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 

@@ -5,7 +5,7 @@ import pytest
 
 from sandpool import DockerUnavailable
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from sandpool_worker.images import build_images
 from tests.support.fleet import Fleet
 from tests.support.jobs import PATIENCE_S

@@ -1,4 +1,4 @@
-"""Units of size, and numbers as messages show them."""
+"""Units of size, and numbers and untrusted text as messages show them."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -14,3 +14,8 @@ def size_text(size_bytes: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def escape_unprintable(text: str) -> str:
+    """Untrusted text made safe for a message: control characters become Python escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

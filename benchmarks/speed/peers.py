@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from sandpool_worker.images import build_images
 from sandpool_worker.sandbox.placeholders import startup_env
 

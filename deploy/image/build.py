@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from sandpool.errors import SandpoolError
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from sandpool_worker.images.build import ensure_layer
 from sandpool_worker.images.layer import Copy, Layer, Run
 from sandpool_worker.images.recipe import base_layer

@@ -1,6 +1,6 @@
 """Frames to and from the worker: one byte of kind, four of length, then the payload.
 
-The worker's side, and the order in which frames may come, is sandpool_worker/sandbox/frames.py.
+The worker's side, and the order in which frames may come, is sandpool_worker/sandbox/protocol.py.
 """
 
 from __future__ import annotations

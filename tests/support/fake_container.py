@@ -2,26 +2,26 @@
 
 from collections import deque
 
-from sandpool_worker.sandbox import frames
+from sandpool_worker.sandbox import protocol
 from sandpool_worker.sandbox.channel import Resources
-from sandpool_worker.sandbox.frames import BrokenChannel
 from sandpool_worker.sandbox.interface import Observer
+from sandpool_worker.sandbox.protocol import BrokenChannel
 from sandpool_worker.sandbox.supervised import SupervisedSandbox
 
-READY = frames.encode_json(frames.READY, held_bytes=0)
-BEGUN = frames.encode(frames.BEGUN)
-DONE = frames.encode_json(frames.DONE, held_bytes=0)
+READY = protocol.encode_json(protocol.READY, held_bytes=0)
+BEGUN = protocol.encode(protocol.BEGUN)
+DONE = protocol.encode_json(protocol.DONE, held_bytes=0)
 EXIT_FIELDS = {"exit_code": 0, "signal": None, "stopped_for": None, "disk_full": False}
 EXIT_FIELDS |= dict.fromkeys(("wall_s", "cpu_s", "peak_kb", "memory_kills", "refused_forks"), 0)
 
 
 def exit_frame(**changes):
-    return frames.encode_json(frames.EXIT, **EXIT_FIELDS | changes)
+    return protocol.encode_json(protocol.EXIT, **EXIT_FIELDS | changes)
 
 
 def file_frames(path, data=b"x"):
-    return frames.encode_json(frames.FILE, path=path, size=len(data)) + frames.encode(
-        frames.DATA, data
+    return protocol.encode_json(protocol.FILE, path=path, size=len(data)) + protocol.encode(
+        protocol.DATA, data
     )
 
 

@@ -6,7 +6,7 @@ import uuid
 
 from sandpool import Client
 from sandpool.settings import Settings
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import docker
 
-from sandpool_worker.engines.docker.daemon import DOCKER_ERRORS
+from sandpool_worker.docker_daemon import DOCKER_ERRORS
 from tests.support.waiting import eventually, missing
 
 

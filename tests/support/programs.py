@@ -1,7 +1,7 @@
 """Programs that go on until the test lets them end, so that no test depends on speed."""
 
 from sandpool import Limits
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from tests.support.fleet import containers_of
 from tests.support.waiting import until_output
 

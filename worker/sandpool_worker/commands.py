@@ -84,7 +84,7 @@ def build(
     ] = None,
 ) -> None:
     """Build the images of runtimes, unless they exist."""
-    from sandpool_worker.engines.docker.daemon import connect
+    from sandpool_worker.docker_daemon import connect
     from sandpool_worker.images import build_images
     from sandpool_worker.images.registry import Repository, pull_images, push_images
 

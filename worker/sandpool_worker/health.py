@@ -15,7 +15,7 @@ from sandpool.settings import BlobStore
 from sandpool.store import blobs
 from sandpool.store.connection import Connection
 from sandpool_worker.periodic import PeriodicTask
-from sandpool_worker.sandbox.interface import Engine, EngineError
+from sandpool_worker.sandbox.interface import EngineError, SandboxProvider
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Health:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: SandboxProvider,
         runtimes: Mapping[str, Runtime],
         redis: Connection,
         store: BlobStore,

@@ -12,7 +12,7 @@ from sandpool.store import blobs, fleet, leases
 from sandpool.store.connection import Connection
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.periodic import PeriodicTask
-from sandpool_worker.sandbox.interface import Engine, EngineError
+from sandpool_worker.sandbox.interface import EngineError, SandboxProvider
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +23,13 @@ class Reaper:
     def __init__(
         self,
         redis: Connection,
-        engine: Engine,
+        provider: SandboxProvider,
         store: BlobStore,
         metrics: Metrics,
         on_lapse: Callable[[str, str, str], None],
     ) -> None:
         self._redis = redis
-        self._engine = engine
+        self._provider = provider
         self._store = store
         self._metrics = metrics
         self._on_lapse = on_lapse
@@ -59,7 +59,7 @@ class Reaper:
         if self._settled:  # Just after an outage, live workers look dead.
             live_workers = self._redis.run(fleet.worker_names(), 0)
             with suppress(EngineError):  # The Docker check reports it.
-                if count := self._engine.remove_orphans(live_workers):
+                if count := self._provider.remove_orphans(live_workers):
                     logger.info("Removed %s that no worker held.", counted(count, "container"))
 
     def _collect_blobs(self) -> None:

@@ -28,7 +28,7 @@ from sandpool_worker.execution.single_run import run_once
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
 from sandpool_worker.metrics import Metrics
-from sandpool_worker.sandbox.interface import Engine, EngineError
+from sandpool_worker.sandbox.interface import EngineError, SandboxProvider
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Runner:
     redis: Connection
     store: BlobStore
     runtimes: Mapping[str, Runtime]
-    engine: Engine
+    provider: SandboxProvider
     capacity: Capacity
     health: Health
     attempts: Attempts
@@ -102,7 +102,7 @@ class Runner:
         """The most that the program's sandbox can take."""
         runtime = self.runtimes[program.runtime]
         compile_mb = runtime.compile_limits.memory_mb if runtime.compile else 0
-        held_mb = self.engine.overhead_mb(runtime) + math.ceil(input_bytes(job, program) / MIB)
+        held_mb = self.provider.overhead_mb(runtime) + math.ceil(input_bytes(job, program) / MIB)
         return max(program.run_limits.memory_mb, compile_mb) + held_mb
 
     def _is_beyond_us(self, program: ProgramOutline) -> bool:
@@ -130,7 +130,7 @@ class Runner:
         storage = Storage(self.redis, self.store)
         spec, checkers = stored_spec.load_apart(storage.read)  # Under the lease, like any input.
         context = JobContext(
-            spec, stored_spec.outline, attempt, storage, self.engine, self.runtimes, checkers
+            spec, stored_spec.outline, attempt, storage, self.provider, self.runtimes, checkers
         )
         if lends:
             context.between_cases = partial(self.capacity.step_aside, lambda: attempt.stop_reason)

@@ -34,7 +34,7 @@ from sandpool_worker.output_stream import OutputSender
 from sandpool_worker.periodic import PeriodicTask
 from sandpool_worker.reaper import Reaper
 from sandpool_worker.runner import Runner
-from sandpool_worker.sandbox.interface import Engine
+from sandpool_worker.sandbox.interface import SandboxProvider
 from sandpool_worker.sessions.manager import SessionManager
 from sandpool_worker.sessions.session import SessionServices
 from sandpool_worker.webhooks.sender import WebhookSender
@@ -77,7 +77,7 @@ class Worker:
         settings: Settings,
         name: str,
         runtimes: Mapping[str, Runtime],
-        engine: Engine,
+        engine: SandboxProvider,
         sizing: Sizing,
         *,
         builds: bool = False,

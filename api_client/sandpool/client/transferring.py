@@ -11,6 +11,7 @@ from sandpool.client.calling import Call
 from sandpool.client.checking import unreadable
 from sandpool.client.sessioning import Attachment
 from sandpool.errors import InvalidJob, NotFound, WorkspaceError
+from sandpool.formatting import escape_unprintable
 from sandpool.models.file import File
 from sandpool.models.inputs import MAX_FILES, FileContent
 from sandpool.models.job import Job
@@ -54,7 +55,9 @@ def list_entries(session: Attachment, path: str, recursive: bool) -> Operation[l
     result = yield from _ask(session, request)
     try:
         rows = map(json.loads, result.stdout_bytes.splitlines())
-        return [Entry(path=_printable(row[0]), kind=row[1], size_bytes=row[2]) for row in rows]
+        return [
+            Entry(path=escape_unprintable(row[0]), kind=row[1], size_bytes=row[2]) for row in rows
+        ]
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise WorkspaceError(
             "The listing is too long, or damaged; list a smaller folder."
@@ -88,7 +91,7 @@ def _checked(result: Result) -> Result:
     if result.ok:
         return result
     said = result.stderr_bytes[: 4 * _MOST_QUOTED].decode(errors="replace")[:_MOST_QUOTED]
-    problem = _printable(said) or result.message.rstrip(".")
+    problem = escape_unprintable(said) or result.message.rstrip(".")
     if result.exit_code == _MISSING:
         raise NotFound(f"{problem}; see `list` for what the workspace has.")
     full = "disk" in result.limits_hit
@@ -142,7 +145,3 @@ def _save(files: Mapping[str, File], path: str, destination: Path) -> list[Path]
         raise WorkspaceError(
             f"Cannot write {error.filename} ({error.strerror}); choose another place."
         ) from None
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,4 +1,4 @@
-"""Each option of engines/docker/hardening.py, met from inside a real container."""
+"""Each option of engines/docker/config.py, met from inside a real container."""
 
 import errno
 import platform

@@ -9,10 +9,10 @@ import pytest
 
 from sandpool import Limits
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engines.docker import hardening
+from sandpool_worker.engines.docker import config as hardening
 from sandpool_worker.engines.docker.containers import WorkerLabels
 from sandpool_worker.engines.docker.engine import DockerEngine, reach_daemon
-from sandpool_worker.sandbox.interface import EngineError, Observer, SessionCall, Source, Step
+from sandpool_worker.sandbox.interface import EngineError, LazyBytes, Observer, SessionCall, Step
 from tests.support.waiting import missing
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -66,20 +66,22 @@ def test_a_process_that_the_host_kills_makes_the_attempt_fail(sandbox, argv):
 def test_an_earlier_step_at_its_own_limit_does_not_take_the_blame(sandbox):
     argv = ["python3", "-c", TAKES_300_MB]
 
-    assert sandbox.run(Step(argv, Limits(memory_mb=32)), Observer()).ending.status == "memory_limit"
+    assert (
+        sandbox.run(Step(argv, Limits(memory_mb=32)), Observer()).exit_info.status == "memory_limit"
+    )
     with pytest.raises(EngineError, match=r"host (ran|may be) out of memory"):
         sandbox.run(Step(argv, Limits(memory_mb=512)), Observer())
 
 
 def test_a_sessions_call_fails_and_the_session_goes_on(sandbox):
     def call(code):
-        stdin = Source.of(code.encode() + b"\0")
+        stdin = LazyBytes.of(code.encode() + b"\0")
         step = Step(
             [], Limits(), stdin=stdin, fork=True, collect=True, call=SessionCall("python", 0)
         )
         return sandbox.run(step, Observer())
 
-    ending = call(TAKES_300_MB).ending
+    ending = call(TAKES_300_MB).exit_info
 
     assert (ending.status, ending.limits_hit, ending.state_lost) == ("failed", [], True)
     assert "host ran out of memory" in ending.message

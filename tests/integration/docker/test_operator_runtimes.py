@@ -12,7 +12,7 @@ import pytest
 from docker.errors import APIError
 
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engines.docker import hardening
+from sandpool_worker.engines.docker import config
 from sandpool_worker.images import build_images, origin
 from sandpool_worker.images.layer import Layer
 from sandpool_worker.images.recipe import top_layer
@@ -160,7 +160,7 @@ def index_url(target, docker_api, folder):
     if not docker_api.networks(names=["bridge"]):
         missing("This Docker daemon has no bridge.")
     assert target.run(program("online", ""), timeout=PATIENCE_S).ok  # It makes the network.
-    gateway = docker_api.inspect_network(hardening.NETWORK)["IPAM"]["Config"][0]["Gateway"]
+    gateway = docker_api.inspect_network(config.NETWORK)["IPAM"]["Config"][0]["Gateway"]
     with serving(folder, gateway) as url:
         yield url
 

@@ -218,7 +218,7 @@ def test_a_killed_builds_container_leaves_by_itself(api, own):
     script = (
         "import sys\n"
         "from sandpool.models.runtime import Runtime\n"
-        "from sandpool_worker.engines.docker.daemon import connect\n"
+        "from sandpool_worker.docker_daemon import connect\n"
         "from sandpool_worker.images import build_image\n"
         "build_image(connect(), Runtime.model_validate_json(sys.argv[1]), progress=print)"
     )

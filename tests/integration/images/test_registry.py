@@ -14,7 +14,7 @@ import pytest
 
 from sandpool.errors import BuildError, ConfigError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from sandpool_worker.images import find_image
 from sandpool_worker.images.layer import LAYER_LABEL
 from sandpool_worker.images.recipe import top_layer

@@ -35,7 +35,7 @@ from sandpool_worker.execution.prepared import Stopped
 from sandpool_worker.execution.program import Program
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.output_stream import OutputBuffer
-from sandpool_worker.sandbox.interface import Outcome
+from sandpool_worker.sandbox.interface import StepOutcome
 
 
 def context_of(engine=None, **fields):
@@ -88,7 +88,7 @@ def test_only_the_current_case_is_held_as_objects():
     def run(step, observer):
         if not step.then_reset:  # It is the last case.
             held.append(live(CaseSpec, StoredCase))
-        return Outcome(ExitInfo(status="ok", wall_s=0.5), b"", b"")
+        return StepOutcome(ExitInfo(status="ok", wall_s=0.5), b"", b"")
 
     sandbox = SimpleNamespace(run=run, was_warm=True, reset=lambda: True)
     sandbox.preload = sandbox.save = lambda *_: None

@@ -22,7 +22,7 @@ from sandpool.runtimes import load_runtimes
 from sandpool.store.records import Content, JobSpec
 from sandpool_worker.execution.program import Program
 from sandpool_worker.images.recipe import top_layer
-from sandpool_worker.sandbox.interface import Outcome
+from sandpool_worker.sandbox.interface import StepOutcome
 from sandpool_worker.webhooks.callback import next_step
 
 RUNTIMES = load_runtimes()
@@ -243,7 +243,7 @@ def compiled_with(runtime, options):
     spec = JobSpec(runtime="c", source=Content(), limits={}, compile_args=options)
     storage, steps = SimpleNamespace(sources=dict), []
     program = Program(SimpleNamespace(spec=spec, runtimes={"c": runtime}, storage=storage), spec)
-    ok = Outcome(Result(status="ok"), b"", b"")
+    ok = StepOutcome(Result(status="ok"), b"", b"")
     sandbox = SimpleNamespace(run=lambda step, _: steps.append(step) or ok)
     return steps, program.compile(sandbox, program.files)
 
@@ -264,4 +264,4 @@ def test_an_operators_own_compiler_takes_no_options_unless_it_says_so(tmp_path):
 
     steps, failure = compiled_with(runtime, ["-O0"])
 
-    assert (steps, failure.ending.status) == ([], "failed")
+    assert (steps, failure.exit_info.status) == ([], "failed")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandpool_worker.images.apt_sources import Source, apt_logins, debian_sources
+from sandpool_worker.images.apt_sources import AptSource, apt_logins, debian_sources
 
 MIRROR = "http://mirror.example/debian"
 SECURITY = "http://mirror.example/debian-security"
@@ -76,8 +76,8 @@ def test_a_host_that_is_not_debian_has_none(sources, release):
 
 
 def test_a_password_in_an_address_becomes_a_login():
-    private = Source("https://me:p%40ss@mirror.example:8443/debian", "bookworm")
+    private = AptSource("https://me:p%40ss@mirror.example:8443/debian", "bookworm")
 
-    assert apt_logins([Source(MIRROR, "bookworm"), private]) == (
+    assert apt_logins([AptSource(MIRROR, "bookworm"), private]) == (
         "machine https://mirror.example:8443/debian login me password p@ss\n"
     )

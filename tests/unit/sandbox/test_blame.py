@@ -8,10 +8,10 @@ import pytest
 
 from sandpool import Limits
 from sandpool_worker.engines.docker.container import DockerContainer
-from sandpool_worker.sandbox import frames
+from sandpool_worker.sandbox import protocol
 from sandpool_worker.sandbox.channel import Resources
-from sandpool_worker.sandbox.frames import BrokenChannel
 from sandpool_worker.sandbox.interface import EngineError, Step
+from sandpool_worker.sandbox.protocol import BrokenChannel
 from sandpool_worker.sandbox.step_monitor import most_stalled_s
 from tests.support.fake_container import BEGUN, DONE, FakeContainer, Recorder, exit_frame
 
@@ -20,7 +20,7 @@ KILLED = {"exit_code": None, "signal": 9}
 
 
 def notice(**fields):
-    return frames.encode_json(frames.NOTICE, **fields)
+    return protocol.encode_json(protocol.NOTICE, **fields)
 
 
 def silence(seconds):
@@ -34,7 +34,7 @@ def native(reads, then=None, death="program"):
 
 
 def status_of(container):
-    return container.sandbox().run(STEP, Recorder()).ending.status
+    return container.sandbox().run(STEP, Recorder()).exit_info.status
 
 
 @pytest.mark.parametrize("start", [[BEGUN], [BEGUN, exit_frame()]], ids=["running", "collecting"])

@@ -11,10 +11,10 @@ from docker.errors import APIError
 
 from sandpool import DockerUnavailable
 from sandpool.runtimes import load_runtimes
+from sandpool_worker.docker_daemon import connect
 from sandpool_worker.engines.docker import engine
+from sandpool_worker.engines.docker.config import ContainerSpec
 from sandpool_worker.engines.docker.containers import Containers, WorkerLabels
-from sandpool_worker.engines.docker.daemon import connect
-from sandpool_worker.engines.docker.hardening import ContainerSpec
 from sandpool_worker.engines.docker.host import assess
 from sandpool_worker.images import Image
 from sandpool_worker.sandbox.channel import Resources

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from sandpool import Client, DockerUnavailable
-from sandpool_worker.engines.docker.daemon import connect
+from sandpool_worker.docker_daemon import connect
 from tests.support.fleet import SANDPOOL
 
 

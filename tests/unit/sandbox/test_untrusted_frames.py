@@ -11,8 +11,8 @@ import pytest
 from sandpool import Limits
 from sandpool.formatting import MIB
 from sandpool.models.paths import check_tree, clean_path
-from sandpool_worker.sandbox import frames
-from sandpool_worker.sandbox.interface import EngineError, Source, Step
+from sandpool_worker.sandbox import protocol
+from sandpool_worker.sandbox.interface import EngineError, LazyBytes, Step
 from sandpool_worker.sandbox.step_monitor import flood_bytes
 from tests.support.fake_container import (
     BEGUN,
@@ -26,7 +26,7 @@ from tests.support.fake_container import (
 )
 
 LIMITS = Limits(timeout_s=2, output_bytes=1000, disk_mb=1)
-STEP = Step(["program"], LIMITS, stdin=Source.of(bytes(300_000)), collect=True)
+STEP = Step(["program"], LIMITS, stdin=LazyBytes.of(bytes(300_000)), collect=True)
 PATHS = [
     "a",
     "a/b",
@@ -45,23 +45,25 @@ PATHS += ["a\\b", "nul\0", "\x1b[2J", "\udcff", "n" * 256, "d/" * 40 + "f"]
 VALUES = [None, True, -1, 0, 9, 256, 2**62, 10**30, 0.5, float("nan"), float("inf"), [], {}]
 VALUES += ["", "request", "cpu", "memory", "timeout", "link", *PATHS]
 FIELDS = {
-    frames.EXIT: EXIT_FIELDS,
-    frames.FILE: {"path": "a", "size": 1},
-    frames.OMITTED: {"path": "a", "reason": "link"},
-    frames.DONE: {"held_bytes": 0},
+    protocol.EXIT: EXIT_FIELDS,
+    protocol.FILE: {"path": "a", "size": 1},
+    protocol.OMITTED: {"path": "a", "reason": "link"},
+    protocol.DONE: {"held_bytes": 0},
 }
 
 
 def odd_frame(chance):
-    kind = chance.choice([*FIELDS, frames.STDOUT, frames.FED, frames.DATA, chance.randbytes(1)])
+    kind = chance.choice(
+        [*FIELDS, protocol.STDOUT, protocol.FED, protocol.DATA, chance.randbytes(1)]
+    )
     fields = FIELDS.get(kind, {"a": 1})
     changed = fields | {chance.choice([*fields, "start_failure"]): chance.choice(VALUES)}
     garbage = [b"", b"9" * 5000, b"[" * 5000, b"-1", b"null", chance.randbytes(9), bytes(65536)]
     return chance.choice(
         [
-            frames.encode(kind, json.dumps(changed).encode()),
-            frames.encode(kind, json.dumps(changed).encode()),
-            frames.encode(kind, chance.choice(garbage)),
+            protocol.encode(kind, json.dumps(changed).encode()),
+            protocol.encode(kind, json.dumps(changed).encode()),
+            protocol.encode(kind, chance.choice(garbage)),
             file_frames(chance.choice(PATHS)),
             kind + chance.choice([65537, 2**32 - 1]).to_bytes(4),
             chance.choice([READY, BEGUN, DONE, exit_frame()]),
@@ -71,7 +73,11 @@ def odd_frame(chance):
 
 def damaged_container(chance):
     """A true conversation with a few changes, cut into reads anywhere."""
-    script = [BEGUN, frames.encode(frames.STDOUT, b"o" * 600), frames.encode(frames.FED, b"65536")]
+    script = [
+        BEGUN,
+        protocol.encode(protocol.STDOUT, b"o" * 600),
+        protocol.encode(protocol.FED, b"65536"),
+    ]
     script += [exit_frame(), *map(file_frames, chance.sample(PATHS, 4)), DONE]
     for _ in range(chance.randrange(4)):
         at = chance.randrange(len(script))
@@ -95,31 +101,33 @@ def test_any_frames_end_in_an_outcome_within_bounds():
             assert not stream.startswith(BEGUN), seed
             seen["refused"] += 1
             continue
-        seen[outcome.ending.status] += 1
+        seen[outcome.exit_info.status] += 1
         assert container.now < 180, seed
         assert max(len(outcome.stdout), len(outcome.stderr)) <= LIMITS.output_bytes, seed
         assert observer.excess_bytes <= 2 * flood_bytes(STEP), seed
         assert observer.file_bytes <= MIB, seed
         assert list(map(clean_path, observer.paths)) == observer.paths, seed
         check_tree(observer.paths)
-        assert (outcome.ending.message + "".join(outcome.ending.files_omitted)).isprintable(), seed
-        outcome.ending.model_dump_json()
+        assert (
+            outcome.exit_info.message + "".join(outcome.exit_info.files_omitted)
+        ).isprintable(), seed
+        outcome.exit_info.model_dump_json()
 
     assert {"refused", "ok", "error", "timeout"} <= set(seen)
     assert not {"failed", "cancelled"} & set(seen)
 
 
-OMITTED = frames.encode_json(frames.OMITTED, path="p" * 60_000, reason="link")
+OMITTED = protocol.encode_json(protocol.OMITTED, path="p" * 60_000, reason="link")
 ENDLESS = {
-    "output": ([], frames.encode(frames.STDOUT, bytes(65536)), "output_limit"),
-    "empty-output": ([], frames.encode(frames.STDOUT), "timeout"),
-    "requests-for-input": ([], frames.encode(frames.FED, b"999999999"), "timeout"),
+    "output": ([], protocol.encode(protocol.STDOUT, bytes(65536)), "output_limit"),
+    "empty-output": ([], protocol.encode(protocol.STDOUT), "timeout"),
+    "requests-for-input": ([], protocol.encode(protocol.FED, b"999999999"), "timeout"),
     "silence": ([], b"", "timeout"),
     "one-huge-frame": ([b"O\xff\xff\xff\xff"], bytes(65536), "error"),
     "omissions": ([exit_frame()], OMITTED, "error"),
     "one-huge-file": (
-        [exit_frame(), frames.encode_json(frames.FILE, path="a", size=2**40)],
-        frames.encode(frames.DATA, bytes(65536)),
+        [exit_frame(), protocol.encode_json(protocol.FILE, path="a", size=2**40)],
+        protocol.encode(protocol.DATA, bytes(65536)),
         "error",
     ),
     "silence-after-the-exit": ([exit_frame()], b"", "error"),
@@ -138,7 +146,11 @@ def test_an_endless_stream_is_cut_off_and_not_held(start, then, status):
     finally:
         tracemalloc.stop()
 
-    assert (outcome.ending.status, container.now < 60, peak_bytes < 8 * MIB) == (status, True, True)
+    assert (outcome.exit_info.status, container.now < 60, peak_bytes < 8 * MIB) == (
+        status,
+        True,
+        True,
+    )
     assert not sandbox.reset()
     sandbox.close()
     assert container.destroyed == [True]
@@ -158,27 +170,27 @@ def test_a_container_that_reads_slowly_cannot_put_off_the_deadline():
 
     outcome = container.sandbox().run(STEP, Recorder())
 
-    assert outcome.ending.status == "timeout"
-    assert container.sent == [frames.RUN, frames.STDIN]
+    assert outcome.exit_info.status == "timeout"
+    assert container.sent == [protocol.RUN, protocol.STDIN]
     assert container.now < 55
 
 
 def test_a_program_that_ends_while_its_input_is_sent_keeps_its_result():
     class Leaving(FakeContainer):
         def send(self, data):
-            if data.startswith(frames.STDIN):
-                raise frames.BrokenChannel("its container ended")
+            if data.startswith(protocol.STDIN):
+                raise protocol.BrokenChannel("its container ended")
 
     container = Leaving([BEGUN, exit_frame(), DONE])
 
-    assert container.sandbox().run(STEP, Recorder()).ending.status == "ok"
+    assert container.sandbox().run(STEP, Recorder()).exit_info.status == "ok"
 
 
 def test_a_container_that_dies_between_a_compile_and_a_run_is_the_programs_result():
     sandbox = FakeContainer([BEGUN, exit_frame(), DONE]).sandbox()
     sandbox.run(replace(STEP, collect=False), Recorder())
 
-    assert sandbox.run(STEP, Recorder()).ending.status == "error"
+    assert sandbox.run(STEP, Recorder()).exit_info.status == "error"
 
 
 def test_a_slow_blob_store_does_not_count_against_the_program():
@@ -188,11 +200,11 @@ def test_a_slow_blob_store_does_not_count_against_the_program():
         def on_file(self, path, chunks):
             container.now += 500
 
-    assert container.sandbox().run(STEP, Slow()).ending.status == "ok"
+    assert container.sandbox().run(STEP, Slow()).exit_info.status == "ok"
 
 
 def test_a_false_report_of_memory_in_use_buys_no_more_than_the_workspace_holds():
-    lie = frames.encode_json(frames.DONE, held_bytes=2**40)
+    lie = protocol.encode_json(protocol.DONE, held_bytes=2**40)
     container = FakeContainer([BEGUN, exit_frame(), lie, BEGUN, exit_frame(), DONE])
     sandbox = container.sandbox()
 
@@ -208,7 +220,7 @@ def test_a_container_that_dies_after_the_start_is_the_programs_result(start, dea
     container = FakeContainer(start)
     container.death = death
 
-    assert container.sandbox().run(STEP, Recorder()).ending.status == status
+    assert container.sandbox().run(STEP, Recorder()).exit_info.status == status
 
 
 def test_a_container_that_was_ended_from_outside_is_our_failure():

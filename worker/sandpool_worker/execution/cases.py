@@ -13,7 +13,7 @@ from sandpool_worker.execution.context import JobContext
 from sandpool_worker.execution.judging import Judge, Judgement, UncutOutput
 from sandpool_worker.execution.prepared import PreparedProgram, Stopped
 from sandpool_worker.execution.program import Program
-from sandpool_worker.sandbox.interface import Observer, Outcome
+from sandpool_worker.sandbox.interface import Observer, StepOutcome
 
 # A reader loads a result whole, so what all of a job's cases keep together is bounded.
 _OUTPUT_BYTES_PER_JOB = 64 * MIB
@@ -66,18 +66,18 @@ class _Cases:
         with ExitStack() as cleanup:
             output = UncutOutput(self._context, cleanup)
             outcome = self._execute(case, output)
-            if outcome.ending.status == "cancelled":
+            if outcome.exit_info.status == "cancelled":
                 raise Stopped
             fields = dict(self._context.storage.record(outcome))
             if case.expected is not None or case.checker is not None:
-                ran = outcome.ending.status == "ok"
+                ran = outcome.exit_info.status == "ok"
                 judgement = self._judge.judge(case, output.whole()) if ran else Judgement(False)
-                message = f"{judgement.message} {outcome.ending.message}".strip()
-                status = "failed" if judgement.passed is None else outcome.ending.status
+                message = f"{judgement.message} {outcome.exit_info.message}".strip()
+                status = "failed" if judgement.passed is None else outcome.exit_info.status
                 fields |= asdict(judgement) | {"message": message, "status": status}
         return StoredCase(**fields, name=case.name, points=case.points)
 
-    def _execute(self, case: CaseSpec, observer: Observer) -> Outcome:
+    def _execute(self, case: CaseSpec, observer: Observer) -> StepOutcome:
         program, storage = self._program, self._context.storage
         sandbox = self._bench.clean_sandbox()
         files = storage.sources(case.files)
@@ -99,9 +99,9 @@ class _Cases:
         )
         return self._within_budget(sandbox.run(step, observer), collected=step.collect)
 
-    def _within_budget(self, outcome: Outcome, *, collected: bool) -> Outcome:
+    def _within_budget(self, outcome: StepOutcome, *, collected: bool) -> StepOutcome:
         changes: dict[str, object] = {}
-        notes = [outcome.ending.message]
+        notes = [outcome.exit_info.message]
         streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
         for name, data in streams.items():
             if self._output_bytes > _OUTPUT_BYTES_PER_JOB and len(data) > _OUTPUT_BYTES_AFTER_THAT:
@@ -110,8 +110,10 @@ class _Cases:
             notes.append("Earlier cases printed all that one job keeps, so its output was cut.")
         if not collected:
             notes.append("Earlier cases produced all the files that one job keeps.")
-        ending = outcome.ending.model_copy(update={**changes, "message": " ".join(notes).strip()})
-        return Outcome(ending, **streams)
+        ending = outcome.exit_info.model_copy(
+            update={**changes, "message": " ".join(notes).strip()}
+        )
+        return StepOutcome(ending, **streams)
 
     def _add(self, result: StoredCase) -> None:
         attempt = self._context.attempt

@@ -8,7 +8,7 @@ from sandpool.store.outlines import Outline, ProgramOutline
 from sandpool.store.records import JobSpec, ProgramSpec
 from sandpool_worker.attempts import Attempt
 from sandpool_worker.execution.storage import Storage
-from sandpool_worker.sandbox.interface import Engine, Observer, Sandbox
+from sandpool_worker.sandbox.interface import Observer, Sandbox, SandboxProvider
 
 
 def input_bytes(job: Outline, program: ProgramOutline) -> int:
@@ -23,7 +23,7 @@ class JobContext:
     outline: Outline
     attempt: Attempt
     storage: Storage
-    engine: Engine
+    provider: SandboxProvider
     runtimes: Mapping[str, Runtime]
     checkers: Sequence[ProgramSpec] = ()
     """The job's. `spec` is without them."""
@@ -34,7 +34,7 @@ class JobContext:
     def open_sandbox(self, program: ProgramSpec) -> Sandbox:
         runtime = self.runtimes[program.runtime]
         held_bytes = input_bytes(self.outline, ProgramOutline.of(program))
-        sandbox = self.engine.open(runtime, program.run_limits, held_bytes)
+        sandbox = self.provider.open(runtime, program.run_limits, held_bytes)
         self._open.append(sandbox)
         self.pool_hits.append(sandbox.was_warm)
         return sandbox

@@ -16,7 +16,7 @@ from sandpool_worker.execution.comparison import FileData, difference_in_turns
 from sandpool_worker.execution.context import JobContext, KeepsFiles, Stoppable
 from sandpool_worker.execution.prepared import PreparedProgram, Stopped
 from sandpool_worker.execution.program import Program
-from sandpool_worker.sandbox.interface import Outcome, Source
+from sandpool_worker.sandbox.interface import LazyBytes, StepOutcome
 
 _ACCEPTED, _REJECTED = 42, 43
 _INPUT, _ANSWER, _FEEDBACK = ".judged/input", ".judged/answer", ".judged/feedback/"
@@ -120,13 +120,13 @@ class Judge:
             bench.program.run_step(args, bench.program.limits, buffered=True),
             # The empty file is what makes the folder.
             files=storage.sources({**given, f"{_FEEDBACK}.keep": Content()}),
-            stdin=Source(len(output), partial(_slices, output)),
+            stdin=LazyBytes(len(output), partial(_slices, output)),
         )
         return _judgement(bench.clean_sandbox().run(step, notes), notes.texts)
 
 
-def _judgement(outcome: Outcome, texts: dict[str, str]) -> Judgement:
-    ending = outcome.ending
+def _judgement(outcome: StepOutcome, texts: dict[str, str]) -> Judgement:
+    ending = outcome.exit_info
     if ending.status == "cancelled":
         raise Stopped
     if ending.status != "error" or ending.exit_code not in (_ACCEPTED, _REJECTED):
@@ -139,12 +139,12 @@ def _judgement(outcome: Outcome, texts: dict[str, str]) -> Judgement:
     )
 
 
-def _checker_failure(outcome: Outcome) -> Judgement:
+def _checker_failure(outcome: StepOutcome) -> Judgement:
     return Judgement(
         passed=None,
         message=(
             f"The checker failed: it must exit with {_ACCEPTED} or {_REJECTED}. "
-            f"{outcome.ending.message or 'Exited with code 0.'} See checker_notes."
+            f"{outcome.exit_info.message or 'Exited with code 0.'} See checker_notes."
         ),
         checker_notes=outcome.stderr[-_NOTE_BYTES:].decode(errors="replace"),
     )

@@ -3,7 +3,7 @@
 from sandpool.models.result import ExitInfo
 from sandpool_worker.execution.context import JobContext
 from sandpool_worker.execution.program import Program
-from sandpool_worker.sandbox.interface import EngineError, Outcome, Sandbox, TooMuchToSave
+from sandpool_worker.sandbox.interface import CheckpointTooLarge, EngineError, Sandbox, StepOutcome
 
 # Importing these takes longer than most cases do. None does anything else when it is imported.
 _COMMON_MODULES = ("bisect", "copy", "heapq", "math", "mmap", "random", "string", "typing")
@@ -27,7 +27,7 @@ class PreparedProgram:
         self._sandbox: Sandbox | None = None
         self._used = False
 
-    def prepare(self) -> Outcome | None:
+    def prepare(self) -> StepOutcome | None:
         """Returns the compiler's outcome if the program did not compile."""
         self.close()
         self._sandbox = sandbox = self._context.open_sandbox(self.program.spec)
@@ -35,14 +35,14 @@ class PreparedProgram:
         if self._preloads:
             sandbox.preload(_COMMON_MODULES)
         if self._compiles and (failure := self.program.compile(sandbox, self.program.files)):
-            if failure.ending.status == "cancelled":
+            if failure.exit_info.status == "cancelled":
                 raise Stopped
             return failure
         try:
             sandbox.save({} if self._compiles else self.program.files, self.program.limits)
-        except TooMuchToSave:
+        except CheckpointTooLarge:
             message = "What the compiler made is too large to keep between cases."
-            return Outcome(ExitInfo(status="compile_error", message=message), b"", b"")
+            return StepOutcome(ExitInfo(status="compile_error", message=message), b"", b"")
         return None
 
     def clean_sandbox(self) -> Sandbox:

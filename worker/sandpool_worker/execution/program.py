@@ -6,7 +6,7 @@ from sandpool.models.limits import Limits
 from sandpool.models.result import ExitInfo
 from sandpool.store.records import JobSpec, ProgramSpec
 from sandpool_worker.execution.context import JobContext, Stoppable
-from sandpool_worker.sandbox.interface import Outcome, Sandbox, Source, Step
+from sandpool_worker.sandbox.interface import LazyBytes, Sandbox, Step, StepOutcome
 from sandpool_worker.sandbox.placeholders import PIP_ENV, expand_command, expand_env, startup_env
 
 
@@ -22,14 +22,14 @@ class Program:
         # A job's variables and options are not for its checkers.
         self._job = context.spec if spec is context.spec else None
 
-    def compile(self, sandbox: Sandbox, files: Mapping[str, Source]) -> Outcome | None:
+    def compile(self, sandbox: Sandbox, files: Mapping[str, LazyBytes]) -> StepOutcome | None:
         """Write the files and compile. Returns the outcome only if that did not succeed."""
         limits, words = self.runtime.compile_limits, self.runtime.compile
         # A producer checks what one worker has published, and this one may differ.
         options = self._job.compile_args if self._job else []
         if options and not self.runtime.takes_compile_args:
             message = f"Runtime {self.runtime.name!r} takes no compile_args on this worker."
-            return Outcome(ExitInfo(status="failed", message=message), b"", b"")
+            return StepOutcome(ExitInfo(status="failed", message=message), b"", b"")
         if options:  # They can make a compiler run anything, so the ceilings of a job hold.
             limits = _within(limits, self.runtime.ceilings)
         at = words.index("{sources}") if options else 0
@@ -43,7 +43,7 @@ class Program:
             buffered=True,
         )
         outcome = sandbox.run(step, Stoppable(self._context))
-        return None if outcome.ending.status == "ok" else _compile_failure(outcome)
+        return None if outcome.exit_info.status == "ok" else _compile_failure(outcome)
 
     def run_step(self, args: Sequence[str], limits: Limits, *, buffered: bool) -> Step:
         """The step without its files and its input."""
@@ -87,9 +87,9 @@ def _within(limits: Limits, ceilings: Limits) -> Limits:
     return limits.model_copy(update={name: min(top, own or top) for name, top, own in given})
 
 
-def _compile_failure(compiled: Outcome) -> Outcome:
+def _compile_failure(compiled: StepOutcome) -> StepOutcome:
     """Compilers differ in which stream they use, so all their messages go to stderr."""
-    ending = compiled.ending
+    ending = compiled.exit_info
     changes: dict[str, object] = {
         "stdout_truncated": False,
         "stderr_truncated": ending.stdout_truncated or ending.stderr_truncated,
@@ -97,4 +97,4 @@ def _compile_failure(compiled: Outcome) -> Outcome:
     if ending.status != "cancelled":
         detail = "" if ending.status == "error" else f" The compiler's limits: {ending.message}"
         changes |= {"status": "compile_error", "message": f"The code did not compile.{detail}"}
-    return Outcome(ending.model_copy(update=changes), b"", compiled.stdout + compiled.stderr)
+    return StepOutcome(ending.model_copy(update=changes), b"", compiled.stdout + compiled.stderr)

@@ -18,8 +18,8 @@ from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.records import INLINE_BYTES, Content, StoredRun
 from sandpool_worker.attempts import REDIS_RETRY_FOR_S
-from sandpool_worker.sandbox.frames import CHUNK_BYTES
-from sandpool_worker.sandbox.interface import Outcome, Source
+from sandpool_worker.sandbox.interface import LazyBytes, StepOutcome
+from sandpool_worker.sandbox.protocol import CHUNK_BYTES
 
 
 class Storage:
@@ -30,12 +30,12 @@ class Storage:
         self._copies = ExitStack()
         self._reservation = blobs.Reservation()
 
-    def source(self, content: Content) -> Source:
+    def source(self, content: Content) -> LazyBytes:
         if content.sha256 is None:
-            return Source.of(content.data)
-        return Source(content.size_bytes, partial(self._chunks, content))
+            return LazyBytes.of(content.data)
+        return LazyBytes(content.size_bytes, partial(self._chunks, content))
 
-    def prefetch(self, source: Source) -> Source:
+    def prefetch(self, source: LazyBytes) -> LazyBytes:
         """For what is read during a step, whose clock must not run while a bucket answers.
 
         It is good until the next call of this.
@@ -51,9 +51,9 @@ class Storage:
             raise BlobStoreError(
                 f"The temporary folder cannot be used ({error.strerror}); check TMPDIR."
             ) from error
-        return Source(source.size_bytes, lambda: iter(partial(copy.read, MIB), b""))
+        return LazyBytes(source.size_bytes, lambda: iter(partial(copy.read, MIB), b""))
 
-    def sources(self, contents: Mapping[str, Content]) -> dict[str, Source]:
+    def sources(self, contents: Mapping[str, Content]) -> dict[str, LazyBytes]:
         return {path: self.source(content) for path, content in contents.items()}
 
     def read(self, content: Content) -> bytes:
@@ -86,13 +86,13 @@ class Storage:
         """Take a produced file for the next `record`."""
         self._staged[path] = self._folder.stage(chunks)
 
-    def record(self, outcome: Outcome) -> StoredRun:
+    def record(self, outcome: StepOutcome) -> StoredRun:
         """Every blob that the record names is durable by the time this returns."""
         staged, self._staged = self._staged, {}
         if staged:
             self._do(blobs.commit(self._folder, list(staged.values()), self._reservation))
         return StoredRun(
-            **dict(outcome.ending),
+            **dict(outcome.exit_info),
             stdout=self.put(outcome.stdout),
             stderr=self.put(outcome.stderr),
             files={path: blobs.content_of(file) for path, file in staged.items()},

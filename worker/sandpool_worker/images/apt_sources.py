@@ -11,7 +11,7 @@ _ONE_LINE = re.compile(r"deb\s+(?:\[(?P<options>[^\]]*)\]\s*)?(\S+)\s+(\S+)\s+(.
 
 
 @dataclass(frozen=True)
-class Source:
+class AptSource:
     """One suite of one archive."""
 
     uri: str
@@ -23,7 +23,7 @@ class Source:
         return f"deb {self.uri} {self.suite} main"
 
 
-def debian_sources(root: Path = Path("/")) -> list[Source]:
+def debian_sources(root: Path = Path("/")) -> list[AptSource]:
     """The host's release, then its updates and its security archive, as far as it lists them.
 
     Empty when the host does not run Debian.
@@ -36,7 +36,7 @@ def debian_sources(root: Path = Path("/")) -> list[Source]:
     return [source for source in chosen if source] if chosen[0] else []
 
 
-def apt_logins(sources: Iterable[Source]) -> str:
+def apt_logins(sources: Iterable[AptSource]) -> str:
     """The passwords in the sources' addresses, as apt_auth.conf has them."""
     urls = (urlsplit(source.uri) for source in sources)
     return "".join(
@@ -47,21 +47,21 @@ def apt_logins(sources: Iterable[Source]) -> str:
     )
 
 
-def _best(listed: list[Source], codename: str, suffix: str) -> Source | None:
+def _best(listed: list[AptSource], codename: str, suffix: str) -> AptSource | None:
     # Vendors reuse Debian's suite names, "stable" above all, and old guides leave out `signed-by`.
     usable = [source for source in listed if source.uri.startswith(("http://", "https://"))]
     named = [source for source in usable if source.suite == codename + suffix]
     aliased = [source for source in usable if source.suite in _aliases(suffix)]
     likely = [source for source in named + aliased if "debian" in source.uri]
     best = next(iter(likely + named), None)
-    return Source(best.uri, codename + suffix) if best else None
+    return AptSource(best.uri, codename + suffix) if best else None
 
 
 def _aliases(suffix: str) -> tuple[str, ...]:
     return tuple(name + suffix for name in ("stable", "oldstable", "testing"))
 
 
-def _listed(apt: Path) -> Iterator[Source]:
+def _listed(apt: Path) -> Iterator[AptSource]:
     for path in [apt / "sources.list", *sorted(apt.glob("sources.list.d/*"))]:
         if path.suffix == ".list":
             yield from _one_line_sources(_text(path))
@@ -69,16 +69,16 @@ def _listed(apt: Path) -> Iterator[Source]:
             yield from _deb822_sources(_text(path))
 
 
-def _one_line_sources(text: str) -> Iterator[Source]:
+def _one_line_sources(text: str) -> Iterator[AptSource]:
     for line in text.splitlines():
         if match := _ONE_LINE.match(line.partition("#")[0].strip()):
             options, uri, suite, components = match.groups("")
             key = re.search(r"signed-by=(\S+)", options)
             if _could_be_debian(components, key[1] if key else ""):
-                yield Source(uri, suite)
+                yield AptSource(uri, suite)
 
 
-def _deb822_sources(text: str) -> Iterator[Source]:
+def _deb822_sources(text: str) -> Iterator[AptSource]:
     text = re.sub(r"(?m)^#.*\n?", "", text)
     for stanza in re.split(r"\n\s*\n", text):
         unfolded = re.sub(r"\n[ \t]+", " ", stanza)
@@ -89,20 +89,20 @@ def _deb822_sources(text: str) -> Iterator[Source]:
             and _could_be_debian(fields.get("components", ""), fields.get("signed-by", "").strip())
         ):
             pairs = product(fields.get("uris", "").split(), fields.get("suites", "").split())
-            yield from (Source(uri, suite) for uri, suite in pairs)
+            yield from (AptSource(uri, suite) for uri, suite in pairs)
 
 
 def _could_be_debian(components: str, key: str) -> bool:
     return "main" in components.split() and (not key or "debian-archive" in key)
 
 
-def _through_mirror_list(source: Source, root: Path) -> Source:
+def _through_mirror_list(source: AptSource, root: Path) -> AptSource:
     """Debian's cloud images name a file of mirrors, which a container would not have."""
     if not source.uri.startswith("mirror+file:"):
         return source
     mirrors = _text(root / source.uri.removeprefix("mirror+file:").lstrip("/"))
     first = re.search(r"(?m)^https?://\S+", mirrors)
-    return Source(first[0], source.suite) if first else source
+    return AptSource(first[0], source.suite) if first else source
 
 
 def _text(path: Path) -> str:

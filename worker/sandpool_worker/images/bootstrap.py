@@ -9,7 +9,7 @@ from pathlib import Path
 
 import docker
 
-from sandpool_worker.images.apt_sources import Source
+from sandpool_worker.images.apt_sources import AptSource
 from sandpool_worker.images.failures import StepFailed
 from sandpool_worker.images.host import proxy_variables
 from sandpool_worker.images.layer import LAYER_LABEL, Progress
@@ -39,12 +39,12 @@ def can_bootstrap() -> bool:
     return shutil.which("mmdebstrap") is not None
 
 
-def suite_of(sources: list[Source]) -> str:
+def suite_of(sources: list[AptSource]) -> str:
     """The release to install. A host that is not Debian has none of its own."""
     return sources[0].suite if sources else _DEFAULT_SUITE
 
 
-def bootstrap(api: docker.APIClient, sources: list[Source], tag: str, output: Progress) -> None:
+def bootstrap(api: docker.APIClient, sources: list[AptSource], tag: str, output: Progress) -> None:
     """Install Debian from `sources`, or from mmdebstrap's default mirrors. Raises `StepFailed`."""
     with tempfile.TemporaryDirectory(prefix="sandpool-base-") as folder:
         archive = Path(folder, "root.tar")
@@ -56,7 +56,7 @@ def bootstrap(api: docker.APIClient, sources: list[Source], tag: str, output: Pr
         raise StepFailed(reply.splitlines())
 
 
-def _mmdebstrap(sources: list[Source], archive: Path, output: Progress) -> None:
+def _mmdebstrap(sources: list[AptSource], archive: Path, output: Progress) -> None:
     # Sources go in on standard input, where the process list cannot show a password.
     command = ["mmdebstrap", *_OPTIONS, suite_of(sources), str(archive)]
     log: deque[str] = deque(maxlen=50)

@@ -9,7 +9,7 @@ from docker.errors import APIError
 
 from sandpool.errors import BuildError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.engines.docker.daemon import reaching_docker
+from sandpool_worker.docker_daemon import reaching_docker
 from sandpool_worker.images.container import build_layer
 from sandpool_worker.images.failures import StepFailed, explain_failure, shorten
 from sandpool_worker.images.image import Image, find_image, inspect

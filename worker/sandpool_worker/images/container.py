@@ -15,7 +15,7 @@ from typing import Any
 import docker
 from docker.errors import APIError
 
-from sandpool_worker.engines.docker.daemon import DOCKER_ERRORS, hang_up
+from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up
 from sandpool_worker.images.failures import StepFailed
 from sandpool_worker.images.host import HOST_DIR, HostSettings, host_settings
 from sandpool_worker.images.layer import (

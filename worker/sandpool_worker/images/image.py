@@ -9,7 +9,7 @@ import docker
 from docker.errors import NotFound
 
 from sandpool.models.runtime import Runtime
-from sandpool_worker.engines.docker.daemon import reaching_docker
+from sandpool_worker.docker_daemon import reaching_docker
 from sandpool_worker.images.layer import INSTALLED_LABEL, LOCALHOST_LABEL
 from sandpool_worker.images.recipe import top_layer
 

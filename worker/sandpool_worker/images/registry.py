@@ -15,7 +15,7 @@ from docker.errors import APIError, DockerException
 
 from sandpool.errors import BuildError, ConfigError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.engines.docker.daemon import reaching_docker
+from sandpool_worker.docker_daemon import reaching_docker
 from sandpool_worker.images.build import remove_replaced_images
 from sandpool_worker.images.failures import shorten
 from sandpool_worker.images.image import Image, find_image, inspect

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from sandpool_worker.sandbox.frames import BrokenChannel, Silence, Splitter
+from sandpool_worker.sandbox.protocol import BrokenChannel, Silence, Splitter
 
 CauseOfDeath = Literal["memory", "killed", "program"]
 """An OOM killer ended the container, another SIGKILL did, or it broke the channel by itself."""

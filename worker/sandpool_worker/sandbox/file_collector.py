@@ -6,10 +6,10 @@ from sandpool.formatting import MIB
 from sandpool.models.inputs import MAX_FILES
 from sandpool.models.limits import Limits
 from sandpool.models.paths import MAX_DEPTH, clean_path, folders_of
-from sandpool_worker.sandbox import frames
+from sandpool_worker.sandbox import protocol
 from sandpool_worker.sandbox.channel import FrameChannel
-from sandpool_worker.sandbox.frames import BrokenChannel
 from sandpool_worker.sandbox.interface import Observer, Step
+from sandpool_worker.sandbox.protocol import BrokenChannel
 
 _MOST_NAMED = 100
 _SLOWEST_MB_PER_S = 2
@@ -43,17 +43,21 @@ class FileCollector:
         limits = step.limits
         self._left_s = (30 + limits.disk_mb / _SLOWEST_MB_PER_S) / min(1, limits.cpus)
 
-    def follow(self) -> frames.Memory:
+    def follow(self) -> protocol.Memory:
         """Return at the end of the step, or raise `BrokenChannel`."""
-        kinds = (frames.DONE, frames.FILE, frames.OMITTED) if self._step.collect else (frames.DONE,)
+        kinds = (
+            (protocol.DONE, protocol.FILE, protocol.OMITTED)
+            if self._step.collect
+            else (protocol.DONE,)
+        )
         while True:
             kind, payload = self._expect(kinds)
-            if kind == frames.DONE:
-                return frames.parse(frames.Memory, payload)
-            if kind == frames.FILE:
-                self._receive(frames.parse(frames.FileHeader, payload))
+            if kind == protocol.DONE:
+                return protocol.parse(protocol.Memory, payload)
+            if kind == protocol.FILE:
+                self._receive(protocol.parse(protocol.FileHeader, payload))
             else:
-                omission = frames.parse(frames.Omission, payload)
+                omission = protocol.parse(protocol.Omission, payload)
                 self._omit(omission.path, omission.reason)
 
     def _expect(self, kinds: tuple[bytes, ...]) -> tuple[bytes, bytes]:
@@ -63,7 +67,7 @@ class FileCollector:
         self._left_s = deadline - self._link.now()
         return frame
 
-    def _receive(self, header: frames.FileHeader) -> None:
+    def _receive(self, header: protocol.FileHeader) -> None:
         self._left["files"] -= 1
         self._left["bytes"] -= header.size
         if min(self._left.values()) < 0:
@@ -91,7 +95,7 @@ class FileCollector:
 
     def _chunks(self, size_bytes: int) -> Iterator[bytes]:
         while size_bytes:
-            _, data = self._expect((frames.DATA,))
+            _, data = self._expect((protocol.DATA,))
             if not 0 < len(data) <= size_bytes:
                 raise BrokenChannel("it sent a file of the wrong size")
             size_bytes -= len(data)
@@ -100,4 +104,4 @@ class FileCollector:
     def _omit(self, path: str, reason: str) -> None:
         self.omitted_count += 1
         if len(self.omitted) < _MOST_NAMED:
-            self.omitted[frames.printable(path)] = _REASONS[reason]
+            self.omitted[protocol.printable(path)] = _REASONS[reason]

@@ -13,19 +13,19 @@ class EngineError(Exception):
     """The sandbox failed, through no fault of the program."""
 
 
-class TooMuchToSave(EngineError):
+class CheckpointTooLarge(EngineError):
     """What an earlier step left behind has brought the sandbox down."""
 
 
 @dataclass(frozen=True)
-class Source:
+class LazyBytes:
     """Bytes that are read only as they are sent."""
 
     size_bytes: int
     chunks: Callable[[], Iterable[bytes]]
 
     @classmethod
-    def of(cls, data: bytes) -> "Source":
+    def of(cls, data: bytes) -> "LazyBytes":
         return cls(len(data), lambda: [data])
 
 
@@ -52,9 +52,9 @@ class Step:
     argv: list[str]
     limits: Limits
     env: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[str, Source] = field(default_factory=dict)
+    files: Mapping[str, LazyBytes] = field(default_factory=dict)
     """Written to the workspace first."""
-    stdin: Source = field(default_factory=lambda: Source.of(b""))
+    stdin: LazyBytes = field(default_factory=lambda: LazyBytes.of(b""))
     fork: bool = False
     """Whether the warm interpreter may run `argv[1]` itself."""
     echo_last: bool = False
@@ -88,8 +88,8 @@ class Observer:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    ending: ExitInfo
+class StepOutcome:
+    exit_info: ExitInfo
     stdout: bytes
     stderr: bytes
 
@@ -101,7 +101,7 @@ class Sandbox(Protocol):
     def was_warm(self) -> bool:
         """Whether it was waiting before the job came."""
 
-    def run(self, step: Step, observer: Observer) -> Outcome:
+    def run(self, step: Step, observer: Observer) -> StepOutcome:
         """Crashes and exceeded limits are outcomes. Raises `EngineError` if the sandbox failed."""
 
     def is_waiting(self) -> bool:
@@ -110,7 +110,7 @@ class Sandbox(Protocol):
     def preload(self, modules: Iterable[str]) -> None:
         """Import these once, for every forked step. Only before any file or step."""
 
-    def save(self, files: Mapping[str, Source], limits: Limits) -> None:
+    def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
         """Write these files, then remember everything. Raises `EngineError`, or a kind of it."""
 
     def reset(self) -> bool:
@@ -129,7 +129,7 @@ class Host:
     warnings: list[str] = field(default_factory=list)
 
 
-class Engine(Protocol):
+class SandboxProvider(Protocol):
     def available_runtimes(self) -> set[str]:
         """The runtimes that have an image now. Raises `DockerUnavailable` if nothing can run."""
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 from sandpool.formatting import KIB, MIB
 from sandpool.models.result import STREAMS, Stream
-from sandpool_worker.sandbox import frames
+from sandpool_worker.sandbox import protocol
 from sandpool_worker.sandbox.channel import FrameChannel
-from sandpool_worker.sandbox.frames import BrokenChannel, Silence
 from sandpool_worker.sandbox.interface import EngineError, Observer, Step
+from sandpool_worker.sandbox.protocol import BrokenChannel, Silence
 
 StopReason = Literal["cancel", "timeout", "flood"]
 
@@ -40,8 +40,8 @@ def most_stalled_s(step: Step) -> float:
 def pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, in pieces that fit a frame."""
     for chunk in chunks:
-        for start in range(0, len(chunk), frames.CHUNK_BYTES):
-            yield chunk[start : start + frames.CHUNK_BYTES]
+        for start in range(0, len(chunk), protocol.CHUNK_BYTES):
+            yield chunk[start : start + protocol.CHUNK_BYTES]
 
 
 class Capture:
@@ -76,8 +76,8 @@ class StepMonitor:
 
     def __init__(self, link: FrameChannel, step: Step, observer: Observer) -> None:
         self.captures = {stream: Capture(step) for stream in STREAMS}
-        self.exit: frames.Exit | None = None
-        self.notice = frames.Notice()
+        self.exit: protocol.Exit | None = None
+        self.notice = protocol.Notice()
         """The latest news of the step, which is its exit once that has come."""
         self.stopped_for: StopReason | None = None
         """Why the worker wants the step to end."""
@@ -108,20 +108,20 @@ class StepMonitor:
                 self._handle(*frame)
 
     def _handle(self, kind: bytes, payload: bytes) -> None:
-        if kind in (frames.STDOUT, frames.STDERR):
-            stream: Stream = "stdout" if kind == frames.STDOUT else "stderr"
+        if kind in (protocol.STDOUT, protocol.STDERR):
+            stream: Stream = "stdout" if kind == protocol.STDOUT else "stderr"
             capture = self.captures[stream]
             offset = capture.total_bytes
             if within := capture.add(payload):
                 self._observer.on_output(stream, offset, within)
             if capture.truncated and not capture.flooded:
                 self._observer.on_excess(stream, payload[len(within) :])
-        elif kind == frames.FED and payload.isdigit() and len(payload) < 10:
+        elif kind == protocol.FED and payload.isdigit() and len(payload) < 10:
             self._unfed_bytes = max(0, self._unfed_bytes - int(payload))
-        elif kind == frames.NOTICE:
-            self.notice = frames.parse(frames.Notice, payload)
-        elif kind == frames.EXIT:
-            self.exit = self.notice = frames.parse(frames.Exit, payload)
+        elif kind == protocol.NOTICE:
+            self.notice = protocol.parse(protocol.Notice, payload)
+        elif kind == protocol.EXIT:
+            self.exit = self.notice = protocol.parse(protocol.Exit, payload)
         else:
             raise BrokenChannel("it sent a frame out of turn")
 
@@ -131,7 +131,7 @@ class StepMonitor:
             if not (piece := next(self._stdin, None)):
                 return
             try:
-                self._link.container.send(frames.encode(frames.STDIN, piece))
+                self._link.container.send(protocol.encode(protocol.STDIN, piece))
             except Silence:  # Part of the frame may have left, so nothing can follow it.
                 raise
             except BrokenChannel:  # Its last frames may still be there to read.
@@ -151,7 +151,7 @@ class StepMonitor:
         if self._observer.should_stop() or flooded:
             self.stopped_for = "cancel" if self._observer.should_stop() else "flood"
             self._expect_exit()
-            self._link.container.send(frames.encode(frames.KILL))
+            self._link.container.send(protocol.encode(protocol.KILL))
         elif not self._overdue:  # A notice of a stall may have moved the deadline.
             self.stopped_for, self._give_up_at = None, float("inf")
         elif self.stopped_for is None:

@@ -8,19 +8,19 @@ from dataclasses import replace
 
 from sandpool.formatting import KIB, MIB
 from sandpool.models.limits import Limits
-from sandpool_worker.sandbox import frames
+from sandpool_worker.sandbox import protocol
 from sandpool_worker.sandbox.channel import Container, FrameChannel, Resources
 from sandpool_worker.sandbox.file_collector import FileCollector, bounds
-from sandpool_worker.sandbox.frames import BrokenChannel, Silence
 from sandpool_worker.sandbox.interface import (
+    CheckpointTooLarge,
     EngineError,
+    LazyBytes,
     Observer,
-    Outcome,
-    Source,
     Step,
-    TooMuchToSave,
+    StepOutcome,
 )
 from sandpool_worker.sandbox.outcome import SandboxCrash, judge
+from sandpool_worker.sandbox.protocol import BrokenChannel, Silence
 from sandpool_worker.sandbox.step_monitor import StepMonitor, most_stalled_s, pieces
 
 _ANSWER_WITHIN_S = 120
@@ -81,14 +81,14 @@ class SupervisedSandbox:
         ):
             self._container.resize(wanted)
 
-    def run(self, step: Step, observer: Observer) -> Outcome:
+    def run(self, step: Step, observer: Observer) -> StepOutcome:
         self.in_step = True
         try:
             return self._run(step, observer)
         finally:
             self.in_step = False
 
-    def _run(self, step: Step, observer: Observer) -> Outcome:
+    def _run(self, step: Step, observer: Observer) -> StepOutcome:
         self._idle = False
         refusal = crash = None
         try:
@@ -125,7 +125,7 @@ class SupervisedSandbox:
         if ending.status == "failed" and step.call is None:  # A session's call is never repeated.
             raise EngineError(ending.message)
         stdout, stderr = (bytes(capture.kept) for capture in running.captures.values())
-        return Outcome(ending, stdout, stderr)
+        return StepOutcome(ending, stdout, stderr)
 
     def _explain(self, error: BrokenChannel, running: StepMonitor) -> SandboxCrash:
         """Why the channel broke during a step. Raises `EngineError` if the fault may be ours."""
@@ -155,9 +155,9 @@ class SupervisedSandbox:
     def preload(self, modules: Iterable[str]) -> None:
         assert not self._has_run
         with suppress(BrokenChannel):  # The next step finds that out.
-            self._container.send(frames.encode(frames.LOAD, " ".join(modules).encode()))
+            self._container.send(protocol.encode(protocol.LOAD, " ".join(modules).encode()))
 
-    def save(self, files: Mapping[str, Source], limits: Limits) -> None:
+    def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
         self._idle = False
         # The files, and the copy of them and of whatever a compiler has left.
         further_bytes = 2 * _footprint(files) + max(0, self.held_bytes - self._bare_bytes)
@@ -165,12 +165,12 @@ class SupervisedSandbox:
         if self.held_bytes + further_bytes + _SLACK_BYTES > self._container.size.memory_bytes:
             self.fit(limits, further_bytes)
         try:
-            self._send(_file_frames(files), frames.encode(frames.SAVE))
+            self._send(_file_frames(files), protocol.encode(protocol.SAVE))
             self._note_memory(self._await_memory(), limits)
         except BrokenChannel as error:
             if self._has_run:
                 self._died_of_memory(error, at_limit=self._overfull)
-                raise TooMuchToSave from None
+                raise CheckpointTooLarge from None
             raise self._failure("failed before the program started", error) from None
         self._saved = self.held_bytes, self._trusted_bytes
         self._idle = True
@@ -182,7 +182,7 @@ class SupervisedSandbox:
         saved_bytes, self._trusted_bytes = self._saved
         try:
             if not self._resetting:
-                self._container.send(frames.encode(frames.RESET))
+                self._container.send(protocol.encode(protocol.RESET))
             self._resetting = False
             self.held_bytes = self._await_memory().held_bytes
         except BrokenChannel:
@@ -198,12 +198,12 @@ class SupervisedSandbox:
         self.fit(step.limits, step.call.uploaded_bytes if step.call else _footprint(step.files))
         self._trusted_bytes += _footprint(step.files)
         start = _run_frame(step, guest=not self._container.native)
-        if 0 < step.stdin.size_bytes <= frames.CHUNK_BYTES:
-            start += frames.encode(frames.STDIN, b"".join(step.stdin.chunks()))
-            step = replace(step, stdin=Source.of(b""))
+        if 0 < step.stdin.size_bytes <= protocol.CHUNK_BYTES:
+            start += protocol.encode(protocol.STDIN, b"".join(step.stdin.chunks()))
+            step = replace(step, stdin=LazyBytes.of(b""))
         self._send(_file_frames(step.files), start)
         deadline = self._link.now() + _ANSWER_WITHIN_S
-        if self._link.expect((frames.BEGUN, frames.NO_COMMAND), deadline)[0] != frames.BEGUN:
+        if self._link.expect((protocol.BEGUN, protocol.NO_COMMAND), deadline)[0] != protocol.BEGUN:
             command = " ".join(step.argv[:1])
             raise EngineError(f"{command} is missing from the image; correct the runtime's table.")
         return step
@@ -213,16 +213,16 @@ class SupervisedSandbox:
         pending = bytearray()
         for frame in first:
             pending += frame
-            if len(pending) >= frames.CHUNK_BYTES:
+            if len(pending) >= protocol.CHUNK_BYTES:
                 self._container.send(bytes(pending))
                 pending.clear()
         self._container.send(bytes(pending) + last)
 
-    def _await_memory(self) -> frames.Memory:
-        _, payload = self._link.expect((frames.READY,), self._link.now() + _ANSWER_WITHIN_S)
-        return frames.parse(frames.Memory, payload)
+    def _await_memory(self) -> protocol.Memory:
+        _, payload = self._link.expect((protocol.READY,), self._link.now() + _ANSWER_WITHIN_S)
+        return protocol.parse(protocol.Memory, payload)
 
-    def _note_memory(self, report: frames.Memory, limits: Limits) -> None:
+    def _note_memory(self, report: protocol.Memory, limits: Limits) -> None:
         """Code has run by now, so believe no more than the workspace could hold."""
         self.held_bytes = min(report.held_bytes, self._trusted_bytes + limits.disk_mb * MIB)
         self._overfull = report.held_bytes > self.held_bytes
@@ -230,26 +230,26 @@ class SupervisedSandbox:
     def _failure(self, what: str, error: BrokenChannel) -> EngineError:
         lines = self._container.diagnostics().strip().splitlines()
         return EngineError(
-            f"The sandbox {what}: {frames.printable(lines[-1]) if lines else error}."
+            f"The sandbox {what}: {protocol.printable(lines[-1]) if lines else error}."
         )
 
 
-def _footprint(files: Mapping[str, Source]) -> int:
+def _footprint(files: Mapping[str, LazyBytes]) -> int:
     return footprint_bytes(source.size_bytes for source in files.values())
 
 
-def _file_frames(files: Mapping[str, Source]) -> Iterable[bytes]:
+def _file_frames(files: Mapping[str, LazyBytes]) -> Iterable[bytes]:
     for path, source in files.items():
-        yield frames.encode_json(frames.FILE, path=path, size=source.size_bytes)
+        yield protocol.encode_json(protocol.FILE, path=path, size=source.size_bytes)
         for piece in pieces(source.chunks()):
-            yield frames.encode(frames.DATA, piece)
+            yield protocol.encode(protocol.DATA, piece)
 
 
 def _run_frame(step: Step, *, guest: bool) -> bytes:
     """Under a `guest` kernel the cgroup is out of sight and cannot change, so process 1 limits."""
     own = {"memory_bytes": step.limits.memory_mb * MIB, "processes": step.limits.processes}
-    return frames.encode_json(
-        frames.RUN,
+    return protocol.encode_json(
+        protocol.RUN,
         argv=step.argv,
         call=step.call and vars(step.call),
         env=dict(step.env),

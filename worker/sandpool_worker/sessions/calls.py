@@ -14,7 +14,14 @@ from sandpool.store.records import INLINE_BYTES, Content, StoredRun
 from sandpool.store.sessions import Request
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.output_stream import OutputBuffer
-from sandpool_worker.sandbox.interface import Observer, Outcome, Sandbox, SessionCall, Source, Step
+from sandpool_worker.sandbox.interface import (
+    LazyBytes,
+    Observer,
+    Sandbox,
+    SessionCall,
+    Step,
+    StepOutcome,
+)
 from sandpool_worker.sandbox.placeholders import startup_env
 from sandpool_worker.sandbox.supervised import footprint_bytes
 
@@ -118,15 +125,15 @@ _LOST = {
 }
 
 
-def _joined(storage: Storage, contents: list[Content]) -> Source:
+def _joined(storage: Storage, contents: list[Content]) -> LazyBytes:
     sources = [storage.source(content) for content in contents]
     size_bytes = sum(source.size_bytes for source in sources)
-    joined = Source(size_bytes, lambda: chain.from_iterable(each.chunks() for each in sources))
+    joined = LazyBytes(size_bytes, lambda: chain.from_iterable(each.chunks() for each in sources))
     return storage.prefetch(joined)
 
 
-def _without_blobs(outcome: Outcome) -> StoredRun:
-    fields = dict(outcome.ending)
+def _without_blobs(outcome: StepOutcome) -> StoredRun:
+    fields = dict(outcome.exit_info)
     for name, data in (("stdout", outcome.stdout), ("stderr", outcome.stderr)):
         fields[name] = Content(data=data[:INLINE_BYTES])
         fields[f"{name}_truncated"] |= len(data) > INLINE_BYTES

@@ -130,7 +130,7 @@ class SessionManager:
     def _admit(self, posted: Posted, spec: SessionSpec) -> str | None:
         """Start the session, or return why there is no room for it."""
         services, limits = self._services, limits_from(spec.limits)
-        overhead_mb = services.engine.overhead_mb(services.runtimes[spec.runtime])
+        overhead_mb = services.provider.overhead_mb(services.runtimes[spec.runtime])
         memory_mb = limits.memory_mb + limits.disk_mb + overhead_mb  # Uploads come on top.
         worker = f"Worker {services.worker}"
         on_end = partial(self._forget, posted.session_id, memory_mb)

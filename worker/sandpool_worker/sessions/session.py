@@ -23,7 +23,7 @@ from sandpool_worker.attempts import REDIS_RETRY_FOR_S
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
 from sandpool_worker.output_stream import OutputSender
-from sandpool_worker.sandbox.interface import Engine, EngineError, Sandbox
+from sandpool_worker.sandbox.interface import EngineError, Sandbox, SandboxProvider
 from sandpool_worker.sessions.calls import Calls
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class SessionServices:
     redis: Connection
     store: BlobStore
     runtimes: Mapping[str, Runtime]
-    engine: Engine
+    provider: SandboxProvider
     health: Health
     output_sender: OutputSender
 
@@ -111,7 +111,7 @@ class HostedSession:
         answer = partial(sessions.answer, self._opening, self._begin(self._opening))
         try:
             self._await_image()
-            sandbox = self._services.engine.open(self._runtime, self._limits, 0)
+            sandbox = self._services.provider.open(self._runtime, self._limits, 0)
         except EngineError as error:
             self._reason = self._reason or "it could not be opened"
             self._do(answer(StoredRun(status="failed", message=str(error))))

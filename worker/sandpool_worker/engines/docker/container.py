@@ -10,11 +10,11 @@ from typing import Any
 import docker
 from docker.errors import APIError, NotFound
 
-from sandpool_worker.engines.docker.daemon import DOCKER_ERRORS, hang_up, socket_of
-from sandpool_worker.engines.docker.hardening import resources
+from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up, socket_of
+from sandpool_worker.engines.docker.config import resources
 from sandpool_worker.sandbox.channel import CauseOfDeath, Resources
-from sandpool_worker.sandbox.frames import BrokenChannel, Silence
 from sandpool_worker.sandbox.interface import EngineError
+from sandpool_worker.sandbox.protocol import BrokenChannel, Silence
 
 _DOCKER_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1

@@ -12,10 +12,10 @@ from typing import Any
 import docker
 from docker.errors import APIError, NotFound
 
-from sandpool_worker.engines.docker import hardening
+from sandpool_worker.docker_daemon import DOCKER_ERRORS
+from sandpool_worker.engines.docker import config as hardening
+from sandpool_worker.engines.docker.config import ContainerSpec
 from sandpool_worker.engines.docker.container import DockerContainer, as_engine_error
-from sandpool_worker.engines.docker.daemon import DOCKER_ERRORS
-from sandpool_worker.engines.docker.hardening import ContainerSpec
 from sandpool_worker.sandbox.channel import Resources
 from sandpool_worker.sandbox.interface import EngineError
 

@@ -14,9 +14,9 @@ from sandpool.errors import DockerUnavailable
 from sandpool.formatting import MIB
 from sandpool.models.limits import Limits
 from sandpool.models.runtime import Runtime
+from sandpool_worker.docker_daemon import connect, reaching_docker
+from sandpool_worker.engines.docker.config import ContainerSpec
 from sandpool_worker.engines.docker.containers import Containers, WorkerLabels
-from sandpool_worker.engines.docker.daemon import connect, reaching_docker
-from sandpool_worker.engines.docker.hardening import ContainerSpec
 from sandpool_worker.engines.docker.host import assess, has_security_option
 from sandpool_worker.images import Image, build_image, find_images
 from sandpool_worker.sandbox.channel import Resources
