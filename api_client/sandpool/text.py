@@ -1,46 +1,74 @@
-"""Reads text files as people really save them."""
+"""Converts between text and the bytes of files that people save in various encodings."""
 
 import codecs
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_UNICODE = (
+    *("ascii", "utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
+_CODE_PAGES = ("cp1252", "gb18030", "cp932", "cp949")
+"""Common Windows code pages. A second single-byte one, such as Cyrillic cp1251, is left out
+because chardet would choose it for many short Western texts."""
 _CODING_LINE = re.compile(r"(?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
+"""The encoding declaration of PEP 263."""
 _HOST_NAME_CODECS = ("idna", "punycode")
 """Python takes them in a coding line, but their time is quadratic in the length of the text."""
 _WINDOW = 64 * 1024
 """The characters that are split into lines at once, which bounds memory and GIL time."""
 
 
-def decode_text(data: bytes) -> str:
-    """Decode by byte order mark, else as UTF-8, else by a coding line, else as Windows-1252."""
-    marked = next((name for mark, name in _BOMS if data.startswith(mark)), None)
-    declared = _declared_encoding(tidy_text(data[:1024].decode("latin-1")))
-    for encoding in filter(None, (marked, _unmarked_utf16(data), "utf-8", declared, "cp1252")):
-        try:
-            return tidy_text(data.decode(encoding))
-        except (UnicodeError, LookupError):
-            continue
-    return tidy_text(data.decode("latin-1"))
+class Decoded(NamedTuple):
+    """A file's text, and the name of the Python codec that read it."""
+
+    text: str
+    encoding: str
+
+    @property
+    def is_unicode(self) -> bool:
+        """If false, a detected encoding may be wrong, so name it to the user."""
+        return codecs.lookup(self.encoding).name in _UNICODE
 
 
-def tidy_text(text: str) -> str:
-    """Drop a byte order mark, and end lines with a line feed alone."""
-    text = text.removeprefix("\ufeff")
-    if "\r" not in text or "\n" not in text:
-        return text.replace("\r", "\n")
-    pieces, start = [], 0
-    while start < len(text):
-        end = text.find("\n", start + _WINDOW) + 1 or len(text)
-        *lines, rest = text[start:end].split("\n")
-        pieces.append("\n".join([*(line.rstrip("\r") for line in lines), rest]))
-        start = end
-    return "".join(pieces)
+def decode(data: bytes, encoding: str | None = None, errors: str = "replace") -> Decoded:
+    """Decode a user's file in the stated encoding, or else in the one that chardet detects.
+
+    Binary data is read as UTF-8. Never use this for bytes that sandpool stored, or for a
+    program's input and output.
+    """
+    if encoding is None:
+        import chardet  # Slow to load, and most processes never need it.
+
+        detected = chardet.detect(
+            data,
+            max_bytes=len(data) + 1,
+            include_encodings=_UNICODE + _CODE_PAGES,
+            compat_names=False,
+        )
+        encoding = detected["encoding"] or "utf-8"
+    return Decoded(data.decode(encoding, errors), encoding)
+
+
+def decode_text(data: bytes, encoding: str | None = None) -> str:
+    """The text from `decode`, with its line ends normalized by `tidy_text`."""
+    return tidy_text(decode(data, encoding).text)
+
+
+def decode_source(data: bytes) -> str:
+    """The text of a source file, whose coding line may state its encoding."""
+    return decode_text(data, declared_encoding(data))
+
+
+def declared_encoding(data: bytes) -> str | None:
+    """The encoding in a source file's coding line, provided that the file is valid in it."""
+    if declared := _CODING_LINE.match(tidy_text(data[:1024].decode("latin-1"))):
+        with suppress(UnicodeError, LookupError):
+            if codecs.lookup(declared[1]).name not in _HOST_NAME_CODECS:
+                data.decode(declared[1])
+                return declared[1]
+    return None
 
 
 def encode_source(code: str, file_name: str) -> bytes:
@@ -55,14 +83,15 @@ def encode_source(code: str, file_name: str) -> bytes:
     return (code[: declared.start(1)] + "utf-8" + code[declared.end(1) :]).encode()
 
 
-def _declared_encoding(start: str) -> str | None:
-    match = _CODING_LINE.match(start)
-    return match[1] if match else None
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """Text that starts with two ASCII characters has zeros in the odd or in the even bytes."""
-    zeros = [byte == 0 for byte in data[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else None
+def tidy_text(text: str) -> str:
+    """Drop a byte order mark, and end lines with a line feed alone."""
+    text = text.removeprefix("\ufeff")
+    if "\r" not in text or "\n" not in text:
+        return text.replace("\r", "\n")
+    pieces, start = [], 0
+    while start < len(text):
+        end = text.find("\n", start + _WINDOW) + 1 or len(text)
+        *lines, rest = text[start:end].split("\n")
+        pieces.append("\n".join([*(line.rstrip("\r") for line in lines), rest]))
+        start = end
+    return "".join(pieces)

@@ -10,14 +10,14 @@ from sandpool.cli.terminal import note
 from sandpool.errors import InvalidJob
 from sandpool.formatting import MIB, size_text
 from sandpool.models.inputs import MAX_CODE_BYTES, MAX_FILES, MAX_STDIN_BYTES
-from sandpool.text import decode_text
+from sandpool.text import decode_source
 
 _SILENCE_S = 1.0
 
 
 def read_source(name: str) -> str:
     """The code in a file, or in standard input for `-`."""
-    code = decode_text(read_bytes(name, MAX_CODE_BYTES))
+    code = decode_source(read_bytes(name, MAX_CODE_BYTES))
     if "\0" in code[:1024]:
         raise InvalidJob(f"{name} is not source code; give a text file, and data with --file.")
     return code

@@ -16,7 +16,7 @@ from sandpool.store.commands import Operation, blocking
 from sandpool.store.jobs import Record
 from sandpool.store.outlines import StoredSpec
 from sandpool.store.records import CaseSpec, CaseSpecs, Content, ProgramSpec, limits_from
-from sandpool.text import decode_text
+from sandpool.text import decode_source
 
 
 def recall(core: ClientContext, job_id: str) -> Operation[Job]:
@@ -51,7 +51,7 @@ class _Reader:
 
     def _program(self, spec: ProgramSpec) -> dict[str, Any]:
         return {
-            "code": decode_text(self._read(spec.source)),
+            "code": decode_source(self._read(spec.source)),
             "runtime": spec.runtime,
             "files": {path: self._lazy(path, each) for path, each in spec.files.items()},
             "limits": spec.run_limits,
@@ -65,7 +65,7 @@ class _Reader:
             args=case.args,
             files={path: self._lazy(path, each) for path, each in case.files.items()},
             limits=limits_from(case.limits),
-            code=None if case.source is None else decode_text(self._read(case.source)),
+            code=None if case.source is None else decode_source(self._read(case.source)),
             expected=None if case.expected is None else self._lazy("expected", case.expected),
             compare=checker.model_copy(update={"args": case.checker_args})
             if checker

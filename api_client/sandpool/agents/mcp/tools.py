@@ -15,7 +15,7 @@ from sandpool.agents.replies import ToolReply
 from sandpool.agents.steps import Steps, ask, blocking
 from sandpool.agents.tool_session import AnySession, ToolSession
 from sandpool.formatting import MIB, size_text
-from sandpool.text import decode_text
+from sandpool.text import decode_source
 
 _WorkspacePath = Annotated[str, Field(description="In the sandbox, relative to /workspace.")]
 
@@ -77,7 +77,7 @@ class ReadFile(SandboxTool):
             if image := (yield from bench.pictures.fitted(self.path, data)):
                 return ToolReply(f"The image is {about}.", images=(image,))
             raise Refused(images.unfit([about]))
-        text = yield from blocking(decode_text, data)
+        text = yield from blocking(decode_source, data)
         if "\0" in text:
             raise Refused(f"{about} is not text; examine it with run_python.")
         shown = prompts.trimmed(text, bench.max_chars, "print a part with run_shell and `sed -n`")

@@ -17,7 +17,7 @@ from sandpool.grading.submissions.projects import (
 )
 from sandpool.grading.submissions.unpacking import Files, Ungradable
 from sandpool.models.paths import folders_of
-from sandpool.text import decode_text
+from sandpool.text import decode_source, decode_text
 
 Runtimes = Mapping[str, RuntimeInfo]
 
@@ -195,7 +195,7 @@ def _arranged(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
         tidying.move_up(files, dirname(entry))
         entry = basename(entry)
     contents = files.contents
-    code = decode_text(contents[entry])
+    code = (decode_source if entry.endswith(".py") else decode_text)(contents[entry])
     # A script's other files may import it by name, whereas a compiler would see it twice.
     if entry == runtime.source or not entry.endswith((".py", ".js", ".mjs", ".cjs", ".sh")):
         del contents[entry]

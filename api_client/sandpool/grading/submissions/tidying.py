@@ -10,7 +10,7 @@ from sandpool.grading.pasted import with_plain_spaces
 from sandpool.grading.submissions.notebooks import script_of
 from sandpool.grading.submissions.unpacking import Files, Ungradable
 from sandpool.grading.text import squashed
-from sandpool.text import decode_text, encode_source
+from sandpool.text import decode_source, encode_source
 
 HEADERS = (".h", ".hpp", ".hh")
 _COPY_SUFFIX = re.compile(r"(?:-(\d{1,2})| ?\((\d{1,2})\))+$")
@@ -90,7 +90,7 @@ def _fix_extensions(files: Files, known: tuple[str, ...]) -> None:
 def _is_cpp(extension: str, data: bytes) -> bool:
     """`.C` is C++ to a compiler, and C to somebody who writes names in capitals."""
     if extension == ".C":
-        return _CPP_ONLY.search(decode_text(data)) is not None
+        return _CPP_ONLY.search(decode_source(data)) is not None
     return extension.lower() == ".c++"
 
 
@@ -98,7 +98,7 @@ def _add_extensions(files: Files, extensions: Collection[str], wanted: Sequence[
     """For `lab` or `lab.txt`, if the tests want `lab.py` or its first line names the language."""
     by_name = dict(map(_loose, wanted))
     for path in [path for path in files.contents if splitext(path)[1].lower() in ("", ".txt")]:
-        line = _INTERPRETER.match(decode_text(files.contents[path][:200]))
+        line = _INTERPRETER.match(decode_source(files.contents[path][:200]))
         extension = _INTERPRETED[line[1]] if line else by_name.get(_loose(path)[0], "")
         if extension in extensions:
             rename(files, path, splitext(path)[0] + extension)
@@ -121,7 +121,7 @@ def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequen
 def _fix_encodings(files: Files, code: tuple[str, ...]) -> None:
     for path in [path for path in files.contents if path.endswith(code)]:
         data = files.contents[path]
-        text = decode_text(data).rstrip("\0\x1a").encode(errors="replace").decode()
+        text = decode_source(data).rstrip("\0\x1a").encode(errors="replace").decode()
         if "\0" in text or text.startswith(("{\\rtf", "%PDF-")):
             del files.contents[path]
             files.note(f"Left out {path}, which is not plain text.")
