@@ -1,9 +1,10 @@
 """The names that `sandpool` exports."""
 
-from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle
+from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle, AsyncResultStream
 from sandpool.client.aio_session import AsyncSession
-from sandpool.client.sync import Batch, Client, Handle
+from sandpool.client.sync import Batch, Client, Handle, ResultStream
 from sandpool.client.sync_session import Session
+from sandpool.client.window import JobUpdate
 from sandpool.errors import (
     BlobStoreError,
     BuildError,
@@ -37,6 +38,7 @@ __all__ = [
     "AsyncBatch",
     "AsyncClient",
     "AsyncHandle",
+    "AsyncResultStream",
     "AsyncSession",
     "Batch",
     "BatchProgress",
@@ -58,12 +60,14 @@ __all__ = [
     "InvalidJob",
     "Job",
     "JobInfo",
+    "JobUpdate",
     "Limits",
     "NewerFormat",
     "NotFound",
     "QueueFull",
     "RedisUnavailable",
     "Result",
+    "ResultStream",
     "RuntimeInfo",
     "SandpoolError",
     "Session",

@@ -3,8 +3,15 @@
 import asyncio
 import copy
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Sequence,
+)
+from contextlib import aclosing, closing, suppress
 from typing import Any, Self
 
 from pydantic import JsonValue
@@ -14,8 +21,9 @@ from sandpool.client.aio_session import AsyncSession
 from sandpool.client.core import CALL_PATIENCE_S, ClientContext, Deadline
 from sandpool.client.feeding import Feed
 from sandpool.client.following import Follower
-from sandpool.client.mapping import Mapper
 from sandpool.client.sessioning import Attachment, SessionOptions
+from sandpool.client.window import JobUpdate, JobWindow
+from sandpool.errors import SandpoolError
 from sandpool.local.stack import LocalStack
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent
@@ -77,16 +85,16 @@ class AsyncClient:
         self, jobs: Iterable[Job | str], *, max_in_flight: int = 64, timeout: float | None = None
     ) -> AsyncGenerator[Result, None]:
         """Yield each job's result, in order."""
-        mapper = Mapper(self._core, jobs, max_in_flight)
-        try:
-            while True:
-                deadline = Deadline(timeout)
-                result = await self._run(mapper.next_result(deadline), deadline)
-                if result is None:
-                    return
+        window = JobWindow(self._core, jobs, max_in_flight)
+        async with aclosing(self._drain(window, window.next_in_order, timeout)) as results:
+            async for result in results:
                 yield result
-        finally:
-            await self._connection.run(mapper.abandon(), retry_for_s=0)
+
+    def as_completed(
+        self, jobs: Iterable[Job | str], *, max_in_flight: int = 64, timeout: float | None = None
+    ) -> "AsyncResultStream":
+        """As `map`, in the order in which the jobs end. More jobs can be added meanwhile."""
+        return AsyncResultStream(self, JobWindow(self._core, jobs, max_in_flight), timeout)
 
     async def submit_batch(
         self,
@@ -211,6 +219,22 @@ class AsyncClient:
                 await asyncio.to_thread(stack.start)
             stack.check()
 
+    async def _drain(
+        self,
+        window: JobWindow,
+        take: Callable[[Deadline], Operation[T | None]],
+        timeout: float | None,
+    ) -> AsyncGenerator[T, None]:
+        """Yield what `take` gives until the window is empty, and cancel its jobs on leaving."""
+        try:
+            deadline = Deadline(timeout)
+            while (item := await self._run(take(deadline), deadline)) is not None:
+                yield item
+                if not isinstance(item, JobUpdate) or item.type in ("finished", "error"):
+                    deadline = Deadline(timeout)
+        finally:
+            await self._connection.run(window.cancel(keyed_too=False), 0, self._core.owner)
+
     async def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
         await self._start_stack()
         retry_for_s = deadline.retry_for_s if deadline else CALL_PATIENCE_S
@@ -297,3 +321,55 @@ class AsyncBatch:
 
     def __repr__(self) -> str:
         return f"AsyncBatch({self.id!r})"
+
+
+class AsyncResultStream:
+    """`ResultStream` for asyncio."""
+
+    def __init__(self, client: AsyncClient, window: JobWindow, timeout: float | None) -> None:
+        self._client = client
+        self._window = window
+        self._timeout = timeout
+        self._results = client._drain(window, window.next_completed, timeout)
+
+    @property
+    def max_in_flight(self) -> int:
+        """The most jobs that are in flight at once. It may be changed at any time."""
+        return self._window.max_in_flight
+
+    @max_in_flight.setter
+    def max_in_flight(self, count: int) -> None:
+        self._window.max_in_flight = count
+
+    def add(self, job: Job | str) -> None:
+        """Add a job, which is submitted ahead of those that have not been read yet."""
+        self._window.added.append(job)
+
+    def updates(self) -> AsyncIterator[JobUpdate]:
+        """All that happens to the jobs. Iterate over this or over the results, not both."""
+        return self._client._drain(self._window, self._window.next_update, self._timeout)
+
+    async def close(self) -> None:
+        """Stop, and cancel the jobs in flight, except those with an idempotency key."""
+        await self._stop(keyed_too=False)
+
+    async def cancel(self) -> None:
+        """Stop, and cancel every job in flight."""
+        await self._stop(keyed_too=True)
+
+    async def _stop(self, *, keyed_too: bool) -> None:
+        await self._results.aclose()
+        with suppress(SandpoolError):
+            await self._client._run(self._window.cancel(keyed_too=keyed_too), Deadline(0))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Result:
+        return await anext(self._results)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

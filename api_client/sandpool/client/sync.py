@@ -2,7 +2,8 @@
 
 import copy
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import JsonValue
@@ -10,9 +11,10 @@ from pydantic import JsonValue
 from sandpool.client import inspecting, recalling, storing, submitting, waiting
 from sandpool.client.core import CALL_PATIENCE_S, ClientContext, Deadline
 from sandpool.client.following import Follower
-from sandpool.client.mapping import Mapper
 from sandpool.client.sessioning import Attachment, SessionOptions
 from sandpool.client.sync_session import Session
+from sandpool.client.window import JobUpdate, JobWindow
+from sandpool.errors import SandpoolError
 from sandpool.local.stack import LocalStack
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent
@@ -92,16 +94,14 @@ class Client:
         `timeout` bounds the wait for each result. Leaving early cancels the jobs in flight, except
         those with an idempotency key.
         """
-        mapper = Mapper(self._core, jobs, max_in_flight)
-        try:
-            while True:
-                deadline = Deadline(timeout)
-                result = self._run(mapper.next_result(deadline), deadline)
-                if result is None:
-                    return
-                yield result
-        finally:
-            self._connection.run(mapper.abandon(), retry_for_s=0)
+        window = JobWindow(self._core, jobs, max_in_flight)
+        yield from self._drain(window, window.next_in_order, timeout)
+
+    def as_completed(
+        self, jobs: Iterable[Job | str], *, max_in_flight: int = 64, timeout: float | None = None
+    ) -> "ResultStream":
+        """As `map`, in the order in which the jobs end. More jobs can be added meanwhile."""
+        return ResultStream(self, JobWindow(self._core, jobs, max_in_flight), timeout)
 
     def submit_batch(
         self,
@@ -212,6 +212,22 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _drain(
+        self,
+        window: JobWindow,
+        take: Callable[[Deadline], Operation[T | None]],
+        timeout: float | None,
+    ) -> Generator[T, None, None]:
+        """Yield what `take` gives until the window is empty, and cancel its jobs on leaving."""
+        try:
+            deadline = Deadline(timeout)
+            while (item := self._run(take(deadline), deadline)) is not None:
+                yield item
+                if not isinstance(item, JobUpdate) or item.type in ("finished", "error"):
+                    deadline = Deadline(timeout)
+        finally:
+            self._connection.run(window.cancel(keyed_too=False), 0, self._core.owner)
+
     def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
         if self._core.stack:
             self._core.stack.check()
@@ -294,3 +310,55 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"Batch({self.id!r})"
+
+
+class ResultStream:
+    """The results of `Client.as_completed`: an iterator, and a context manager that closes it."""
+
+    def __init__(self, client: Client, window: JobWindow, timeout: float | None) -> None:
+        self._client = client
+        self._window = window
+        self._timeout = timeout
+        self._results = client._drain(window, window.next_completed, timeout)
+
+    @property
+    def max_in_flight(self) -> int:
+        """The most jobs that are in flight at once. It may be changed at any time."""
+        return self._window.max_in_flight
+
+    @max_in_flight.setter
+    def max_in_flight(self, count: int) -> None:
+        self._window.max_in_flight = count
+
+    def add(self, job: Job | str) -> None:
+        """Add a job, which is submitted ahead of those that have not been read yet."""
+        self._window.added.append(job)
+
+    def updates(self) -> Iterator[JobUpdate]:
+        """All that happens to the jobs. Iterate over this or over the results, not both."""
+        return self._client._drain(self._window, self._window.next_update, self._timeout)
+
+    def close(self) -> None:
+        """Stop, and cancel the jobs in flight, except those with an idempotency key."""
+        self._stop(keyed_too=False)
+
+    def cancel(self) -> None:
+        """Stop, and cancel every job in flight."""
+        self._stop(keyed_too=True)
+
+    def _stop(self, *, keyed_too: bool) -> None:
+        self._results.close()
+        with suppress(SandpoolError):
+            self._client._run(self._window.cancel(keyed_too=keyed_too), Deadline(0))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Result:
+        return next(self._results)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

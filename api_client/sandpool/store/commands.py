@@ -29,6 +29,8 @@ class ReadStream:
     after: bytes
     count: int
     wait_s: float
+    others: tuple[tuple[str, bytes], ...] = ()
+    """Further streams to read in the same call, each with its own `after`."""
 
 
 @dataclass(frozen=True, slots=True)

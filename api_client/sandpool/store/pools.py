@@ -58,7 +58,8 @@ class Pool:
         target = self.client.pipeline(transaction=False) if confirmation else self.client
         if isinstance(step, ReadStream):
             wait_ms = max(1, round(step.wait_s * 1000))
-            reply = target.xread({prefix + step.key: step.after}, step.count, wait_ms)
+            streams = {prefix + key: after for key, after in ((step.key, step.after), *step.others)}
+            reply = target.xread(streams, step.count, wait_ms)
         else:
             args = (step.operation, prefix, step.owner, *step.args)
             if not confirmation:

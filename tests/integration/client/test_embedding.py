@@ -52,6 +52,7 @@ def processes_under(home):
 
 def test_the_public_names_are_these():
     assert " ".join(sorted(sandpool.__all__)) == (
+        "AsyncResultStream JobUpdate ResultStream "
         "AsyncBatch AsyncClient AsyncHandle AsyncSession Batch BatchProgress BlobStoreError "
         "BuildError Case CaseResult Checker Client Compare ConfigError DockerUnavailable Entry "
         "Event File FleetStatus Handle IdempotencyConflict InvalidJob Job JobInfo Limits "
