@@ -52,11 +52,12 @@ def processes_under(home):
 
 def test_the_public_names_are_these():
     assert " ".join(sorted(sandpool.__all__)) == (
-        "AsyncResultStream JobUpdate ResultStream "
-        "AsyncBatch AsyncClient AsyncHandle AsyncSession Batch BatchProgress BlobStoreError "
+        "AsyncBatch AsyncClient AsyncHandle AsyncResultStream AsyncSession Batch BatchProgress "
+        "BlobStoreError "
         "BuildError Case CaseResult Checker Client Compare ConfigError DockerUnavailable Entry "
-        "Event File FleetStatus Handle IdempotencyConflict InvalidJob Job JobInfo Limits "
-        "NewerFormat NotFound QueueFull RedisUnavailable Result RuntimeInfo SandpoolError Session "
+        "Event File FleetStatus Handle IdempotencyConflict InvalidJob Job JobInfo JobUpdate Limits "
+        "NewerFormat NotFound QueueFull RedisUnavailable Result ResultStream RuntimeInfo "
+        "SandpoolError Session "
         "SessionInfo SessionLost SessionRefused StartupError Status StoredFile UnknownRuntime "
         "WaitTimeout WorkerInfo WorkspaceError __version__"
     )
