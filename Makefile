@@ -2,10 +2,10 @@ BIN := .venv/bin
 
 # Targets share one virtual environment and one package manager.
 .NOTPARALLEL:
-.PHONY: help demo test bench lint format check constraints venv
+.PHONY: help demo test test-unit bench lint format check constraints venv
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
 
 demo: ## Set up this machine, then run an example job
 	@deploy/setup.sh demo
@@ -14,6 +14,9 @@ demo: ## Set up this machine, then run an example job
 test: ## Set up this machine, then run the tests (ARGS="-k name" goes to pytest)
 	@deploy/setup.sh test
 	$(BIN)/pytest $(ARGS)
+
+test-unit: venv ## Run the tests that need neither Docker nor Redis, in under a minute
+	$(BIN)/pytest tests/unit $(ARGS)
 
 bench: ## Measure sandpool beside its peers (ARGS="--share 0.2 small" for a part, in short)
 	@deploy/setup.sh demo

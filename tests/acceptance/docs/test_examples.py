@@ -1,21 +1,20 @@
 """The manual's Python examples run."""
 
-import json
 import re
 import shutil
 import subprocess
 import sys
-from datetime import UTC, datetime
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from standardwebhooks import Webhook
 
 from sandpool.agents import CodeTool
-from sandpool.testing import FakeClient
 from tests.support.evals import RIGHT, WRONG, problem, sample, write_lines
+from tests.support.receiver import Receiver
 
+HOOK = "https://shop.example/hooks/sandpool"
 ROOT = Path(__file__).parents[3]
 SELF_CONTAINED = ["README.md", "docs/library.md", "docs/cases.md", "docs/sessions.md"]
 WITH_A_TEST_HERE = ["docs/agents.md", "docs/evals.md", "docs/grading.md", "docs/webhooks.md"]
@@ -32,11 +31,15 @@ def examples(page):
 
 
 def output_of(page, fleet, folder):
+    """Each example is a program of its own, as it is for a reader who copies only that one."""
     assert examples(page)
-    argv = [sys.executable, "-c", "\n".join(examples(page))]
-    done = subprocess.run(argv, env=fleet.env(), cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    printed = ""
+    for example in examples(page):
+        argv = [sys.executable, "-c", example]
+        done = subprocess.run(argv, env=fleet.env(), cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        printed += done.stdout
+    return printed
 
 
 def test_every_page_with_examples_has_a_test():
@@ -90,19 +93,15 @@ def test_the_agents_loop_answers_a_call_and_ends(client):
     assert (result["tool_use_id"], result["content"][0]["text"]) == ("call-1", "42")
 
 
-def test_the_webhook_receiver_reads_a_signed_result(capsys):
-    client = FakeClient()  # It looks up no name, and sends nothing.
-    names = {"client": client, "code": "print(1)", "jobs": ["print(2)"]}
-    exec("\n".join(examples("docs/webhooks.md")), names)
-    result = client.run(client.submitted[0])
-    body = json.dumps({"type": "job.finished", "data": result.model_dump(mode="json")})
-    now = datetime.now(UTC)
-    headers = {
-        "webhook-id": "msg_1",
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(client.webhook_secret()).sign("msg_1", now, body),
-    }
+def test_the_webhook_receiver_reads_what_a_worker_sends(fleet, capsys):
+    fleet.start_worker(slots=1, webhook_allow="127.0.0.1")
+    names = {"client": fleet.client, "code": "print(1)", "jobs": ["print(2)"]}
+    code = "\n".join(examples("docs/webhooks.md"))
+    assert code.count("https://") == code.count(HOOK) == 2
 
-    names["receive"](body.encode(), headers)
+    with closing(Receiver()) as receiver:
+        exec(code.replace(HOOK, receiver.url("/")), names)
+        for request in (receiver.next("/"), receiver.next("/")):  # The job's, and the batch's.
+            names["receive"](request.body, request.headers)
 
     assert capsys.readouterr().out == "17 ok\n"
