@@ -1,4 +1,4 @@
-"""Why an eval gives no figures."""
+"""The exceptions of an eval."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ class EvalIncomplete(SandpoolError):
     def __init__(self, unscored: dict[int, str], total: int) -> None:
         super().__init__(unscored, total)
         self.unscored = unscored
-        """From a sample's position in the file, counted from 0, to the reason."""
+        """The reason for each such sample, by its position in the file, counted from 0."""
         self.total = total
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""An eval from start to end: check the files, run what has no verdict yet, and score."""
+"""`evaluate`: checks the files, runs the samples that lack a verdict, and computes pass@k."""
 
 import logging
 import math
@@ -11,16 +11,15 @@ from typing import Self
 
 from sandpool import Client
 from sandpool.discovery import connect
-from sandpool.evals.dispatch import Dispatch
 from sandpool.evals.errors import EvalIncomplete, InvalidEval
 from sandpool.evals.jobs import Conditions
 from sandpool.evals.problems import collect_problems
 from sandpool.evals.records import read_records
-from sandpool.evals.reports import EvalProgress, EvalResult, TaskScore
-from sandpool.evals.results import choose_out, write_results
+from sandpool.evals.reports import EvalProgress, EvalResult, TaskScore, pass_at_k
+from sandpool.evals.results_file import choose_out, write_results
+from sandpool.evals.runner import Dispatch
 from sandpool.evals.samples import Samples
-from sandpool.evals.scoring import pass_at_k
-from sandpool.evals.state import State
+from sandpool.evals.state import Checkpoint
 from sandpool.evals.verdicts import PASSED, TIMED_OUT
 from sandpool.formatting import counted
 from sandpool.models.local_paths import local_path
@@ -29,7 +28,7 @@ FilePath = str | os.PathLike[str]
 
 _LEAST_TIMEOUT_S = 0.1
 _LEAST_MEMORY_MB = 32
-"""With less than either, the harness's own needs would decide verdicts."""
+"""Below either minimum, the harness's own overhead would decide verdicts."""
 
 logger = logging.getLogger("sandpool")
 
@@ -108,14 +107,14 @@ class Evaluation:
         try:
             self._samples.load(read_records(samples, on_note))
             self._check_coverage(samples, require_all)
-            self._mention_hopeless_samples()
+            self._warn_of_certain_failures()
         except BaseException:
             self._samples.close()
             raise
 
     def run(self, client: Client, on_progress: Callable[[EvalProgress], None]) -> EvalResult:
         conditions = Conditions.choose(client.runtimes(), *self._wanted)
-        with closing(State(self._out, len(self._samples))) as state:
+        with closing(Checkpoint(self._out, len(self._samples))) as state:
             self._resume(client, state, conditions)
             dispatch = Dispatch(
                 client, self._samples, conditions, state, isolate_each=self._isolate_each
@@ -151,7 +150,7 @@ class Evaluation:
                 f"{counted(fewest, 'sample')}."
             )
 
-    def _mention_hopeless_samples(self) -> None:
+    def _warn_of_certain_failures(self) -> None:
         if broken := [k for k in self._samples.counts if self._problems[k].has_broken_tests()]:
             self._note(
                 f"The tests of {len(broken)} of the problems ({_some(broken)}) are not valid "
@@ -163,7 +162,7 @@ class Evaluation:
                 "they are, so extract the code first unless they are meant to fail."
             )
 
-    def _resume(self, client: Client, state: State, conditions: Conditions) -> None:
+    def _resume(self, client: Client, state: Checkpoint, conditions: Conditions) -> None:
         identity = {
             "programs": self._samples.digest,
             "runtime": conditions.runtime,
@@ -174,7 +173,7 @@ class Evaluation:
             self._note(f"Starting again: {state.path} was for other samples, problems or limits.")
         elif state.done:
             self._note(f"Resuming: {state.done} of {len(self._samples)} samples have a verdict.")
-        if state.left_jobs:  # Their secrets died with the process that queued them.
+        if state.left_jobs:  # Their results cannot be verified without that run's secrets.
             client.cancel(state.left_jobs)
 
     def _score(self, verdicts: list[str | None]) -> EvalResult:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from sandpool import CaseResult, Client, Handle, NotFound, Result, SandpoolError
-from sandpool.evals.jobs import Parcel
+from sandpool.evals.jobs import SampleBatch
 
 News = tuple[str, CaseResult | Result]
 
@@ -18,14 +18,14 @@ class Flight:
     """A thread for each job only listens. All else happens in the caller's, where Ctrl-C lands."""
 
     def __init__(self, client: Client) -> None:
-        self.parcels: dict[str, Parcel] = {}
+        self.parcels: dict[str, SampleBatch] = {}
         """By job id, oldest first."""
         self._client = client
         self._news: SimpleQueue[tuple[str, CaseResult | Result | Exception]] = SimpleQueue()
-        self._sending: Parcel | None = None
+        self._sending: SampleBatch | None = None
         self._listeners: list[threading.Thread] = []
 
-    def send(self, parcel: Parcel) -> str:
+    def send(self, parcel: SampleBatch) -> str:
         """Queue the parcel's job, and return its id."""
         self._sending = parcel
         try:

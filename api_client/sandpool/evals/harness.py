@@ -13,13 +13,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-UNHEARD = 113
-"""The exit code if the sample has taken away the report's way out. watcher.py then runs it."""
+REPORT_LOST = 113
+"""The exit code if the sample closed the report's descriptor. watcher.py then runs it again."""
 _MESSAGE_CHARS = 2000
 
 
 class _Sink(io.StringIO):
-    """All three streams, as in the reference harness: any text can be written, and none read."""
+    """Replaces the standard streams, as in the reference harness: writes vanish, reads fail."""
 
     # A built-in that keeps nothing, so printing costs the sample neither time nor memory.
     write = staticmethod(str.__len__)
@@ -35,7 +35,7 @@ class _Sink(io.StringIO):
 
 def main() -> None:
     secret, program = begin()
-    # Taken now, since the sample may replace them.
+    # Saved now, since the sample may replace them.
     out, fstat, write, close = os.dup(1), os.fstat, os.write, os.close
     pipe = fstat(out)[:3]
 
@@ -45,9 +45,9 @@ def main() -> None:
         except OSError:
             return False
 
-    # The run would wait for a child that held it, at the sample's cost.
+    # A forked child that kept the pipe open would hold up the run until it timed out.
     os.register_at_fork(after_in_child=lambda: is_ours() and close(out))
-    be_the_sample(program, secret, lambda report: write(out, report) if is_ours() else 0)
+    run_and_exit(program, secret, lambda report: write(out, report) if is_ours() else 0)
 
 
 def begin() -> "tuple[bytes, str]":
@@ -60,20 +60,20 @@ def begin() -> "tuple[bytes, str]":
     return secret, program
 
 
-def be_the_sample(program: str, secret: bytes, write: "Callable[[bytes], int]") -> None:
-    """Never returns."""
-    leave, getpid, size, pid, code = os._exit, os.getpid, len, os.getpid(), UNHEARD
+def run_and_exit(program: str, secret: bytes, write: "Callable[[bytes], int]") -> None:
+    """Run the program, pass its report to `write`, and end the process."""
+    leave, getpid, size, pid, code = os._exit, os.getpid, len, os.getpid(), REPORT_LOST
     try:
-        _step_aside()
+        _redirect_streams()
         report = secret + _run(program).encode(errors="surrogatepass") + secret
-        # A copy that the sample forked comes here too, and has no say.
+        # A process that the sample forked gets here too, and must not report.
         if getpid() != pid or write(report) == size(report):
             code = 0
     finally:
         leave(code)  # Without waiting for the sample's threads or exit hooks.
 
 
-def _step_aside() -> None:
+def _redirect_streams() -> None:
     os.chdir("/tmp")  # Files in the workspace would be stored as part of the result.
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):

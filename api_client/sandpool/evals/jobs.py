@@ -13,16 +13,16 @@ from sandpool.evals.errors import InvalidEval
 from sandpool.evals.samples import Sample
 
 SAMPLES_PER_JOB = 200
-_WORTH_A_CONTAINER = 100
-"""A container costs about a quarter as much as this many samples."""
+_MIN_BATCH_SIZE = 100
+"""Starting a container costs about a quarter as much as running this many samples."""
 _SECOND_TRY_WALL_FACTOR = 6
 _OUTPUT_BYTES = 32 * 1024
-"""Room for the harness's report. What a sample prints never leaves it."""
+"""Enough for the harness's report. What a sample prints is discarded."""
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """All that a verdict depends on, apart from the program."""
+    """The runtime and limits: everything but the program that a verdict depends on."""
 
     runtime: str
     cpu_s: float
@@ -62,7 +62,7 @@ class Conditions:
         )
 
 
-class Parcel:
+class SampleBatch:
     """The samples of one job.
 
     Only a second try is `watched`, since the watcher's fork costs as much as a usual sample does.
@@ -73,7 +73,7 @@ class Parcel:
     ) -> None:
         self.watched = watched
         self.unanswered = {str(each.index): (each, secrets.token_hex(16)) for each in samples}
-        """From a case's name to its sample and its secret."""
+        """The sample and secret of each case that has no result yet, by the case's name."""
         self.job = Job(
             code=_source("watcher.py" if self.watched else "harness.py"),
             files={"harness.py": _source("harness.py")} if self.watched else {},
@@ -86,9 +86,9 @@ class Parcel:
         )
 
 
-def parcel_size(samples_left: int, samples_in_all: int, slots: int) -> int:
+def batch_size(samples_left: int, samples_in_all: int, slots: int) -> int:
     """Jobs shrink towards the end, so that every slot has work until then."""
-    smallest = min(_WORTH_A_CONTAINER, samples_in_all // slots)
+    smallest = min(_MIN_BATCH_SIZE, samples_in_all // slots)
     size = max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / slots)))
     takes_the_rest = samples_left < min(size + smallest / 2, SAMPLES_PER_JOB)
     return samples_left if takes_the_rest else size

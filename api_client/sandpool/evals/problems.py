@@ -19,7 +19,7 @@ _MOST_PARSED_BYTES = 64 * 1024
 
 @dataclass(frozen=True)
 class Problem:
-    """A sample's program is `head`, its completion, and `tail`."""
+    """A benchmark task. A sample's program is `head`, then its completion, then `tail`."""
 
     task_id: TaskId
     head: bytes
@@ -36,12 +36,12 @@ class Problem:
 
 
 def encode(source: str) -> bytes:
-    """JSON can hold half a character. Python's refusal to compile it is the sample's verdict."""
+    """Keep JSON's lone surrogates, so that Python's refusal to compile them fails the sample."""
     return source.encode(errors="surrogatepass")
 
 
 def task_key(record: Record, remedy: str) -> str:
-    """The same for 11, "11" and 11.0, since tables and scripts turn each into the others."""
+    """The normalized task id: tools turn 11, "11" and 11.0 into each other."""
     given = record.need("task_id", remedy)
     if isinstance(given, float) and given.is_integer():
         given = int(given)
@@ -65,7 +65,7 @@ def collect_problems(records: Iterable[Record]) -> dict[str, Problem]:
 
 
 def unknown_task(record: Record, key: str, problems: Mapping[str, Problem]) -> Exception:
-    """Tools write one id in several ways, such as 11 and "Mbpp/11", so suggest the likely one."""
+    """The error for an unknown id. It suggests a close one, such as "Mbpp/11" for 11."""
     number = key.rpartition("/")[2]
     close = [known for known in problems if known.rpartition("/")[2] == number]
     close = close or difflib.get_close_matches(key[:200], problems, n=1)

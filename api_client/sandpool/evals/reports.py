@@ -1,6 +1,9 @@
-"""What a caller learns, during an eval and after it."""
+"""The progress and the result of an eval, and the pass@k estimator."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from fractions import Fraction
+from math import comb
 from pathlib import Path
 
 TaskId = str | int
@@ -49,3 +52,10 @@ class EvalResult:
     def passed(self) -> int:
         """How many of them passed."""
         return sum(task.passed for task in self.tasks.values())
+
+
+def pass_at_k(tasks: Collection[TaskScore], k: int) -> float:
+    """The unbiased estimate (Chen et al., 2021), averaged over tasks with k or more samples."""
+    # Exact until the last step, so the figure does not depend on the order of the tasks.
+    misses = (Fraction(comb(t.samples - t.passed, k), comb(t.samples, k)) for t in tasks)
+    return float(1 - sum(misses) / len(tasks))

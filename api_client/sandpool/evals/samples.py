@@ -18,6 +18,8 @@ _REMEDY = 'a sample looks like {"task_id": "HumanEval/0", "completion": "    ret
 
 @dataclass(frozen=True)
 class Sample:
+    """One completion of a problem, with its position in the file."""
+
     index: int
     problem: Problem
     fields: dict[str, Any]
@@ -28,7 +30,7 @@ class Sample:
 
 
 class Samples:
-    """A private copy, so what runs is what was checked, even from a pipe or a growing file."""
+    """A private copy of the file, so what runs is what was checked, even from a pipe."""
 
     def __init__(self, problems: Mapping[str, Problem], out: Path) -> None:
         self.counts: Counter[str] = Counter()
@@ -49,14 +51,14 @@ class Samples:
 
     @property
     def digest(self) -> str:
-        """Of every program, in order. Fields and problems that reach no program are left out."""
+        """A hash of every program, in order. Unused fields and problems do not affect it."""
         return self._digest.hexdigest()
 
     def __len__(self) -> int:
         return self.counts.total()
 
     def __iter__(self) -> Iterator[Sample]:
-        """One pass at a time."""
+        """Iterators share the file position, so use one at a time."""
         self._copy.seek(0)
         for index, line in enumerate(self._copy):
             key, fields = json.loads(line)

@@ -1,4 +1,4 @@
-"""The verdicts so far, in a file that lets an interrupted eval go on.
+"""The state file, from which an interrupted eval resumes.
 
 It is JSON Lines, and only ever appended to:
 
@@ -24,8 +24,8 @@ VERSION = 1
 _VERSION_KEY = "sandpool_eval_state"
 
 
-class State:
-    """Holds the file's lock until it is closed, so two evals cannot share an output."""
+class Checkpoint:
+    """The open state file. It is locked until closed, so two evals cannot share an output."""
 
     def __init__(self, out: Path, samples: int) -> None:
         self.path = out.with_name(f"{out.name}.state")
@@ -46,7 +46,7 @@ class State:
             pass  # Some cluster file systems have no locks, which is no reason to refuse.
 
     def resume(self, identity: dict[str, Any]) -> bool:
-        """Take over what an eval of the same `identity` left. False if another's was dropped."""
+        """Load the verdicts saved for this `identity`. False if another eval's were dropped."""
         header = {_VERSION_KEY: VERSION, **identity}
         self._file.seek(0)
         found = _entry(self._file.readline())
@@ -73,7 +73,7 @@ class State:
         self._append({"ended": job_id})
 
     def sync(self) -> None:
-        """Each line outlives this process as soon as it is added. This is for a power cut."""
+        """Guard against a power cut. Each line is already flushed when it is added."""
         with writing_beside(self.path):
             os.fsync(self._file.fileno())
 
@@ -85,7 +85,7 @@ class State:
             self._file.close()
 
     def _replay(self, *, with_verdicts: bool) -> bool:
-        """Returns whether the last line is whole. A damaged line costs only its own sample."""
+        """Read the entries, skipping damaged lines. Returns whether the last line is whole."""
         line = b"\n"
         for line in self._file:
             match _entry(line):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sandpool import CaseResult
-from sandpool.evals.harness import UNHEARD
+from sandpool.evals.harness import REPORT_LOST
 
 PASSED = "passed"
 TIMED_OUT = "timed out"
@@ -12,17 +12,16 @@ _NOT_PERMITTED = "failed: [Errno 1] "
 
 @dataclass(frozen=True)
 class Unscored:
-    """The fault is ours, so there is no verdict."""
+    """No verdict, because of a fault in sandpool."""
 
     reason: str
 
 
 class Undecided:
-    """A first try gave no verdict, so the sample runs again, with a watcher and more wall time.
+    """No verdict from the first try, so the sample runs again under watcher.py.
 
-    It ran out of wall time before CPU time, as by sleeping. Or it closed or flooded the descriptor
-    that its report needs, or may have been refused something because it led its session, as
-    `os.setpgrp` then is.
+    It ran out of wall time before CPU time, closed or flooded the report's descriptor, or got
+    EPERM, which `os.setpgrp` gives a session leader. The second try also has more wall time.
     """
 
 
@@ -38,18 +37,18 @@ def verdict_of(case: CaseResult, secret: str, *, watched: bool) -> str | Unscore
     if report == PASSED or report.startswith("failed: "):
         return report
     started = case.stdout_bytes.startswith(b"started\n")
-    if case.status == "timeout":  # Never for want of a processor: the worker measures that.
+    if case.status == "timeout":  # Time spent waiting for a CPU does not count towards it.
         if not watched:
             return Undecided()
         return TIMED_OUT if started else Unscored(f"The harness did not start. {case.message}")
     lost_its_sandbox = case.exit_code is None and case.signal is None
     if not started and not lost_its_sandbox:
-        last_words = case.stderr.strip().rpartition("\n")[2][:200]
-        return Unscored(f"The harness did not start. {case.message} {last_words}".strip())
+        last_line = case.stderr.strip().rpartition("\n")[2][:200]
+        return Unscored(f"The harness did not start. {case.message} {last_line}".strip())
     if watched:
         exited = report.removeprefix("exited: ")
         code = int(exited) if exited.removeprefix("-").isdecimal() and len(exited) < 5 else None
-    elif case.exit_code == UNHEARD or case.stdout_truncated:
+    elif case.exit_code == REPORT_LOST or case.stdout_truncated:
         return Undecided()
     else:
         code = -case.signal if case.signal else case.exit_code

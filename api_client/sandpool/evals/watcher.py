@@ -1,9 +1,9 @@
-"""Runs one sample in a child, and reports its end. It is sent as source, with harness.py beside it.
+"""Runs one sample in a child process, and reports. It is sent as source, with harness.py beside it.
 
 This is for a sample's second try. The child leaves its verdict in memory that it shares with this
-process. No descriptor is involved, so the sample may close, flood or pass on all that it has.
+process. No descriptor is involved, so the sample may close, flood or pass on any of its own.
 
-Standard output is as the harness's.
+Standard output has the same format as harness.py's.
 """
 
 import mmap
@@ -25,7 +25,7 @@ def main() -> None:
     child = os.fork()
     if child == 0:
         os.setpgid(0, 0)
-        harness.be_the_sample(program, secret, shared.write)
+        harness.run_and_exit(program, secret, shared.write)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     parts = shared.read().split(secret)
     report = parts[1] if len(parts) == 3 else b"exited: %d" % code

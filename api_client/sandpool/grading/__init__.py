@@ -1,4 +1,4 @@
-"""Scoring on top of the public client: evals of model samples, and grades for a class."""
+"""Grades a class's submissions. It also exports the names of `sandpool.evals`."""
 
 from sandpool.evals import (
     EvalIncomplete,

@@ -28,12 +28,12 @@ _CLUTTER = re.compile(
 
 
 class Unreadable(Exception):
-    """Its text completes a sentence that starts with the file's name."""
+    """A file cannot be read. The message continues a sentence that starts with its name."""
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A file that has not been read yet. A folder's path ends with a slash."""
+class Member:
+    """A file in a folder or archive, not yet read. A folder's path ends with a slash."""
 
     path: str
     opener: Callable[[], IO[bytes]] = io.BytesIO
@@ -46,11 +46,11 @@ class Entry:
     def is_folder(self) -> bool:
         return self.path.endswith("/")
 
-    def at(self, path: str) -> "Entry":
+    def at(self, path: str) -> "Member":
         return replace(self, path=path)
 
     def read(self, most_bytes: int) -> bytes:
-        """Never trusts the size that an archive declares."""
+        """Raises `TooLarge` past `most_bytes`, whatever size the archive declares."""
         if self.problem:
             raise Unreadable(self.problem)
         try:
@@ -61,33 +61,33 @@ class Entry:
 
 
 def is_clutter(path: str) -> bool:
-    """Whether a tool or an operating system left it there."""
+    """Whether a tool or an operating system made the file."""
     return _CLUTTER.search(path) is not None
 
 
 def is_compiled(path: str) -> bool:
-    """Of no use here, but unlike clutter it may be all that a student sent."""
+    """Compiled files are ignored like clutter, but reported if a student sent nothing else."""
     return path.lower().endswith((".pyc", ".class", ".o", ".exe"))
 
 
 def folder_entries(
     root: Path, enter: Callable[[Path], bool], *, follow_links: bool, prefix: str = ""
-) -> Iterator[Entry]:
-    """Everything below `root` that `enter` accepts, but for clutter."""
+) -> Iterator[Member]:
+    """Everything below `root` that `enter` accepts, except clutter."""
     for child in sorted(root.iterdir()):
         path = prefix + _disk_name(child.name)
         if is_clutter(path) or not enter(child):
             continue
         if (child.is_symlink() and not follow_links) or not (child.is_dir() or child.is_file()):
-            yield Entry(path, problem=LINK)
+            yield Member(path, problem=LINK)
         elif child.is_file():
-            yield _checked(Entry(path, partial(_open, child), on_disk=child))
+            yield _checked(Member(path, partial(_open, child), on_disk=child))
         elif path.count("/") >= MAX_DEPTH:
-            yield Entry(path, problem=f"is more than {MAX_DEPTH} folders deep")
+            yield Member(path, problem=f"is more than {MAX_DEPTH} folders deep")
         elif not os.access(child, os.R_OK | os.X_OK):
-            yield Entry(path, problem="cannot be read (Permission denied)")
+            yield Member(path, problem="cannot be read (Permission denied)")
         else:
-            yield Entry(f"{path}/")
+            yield Member(f"{path}/")
             yield from folder_entries(child, enter, follow_links=follow_links, prefix=f"{path}/")
 
 
@@ -98,15 +98,15 @@ def open_zip(source: Path | bytes) -> zipfile.ZipFile:
         raise Unreadable(_damage(error)) from None
 
 
-def zip_entries(archive: zipfile.ZipFile) -> Iterator[Entry]:
+def zip_entries(archive: zipfile.ZipFile) -> Iterator[Member]:
     for info in archive.infolist():
         name, remark = zip_name(info)
         if name.strip("./"):
-            yield _checked(Entry(name, partial(archive.open, info), zip_problem(info), remark))
+            yield _checked(Member(name, partial(archive.open, info), zip_problem(info), remark))
 
 
-def tar_entries(data: bytes, most_bytes: int) -> Iterator[Entry]:
-    """It is inflated first, since tarfile would read a header of any size."""
+def tar_entries(data: bytes, most_bytes: int) -> Iterator[Member]:
+    """Decompresses first, within the bound, since tarfile would read a header of any size."""
     try:
         if data.startswith(b"\x1f\x8b"):
             data = read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), most_bytes)
@@ -115,7 +115,7 @@ def tar_entries(data: bytes, most_bytes: int) -> Iterator[Entry]:
             if not member.isdir():
                 opener = partial(_open_member, archive, member)
                 problem = "" if member.isfile() else LINK
-                yield _checked(Entry(_disk_name(member.name), opener, problem))
+                yield _checked(Member(_disk_name(member.name), opener, problem))
     except _DAMAGE as error:
         raise Unreadable(_damage(error)) from None
 
@@ -142,7 +142,7 @@ def _disk_name(name: str) -> str:
         return raw.decode("cp1252", errors="replace")
 
 
-def _checked(entry: Entry) -> Entry:
+def _checked(entry: Member) -> Member:
     path = one_line(entry.path).replace("\\", "_")
     try:
         return entry.at(clean_path(path.rstrip("/")) + "/" * entry.is_folder)

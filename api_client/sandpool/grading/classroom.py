@@ -1,4 +1,4 @@
-"""Grades a class: the steps from the inputs to the output folder, in order."""
+"""`grade`: reads the inputs, runs the tests and writes the reports."""
 
 import math
 import os
@@ -12,24 +12,24 @@ from sandpool import Client
 from sandpool.discovery import connect
 from sandpool.formatting import MIB, size_text
 from sandpool.grading.assignments.config import FILE_NAME
-from sandpool.grading.assignments.loading import load_assignment
+from sandpool.grading.assignments.loader import load_assignment
 from sandpool.grading.assignments.model import AnyTest, Assignment, IoTest
 from sandpool.grading.errors import GradingError
 from sandpool.grading.reports import feedback, folder
 from sandpool.grading.reports.gradebooks import Gradebook, Person, read_gradebook
-from sandpool.grading.reports.matching import match
+from sandpool.grading.reports.matcher import match
 from sandpool.grading.results import (
     Absentee,
     AssignmentTest,
     ClassGrades,
     GradingProgress,
 )
-from sandpool.grading.running import diagnostics, reference
-from sandpool.grading.running.listing import with_listed_tests
-from sandpool.grading.running.scheduling import T, Task, run_tasks
-from sandpool.grading.running.state import State, open_state
-from sandpool.grading.running.students import Grader
-from sandpool.grading.running.test_runner import CONTAINER_LIMITS, Tester
+from sandpool.grading.runner import diagnostics, reference
+from sandpool.grading.runner.discovery import with_listed_tests
+from sandpool.grading.runner.grader import Grader
+from sandpool.grading.runner.state import ResultCache, open_state
+from sandpool.grading.runner.tasks import T, Task, run_tasks
+from sandpool.grading.runner.test_runner import CONTAINER_LIMITS, TestRunner
 from sandpool.grading.submissions.programs import Runtimes
 from sandpool.grading.submissions.roster import Submission, open_submissions
 from sandpool.grading.text import head
@@ -74,7 +74,7 @@ def grade(
 
 @dataclass(frozen=True)
 class Grading:
-    """`grade`, for a command that opens its client in its own way."""
+    """The arguments of `grade`. The command runs it with a client of its own choice."""
 
     assignment: Path
     submissions: Path
@@ -84,8 +84,10 @@ class Grading:
     gradebook_column: str | None
     fresh: bool
 
-    def run(self, opening: AbstractContextManager[Client], on_progress: OnProgress) -> ClassGrades:
-        """`opening` is entered only once the inputs have been read, so mistakes show at once."""
+    def run(
+        self, connection: AbstractContextManager[Client], on_progress: OnProgress
+    ) -> ClassGrades:
+        """Enters `connection` only after reading the inputs, so bad input fails quickly."""
         paths = [path.resolve() for path in (self.assignment, self.submissions, self.out)]
         if len(set(paths)) < len(paths):
             raise GradingError("The assignment, the submissions and --out need different paths.")
@@ -96,9 +98,9 @@ class Grading:
             roster = cleanup.enter_context(open_submissions(self.submissions, skip))
             cleanup.enter_context(folder.claimed(self.out))
             state = cleanup.enter_context(open_state(self.out, fresh=self.fresh))
-            with opening as client:
+            with connection as client:
                 grades = _Run(client, state, on_progress).grades(loaded, roster)
-            grades, filled = _entered(grades, roster, book) if book else (grades, None)
+            grades, filled = _with_gradebook(grades, roster, book) if book else (grades, None)
             folder.write_reports(self.out, grades, filled)
         return grades
 
@@ -119,7 +121,9 @@ def _gradebook(path: Path | None, title: str, column: str | None) -> Gradebook |
 
 
 class _Run:
-    def __init__(self, client: Client, state: State, on_progress: OnProgress) -> None:
+    """The stages that need the queue: listing tests, timing solutions and grading."""
+
+    def __init__(self, client: Client, state: ResultCache, on_progress: OnProgress) -> None:
         self._client = client
         self._state = state
         self._on_progress = on_progress
@@ -131,14 +135,14 @@ class _Run:
         checker = reference.checker_of(assignment, runtimes)
         if assignment.suite:
             (assignment,) = self._all("listing", [with_listed_tests(assignment, state)])
-            diagnostics.check_somebody_wrote_the_modules(assignment, roster)
+            diagnostics.check_modules_were_submitted(assignment, roster)
         if assignment.timing:
             timed = self._all(
                 "timing", reference.timing_tasks(assignment, checker, runtimes, state)
             )
             assignment = reference.with_derived_limit(assignment, timed)
-        tester = Tester(assignment, checker, runtimes, state)
-        grader = Grader(assignment, tester, runtimes)
+        runner = TestRunner(assignment, checker, runtimes, state)
+        grader = Grader(assignment, runner, runtimes)
         students = self._all("grading", [grader.grade(submission) for submission in roster])
         names = feedback.file_names((student.student, student.id) for student in students)
         return ClassGrades(
@@ -147,9 +151,9 @@ class _Run:
             timeout_s=assignment.timeout_s,
             tests=[_described(test) for test in assignment.tests],
             students=[s.model_copy(update={"feedback_file": next(names)}) for s in students],
-            warnings=assignment.warnings + diagnostics.suspicions(students),
-            tests_run=tester.tally.run,
-            tests_reused=tester.tally.reused,
+            warnings=assignment.warnings + diagnostics.class_warnings(students),
+            tests_run=runner.tests_run,
+            tests_reused=runner.tests_reused,
         )
 
     def _all(self, stage: Literal["listing", "timing", "grading"], tasks: list[Task[T]]) -> list[T]:
@@ -161,7 +165,7 @@ class _Run:
 
 
 def _check_runtime(assignment: Assignment, runtimes: Runtimes) -> None:
-    """These would otherwise turn up once for each student, as if the students were to blame."""
+    """Report a bad runtime or limit once, instead of blaming each student for it."""
     name = assignment.suite.runtime if assignment.suite else assignment.config.runtime
     if name is not None and name not in runtimes:
         raise GradingError(
@@ -185,10 +189,10 @@ def _described(test: AnyTest) -> AssignmentTest:
     return AssignmentTest(name=test.name, points=test.points, hidden=test.hidden, input=shown)
 
 
-def _entered(
+def _with_gradebook(
     grades: ClassGrades, roster: list[Submission], book: Gradebook
 ) -> tuple[ClassGrades, bytes]:
-    """The gradebook filled in, and the grades with what it adds: names, lateness, absentees."""
+    """The grades with the gradebook's names, lateness and absentees, and the filled file."""
     matches = match(roster, book)
     students = []
     scores: dict[Person, float] = {}

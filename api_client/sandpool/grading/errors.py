@@ -1,4 +1,4 @@
-"""The one exception that grading a class adds."""
+"""The exception for bad grading input, and a helper for its messages."""
 
 from collections.abc import Iterable
 

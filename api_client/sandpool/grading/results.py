@@ -14,10 +14,10 @@ class _Frozen(BaseModel):
 
 
 class Outcome(_Frozen):
-    """What one program did in one test. All of it is for staff, if the test is hidden."""
+    """What one program did in one test. Only staff see the details of a hidden test."""
 
     verdict: Verdict
-    """`fault` is sandpool's or the checker's, and says nothing about the program."""
+    """`fault` means that sandpool or the checker failed, not the program."""
     message: str = ""
     diff: str = ""
     """Lines that start with `-` were expected, and those with `+` were printed."""
@@ -37,7 +37,7 @@ class GradedTest(Outcome):
 
 
 class AssignmentTest(_Frozen):
-    """A test, as it is the same for every student."""
+    """A test of the assignment, apart from any student's result."""
 
     name: str
     points: float

@@ -1,9 +1,9 @@
-"""Names and text from people: compared loosely, and shown without being obeyed."""
+"""Helpers that compare names loosely, show untrusted text safely and clean up pasted code."""
 
 import re
 import unicodedata
 
-_OBEYED = re.compile(
+_CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
 )
 
@@ -25,8 +25,8 @@ def natural(name: str) -> tuple[list[tuple[int, str]], str]:
 
 
 def visible(text: str) -> str:
-    """Spell out each character that a terminal or an editor would obey or hide."""
-    return _OBEYED.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    """Escape each character that a terminal or an editor would act on or hide."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
@@ -47,3 +47,25 @@ def tail(text: str, lines: int, chars: int) -> str:
 def number(value: float) -> str:
     """A score as people write it: no exponent, and no trailing zeros."""
     return f"{value:.4f}".rstrip("0").rstrip(".")
+
+
+_ODD = "\u00a0\u2007\u202f\u3000\u200b\ufeff"
+_PLAIN = str.maketrans(_ODD[:4], "    ", _ODD[4:])
+_QUOTED = r"""\"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?"""
+_BLOCK = r"""\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)"""
+_LIKE_PYTHON = rf"#[^\n]*|{_BLOCK}|'''(?:\\.|[^\\])*?(?:'''|\Z)|{_QUOTED}"
+_LIKE_C = rf"""//[^\n]*|/\*.*?(?:\*/|\Z)|R"[^\s(]{{0,16}}\(.*|{_BLOCK}|{_QUOTED}"""
+"""Everything after a C++ raw string is left alone."""
+_NOT_CODE = {
+    (".py", ".toml"): _LIKE_PYTHON,
+    (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".java"): _LIKE_C,
+}
+
+
+def with_plain_spaces(text: str, path: str) -> str:
+    """Replace the no-break and zero-width spaces of pasted code, outside strings and comments."""
+    not_code = next((regex for endings, regex in _NOT_CODE.items() if path.endswith(endings)), "")
+    if not not_code or not any(char in text for char in _ODD):
+        return text
+    found = re.compile(f"{not_code}|([{_ODD}]+)", re.DOTALL)
+    return found.sub(lambda part: part[1].translate(_PLAIN) if part[1] else part[0], text)

@@ -6,8 +6,8 @@ from textwrap import dedent
 
 import pytest
 
-from sandpool.evals.harness import UNHEARD
-from sandpool.evals.jobs import Parcel
+from sandpool.evals.harness import REPORT_LOST
+from sandpool.evals.jobs import SampleBatch
 from tests.support.evals import RIGHT, WRONG, Files, sample, write_lines
 
 EXITED = "failed: exited with code 0 before its tests ended"
@@ -58,8 +58,8 @@ SAMPLES = {
         "passed",
     ),
     "exits as if unheard": (
-        RIGHT + f"import os; os._exit({UNHEARD})",
-        f"failed: exited with code {UNHEARD}",
+        RIGHT + f"import os; os._exit({REPORT_LOST})",
+        f"failed: exited with code {REPORT_LOST}",
     ),
     "leaves a thread running": (
         RIGHT + "import threading, time; threading.Thread(target=time.sleep, args=[999]).start()",
@@ -127,7 +127,9 @@ def verdicts(request, client, tmp_path_factory):
     files = Files(tmp_path_factory.mktemp("verdicts"))
     files.complete(*(completion for completion, _ in SAMPLES.values()))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sandpool.evals.dispatch.Parcel", partial(Parcel, watched=request.param))
+        patch.setattr(
+            "sandpool.evals.runner.SampleBatch", partial(SampleBatch, watched=request.param)
+        )
         files.evaluate(client, memory_mb=128, timeout_s=20)
     return dict(zip(SAMPLES, files.verdicts(), strict=True))
 
@@ -138,7 +140,7 @@ def test_the_verdict_is_right_for_a_sample_that(verdicts, behaviour):
 
 
 def test_no_sample_changes_the_verdict_of_the_next_in_its_job(client, files, monkeypatch):
-    monkeypatch.setattr("sandpool.evals.dispatch.parcel_size", lambda *_: 200)
+    monkeypatch.setattr("sandpool.evals.runner.batch_size", lambda *_: 200)
     files.complete(*(c for code in NEIGHBOURS for c in (f"{WRONG}import os\n{code}", FUSSY)))
 
     files.evaluate(client, timeout_s=20)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sandpool.grading import AssignmentTest, ClassGrades, GradedTest, StudentGrade, grade
-from sandpool.grading.assignments.config import Config
+from sandpool.grading.assignments.config import AssignmentConfig
 from tests.support.evals import started
 from tests.support.fleet import SANDPOOL
 from tests.support.grading import Course
@@ -96,6 +96,6 @@ def test_other_commands_do_not_load_grading():
 
 def test_every_key_and_field_is_documented():
     named = set(re.findall(r"`\[?(\w+)\]?`", (ROOT / "docs" / "grading.md").read_text()))
-    models = (Config, ClassGrades, StudentGrade, AssignmentTest, GradedTest)
+    models = (AssignmentConfig, ClassGrades, StudentGrade, AssignmentTest, GradedTest)
 
     assert [name for model in models for name in model.model_fields if name not in named] == []

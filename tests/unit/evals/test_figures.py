@@ -8,7 +8,7 @@ from itertools import combinations
 import pytest
 
 from sandpool.evals import TaskScore
-from sandpool.evals.scoring import pass_at_k
+from sandpool.evals.reports import pass_at_k
 from sandpool.grading import InvalidEval
 from tests.support.evals import RIGHT, WRONG, StandIn, problem, read_lines, sample, write_lines
 

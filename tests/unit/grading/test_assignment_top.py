@@ -3,7 +3,7 @@
 import pytest
 
 from sandpool.grading import GradingError
-from sandpool.grading.assignments.loading import load_assignment
+from sandpool.grading.assignments.loader import load_assignment
 from tests.support.grading import PAIRS, write, zipped
 
 SETTINGS = 'hidden = ["1"]\n[points]\n"*" = 3\n'

@@ -4,7 +4,7 @@ import pytest
 
 from sandpool import Compare
 from sandpool.grading import GradingError
-from sandpool.grading.assignments.loading import load_assignment
+from sandpool.grading.assignments.loader import load_assignment
 from tests.support.grading import PAIRS, write, zipped
 
 SAVED_AS = {

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sandpool.grading import GradingError
 from sandpool.grading.reports import sheets
 from sandpool.grading.reports.gradebooks import read_gradebook
-from sandpool.grading.reports.matching import match
+from sandpool.grading.reports.matcher import match
 from sandpool.grading.submissions.roster import Submission
 from tests.support.grading import DOUBLE, Course, write
 

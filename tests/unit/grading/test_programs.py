@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from sandpool.grading.pasted import with_plain_spaces
+from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.programs import Expectations, importable, runnable
-from sandpool.grading.submissions.unpacking import Files, Ungradable
+from sandpool.grading.text import with_plain_spaces
 from sandpool.runtimes import load_runtimes
 
 RUNTIMES = {name: runtime.info for name, runtime in load_runtimes().items()}

@@ -12,7 +12,7 @@ from sandpool.grading import ClassGrades, GradingError
 from sandpool.grading.reports.feedback import file_names
 from sandpool.grading.reports.html import distribution
 from sandpool.grading.reports.table import as_text
-from sandpool.grading.running.diffs import diff
+from sandpool.grading.runner.diffs import diff
 from tests.support.grading import DOUBLE, Course, write
 
 MARKUP = '"><img src=x onerror=alert(1)>'

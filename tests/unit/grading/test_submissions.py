@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandpool.grading import GradingError
-from sandpool.grading.archives import Entry
-from sandpool.grading.submissions import unpacking
+from sandpool.grading.archives import Member
+from sandpool.grading.submissions import files as unpacking
+from sandpool.grading.submissions.files import Files, Ungradable, unpack
 from sandpool.grading.submissions.roster import open_submissions
-from sandpool.grading.submissions.unpacking import Files, Ungradable, unpack
 from tests.support.grading import write, zipped
 
 CANVAS = {
@@ -72,7 +72,7 @@ def roster(path):
 
 def unpacked(files):
     into = Files()
-    unpack([Entry(name, lambda data=data: io.BytesIO(data)) for name, data in files.items()], into)
+    unpack([Member(name, lambda data=data: io.BytesIO(data)) for name, data in files.items()], into)
     return into
 
 

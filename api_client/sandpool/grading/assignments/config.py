@@ -1,4 +1,4 @@
-"""assignment.toml."""
+"""Parses and validates assignment.toml."""
 
 import difflib
 import re
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from sandpool import Compare
 from sandpool.errors import explain
 from sandpool.grading.errors import GradingError
-from sandpool.grading.pasted import with_plain_spaces
+from sandpool.grading.text import with_plain_spaces
 from sandpool.models.paths import clean_path
 from sandpool.text import decode_text
 
@@ -19,7 +19,7 @@ FILE_NAME = "assignment.toml"
 MAX_TIMEOUT_S = 3600
 
 
-def _no_truth_value(given: Any) -> Any:
+def _not_bool(given: Any) -> Any:
     if isinstance(given, bool):
         raise ValueError("must be a number")
     return given
@@ -35,7 +35,7 @@ def _comparison(given: Any) -> Any:
 
 
 def _flattened(given: Any) -> Any:
-    """TOML reads the bare key `test_a.py` as a table in a table."""
+    """Rejoin dotted keys, since TOML reads the bare key `test_a.py` as a nested table."""
     if not isinstance(given, dict):
         return given
     flat: dict[str, Any] = {}
@@ -45,14 +45,14 @@ def _flattened(given: Any) -> Any:
     return flat
 
 
-_Number = BeforeValidator(_no_truth_value)
+_Number = BeforeValidator(_not_bool)
 _Count = Annotated[int, Field(gt=0), _Number]
 _Path = Annotated[str, AfterValidator(lambda path: clean_path(path.replace("\\", "/").rstrip("/")))]
 _Points = Annotated[float, Field(ge=0, le=1e6), _Number]
 
 
-class Config(BaseModel):
-    """docs/grading.md explains each key."""
+class AssignmentConfig(BaseModel):
+    """The keys of assignment.toml, which docs/grading.md explains."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
@@ -75,11 +75,11 @@ class Config(BaseModel):
     points: Annotated[dict[str, _Points], BeforeValidator(_flattened)] = {}
 
 
-def parse_config(data: bytes) -> Config:
+def parse_config(data: bytes) -> AssignmentConfig:
     try:
         table = tomllib.loads(with_plain_spaces(decode_text(data), FILE_NAME))
         _check_keys(table)
-        return Config.model_validate(table)
+        return AssignmentConfig.model_validate(table)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise GradingError(f"{FILE_NAME} is not valid TOML: {error}; correct it there.") from None
     except ValidationError as error:
@@ -87,7 +87,7 @@ def parse_config(data: bytes) -> Config:
 
 
 def _check_keys(table: dict[str, Any]) -> None:
-    known = list(Config.model_fields)
+    known = list(AssignmentConfig.model_fields)
     for key in table:
         if key not in known:
             close = difflib.get_close_matches(key.lower(), known, n=1)
@@ -101,7 +101,7 @@ def _check_keys(table: dict[str, Any]) -> None:
 
 
 def matches(pattern: str, names: Iterable[str]) -> bool:
-    """Only `*` and `?` are special, since brackets are part of many tests' names."""
+    """Glob matching with only `*` and `?`, since many test names contain brackets."""
     escaped = re.escape(re.sub(r"\*+", "*", pattern.removesuffix("/")))
     regex = re.compile(escaped.replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
     return any(regex.fullmatch(name) for name in names)

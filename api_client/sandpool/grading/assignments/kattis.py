@@ -1,4 +1,4 @@
-"""Pass-fail Kattis problem packages, in the legacy and the 2025-09 format."""
+"""Reads pass-fail Kattis problem packages, in the legacy and the 2025-09 format."""
 
 import math
 import re
@@ -9,10 +9,17 @@ import yaml
 
 from sandpool import Compare, InvalidJob
 from sandpool.formatting import MIB
-from sandpool.grading.assignments.config import MAX_TIMEOUT_S, Config
-from sandpool.grading.assignments.model import Assignment, Data, IoTest, StaffProgram, Timing, Tree
+from sandpool.grading.assignments.config import MAX_TIMEOUT_S, AssignmentConfig
+from sandpool.grading.assignments.model import (
+    Assignment,
+    IoTest,
+    StaffFile,
+    StaffProgram,
+    Timing,
+    Tree,
+)
 from sandpool.grading.assignments.pairs import as_unix_text, find_pairs
-from sandpool.grading.assignments.weighting import weighted
+from sandpool.grading.assignments.weights import weighted
 from sandpool.grading.errors import GradingError, some
 from sandpool.text import decode_text
 
@@ -27,10 +34,10 @@ _TOLERANCES = {
 }
 
 
-def read_package(tree: Tree, name: str, config: Config) -> Assignment:
-    """What `config` gives takes the place of the package's own."""
+def read_package(tree: Tree, name: str, config: AssignmentConfig) -> Assignment:
+    """Settings in `config` override the package's own."""
     package = _Package(tree)
-    package.refuse_what_is_not_pass_fail()
+    package.check_supported()
     checker = package.validator()
     config = config.model_copy(update=package.limits() | config.model_dump(include=_given(config)))
     tests = list(package.tests(config.compare, has_checker=bool(checker or config.checker)))
@@ -43,7 +50,7 @@ def read_package(tree: Tree, name: str, config: Config) -> Assignment:
     )
 
 
-def _given(config: Config) -> set[str]:
+def _given(config: AssignmentConfig) -> set[str]:
     return {key for key in ("timeout_s", "memory_mb", "output_bytes") if getattr(config, key)}
 
 
@@ -69,6 +76,8 @@ def default_validator(flags: list[str]) -> Compare:
 
 
 class _Package:
+    """A package's files and YAML settings."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._constants: dict[str, Any] = {}
@@ -89,7 +98,7 @@ class _Package:
             return _scalar(names, "en" if "en" in names else next(iter(names), ""))
         return _scalar(self._problem, "name")
 
-    def refuse_what_is_not_pass_fail(self) -> None:
+    def check_supported(self) -> None:
         kinds = [*_words(self._problem, "type"), *_words(self._problem, "validation")]
         if others := [kind for kind in kinds if kind not in ("pass-fail", "default", "custom")]:
             raise GradingError(
@@ -106,7 +115,7 @@ class _Package:
         return {
             "timeout_s": min(_positive(self._limits, "time_limit", 0), MAX_TIMEOUT_S) or None,
             "memory_mb": max(8, int(_positive(self._limits, "memory", 2048))),
-            # A program is stopped at ten times what is kept, and is judged on all of it.
+            # All output is judged, up to ten times `output_bytes`.
             "output_bytes": max(MIB, int(_positive(self._limits, "output", 8) * MIB / 8)),
         }
 
@@ -174,7 +183,7 @@ class _Package:
         return []
 
     def _programs(self, folder: str) -> list[StaffProgram]:
-        """Each file or folder in there is one."""
+        """Each file or subfolder of `folder` is one program."""
         files = self._sources(folder)
         names = dict.fromkeys(path.partition("/")[0] for path in files)
         return [
@@ -183,13 +192,15 @@ class _Package:
             if not name.lower().startswith("readme")
         ]
 
-    def _under(self, folder: str) -> dict[str, Data]:
+    def _under(self, folder: str) -> dict[str, StaffFile]:
         return {p.removeprefix(folder): d for p, d in self._tree.items() if p.startswith(folder)}
 
-    def _sources(self, folder: str) -> dict[str, Data]:
-        return {path: Data(self._filled_in(data)) for path, data in self._under(folder).items()}
+    def _sources(self, folder: str) -> dict[str, StaffFile]:
+        return {
+            path: StaffFile(self._filled_in(data)) for path, data in self._under(folder).items()
+        }
 
-    def _filled_in(self, data: Data) -> bytes:
+    def _filled_in(self, data: StaffFile) -> bytes:
         def value(found: re.Match[bytes]) -> bytes:
             given = self._constants.get(found[1].decode())
             forms = given if isinstance(given, dict) else {"value": given}

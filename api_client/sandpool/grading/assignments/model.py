@@ -1,4 +1,4 @@
-"""An assignment, whichever format it came in."""
+"""The data model of an assignment, for all formats."""
 
 import hashlib
 from collections.abc import Mapping
@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 from sandpool import Compare
-from sandpool.grading.assignments.config import Config
+from sandpool.grading.assignments.config import AssignmentConfig
 
 Framework = Literal["unittest", "pytest"]
 DEFAULT_TIMEOUT_S = 5.0
 
 
 @dataclass(frozen=True)
-class Data:
+class StaffFile:
     """A file of the assignment. One that is on disk stays there, and is hashed once."""
 
     source: Path | bytes
@@ -38,7 +38,7 @@ class Data:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-Tree = Mapping[str, Data]
+Tree = Mapping[str, StaffFile]
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class StaffProgram:
 
 @dataclass(frozen=True)
 class IoTest:
-    """The program reads `stdin`, and must print `expected`."""
+    """A test in which the program reads `stdin` and must print `expected`."""
 
     name: str
-    stdin: Data
-    expected: Data
+    stdin: StaffFile
+    expected: StaffFile
     compare: Compare
     """Unused if the assignment has a checker."""
     checker_args: tuple[str, ...] = ()
@@ -83,7 +83,7 @@ class UnitTest:
     position: tuple[int, int] = (0, 1)
     """Which of its function's parameter sets it is, and of how many."""
     files: Tree = field(default_factory=dict)
-    """All that it needs of the assignment."""
+    """The assignment's files that it needs."""
     hidden: bool = False
     points: float = 1
 
@@ -114,7 +114,7 @@ class Suite:
 
 @dataclass(frozen=True)
 class Timing:
-    """How a package derives its time limit."""
+    """The solutions and factors from which a Kattis package derives its time limit."""
 
     solutions: list[StaffProgram]
     multiplier: float
@@ -123,8 +123,10 @@ class Timing:
 
 @dataclass(frozen=True)
 class Assignment:
+    """The tests, with everything needed to run and score them."""
+
     title: str
-    config: Config
+    config: AssignmentConfig
     tests: list[AnyTest] = field(default_factory=list)
     """Visible ones first."""
     suite: Suite | None = None

@@ -1,4 +1,4 @@
-"""Tests that are a file of input and a file of expected output."""
+"""Finds the tests that are pairs of an input file and an expected-output file."""
 
 import codecs
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from sandpool import Compare
 from sandpool.formatting import size_text
-from sandpool.grading.assignments.model import Data, IoTest, Tree
+from sandpool.grading.assignments.model import IoTest, StaffFile, Tree
 from sandpool.grading.errors import GradingError, some
 from sandpool.grading.text import natural
 from sandpool.models.inputs import MAX_STDIN_BYTES
@@ -20,7 +20,7 @@ def has_pairs(tree: Tree) -> bool:
 
 
 def pair_tests(tree: Tree, compare: Compare) -> list[IoTest]:
-    """Names leave out the folder that all the tests share, unless that says they are hidden."""
+    """The tests, named by path without a common `tests/` or `data/` folder."""
     pairs = find_pairs(tree, (".ans", ".out"))
     tops = {name.partition("/")[0] if "/" in name else "" for name in pairs}
     shared = f"{min(tops)}/" if len(tops) == 1 and tops <= {"tests", "test", "data"} else ""
@@ -31,8 +31,8 @@ def pair_tests(tree: Tree, compare: Compare) -> list[IoTest]:
     ]
 
 
-def find_pairs(tree: Tree, answer_endings: Iterable[str]) -> dict[str, tuple[Data, Data]]:
-    """From each test's name to its input and its answer. Half a test is an error."""
+def find_pairs(tree: Tree, answer_endings: Iterable[str]) -> dict[str, tuple[StaffFile, StaffFile]]:
+    """Map each test's name to its input and answer files. An unpaired file is an error."""
     inputs = _by_key(tree, ".in")
     answers: dict[str, str] = {}
     for ending in answer_endings:
@@ -48,18 +48,18 @@ def find_pairs(tree: Tree, answer_endings: Iterable[str]) -> dict[str, tuple[Dat
     return {_name(path): (tree[path], tree[answers[key]]) for key, path in inputs.items()}
 
 
-def as_unix_text(data: Data) -> Data:
+def as_unix_text(data: StaffFile) -> StaffFile:
     """UTF-8 with line feeds, which is what programs expect. Binary data is left alone."""
     raw = data.read()
     text = decode_text(raw)
     if "\0" in text:
         return data
     tidy = text.removesuffix("\x1a").encode(errors="replace").removeprefix(codecs.BOM_UTF8)
-    return data if tidy == raw else Data(tidy)
+    return data if tidy == raw else StaffFile(tidy)
 
 
 def _ending(path: str) -> str:
-    """Notepad adds `.txt` unasked."""
+    """The extension, ignoring a `.txt` that Notepad added."""
     return PurePosixPath(path.lower().removesuffix(".txt")).suffix
 
 

@@ -1,4 +1,4 @@
-"""What can be told about unit tests from their source, without running them."""
+"""Static analysis of unit tests: their framework, imports and data files."""
 
 import ast
 import builtins
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import cache
 from posixpath import basename, dirname, join, normpath
 
-from sandpool.grading.assignments.config import FILE_NAME, Config, matches
-from sandpool.grading.assignments.model import Data, Framework, Suite, Tree
-from sandpool.grading.assignments.weighting import looks_hidden
+from sandpool.grading.assignments.config import FILE_NAME, AssignmentConfig, matches
+from sandpool.grading.assignments.model import Framework, StaffFile, Suite, Tree
+from sandpool.grading.assignments.weights import looks_hidden
 from sandpool.grading.errors import GradingError, some
-from sandpool.grading.pasted import with_plain_spaces
+from sandpool.grading.text import with_plain_spaces
 from sandpool.models.paths import folders_of
 from sandpool.text import decode_text
 
@@ -35,29 +35,29 @@ _IMPORTERS = ("import_module", "__import__", "importorskip", "run_module")
 
 
 @dataclass(frozen=True)
-class Outline:
+class ModuleInfo:
     """What a Python file of the assignment refers to."""
 
     imports: list[str]
     literals: list[str]
-    """With `*` for each field of an f-string."""
+    """Its strings, with `*` for each field of an f-string."""
     free_names: list[str]
     """Used and never bound, so they come from `import *`."""
     has_tests: bool
     needs_pytest: bool
 
 
-def source_of(path: str, data: Data) -> str:
+def source_of(path: str, data: StaffFile) -> str:
     return with_plain_spaces(decode_text(data.read()).removesuffix("\x1a"), path)
 
 
 def without_relative_imports(source: str) -> str:
-    """A test file is loaded by itself, with its own folder and the submission on the path."""
+    """Make imports absolute, since a test file is loaded outside any package."""
     source = re.sub(r"(?m)^([ \t]*)from \.+ import (?=\w)", r"\1import ", source)
     return re.sub(r"(?m)^([ \t]*from )\.+(?=[\w.]+ import )", r"\1", source)
 
 
-def parse(path: str, data: Data) -> ast.Module:
+def parse(path: str, data: StaffFile) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source_of(path, data), path)
@@ -66,14 +66,14 @@ def parse(path: str, data: Data) -> ast.Module:
 
 
 @cache
-def _outline_of(path: str, source: bytes) -> Outline:
-    module = parse(path, Data(source))
+def _outline_of(path: str, source: bytes) -> ModuleInfo:
+    module = parse(path, StaffFile(source))
     nodes = list(ast.walk(module))
     imports = list(dict.fromkeys(name for node in nodes for name in _imported(node)))
     literals = list(dict.fromkeys(text for node in nodes if (text := _literal(node))))
     plain = any(_is_plain_test(node) for node in module.body)
     uses = {name.partition(".")[0] for name in imports}
-    return Outline(
+    return ModuleInfo(
         imports,
         literals,
         _free_names(nodes),
@@ -82,17 +82,17 @@ def _outline_of(path: str, source: bytes) -> Outline:
     )
 
 
-def outline(path: str, tree: Tree) -> Outline:
+def outline(path: str, tree: Tree) -> ModuleInfo:
     return _outline_of(path, tree[path].read())
 
 
-def find_test_files(tree: Tree, config: Config) -> list[str]:
+def find_test_files(tree: Tree, config: AssignmentConfig) -> list[str]:
     named = [path for path in tree if _TEST_FILE.fullmatch(basename(path))]
     others = {*config.required_files, *selected(tree, config.support_files)}
     return [path for path in named if path not in others and outline(path, tree).has_tests]
 
 
-def suite_of(tree: Tree, test_files: list[str], config: Config) -> Suite:
+def suite_of(tree: Tree, test_files: list[str], config: AssignmentConfig) -> Suite:
     code = [outline(p, tree) for file in test_files for p in [file, *_conftests(file, tree)]]
     guess: Framework = "pytest" if any(each.needs_pytest for each in code) else "unittest"
     framework = config.kind if config.kind in ("pytest", "unittest") else guess
@@ -102,7 +102,7 @@ def suite_of(tree: Tree, test_files: list[str], config: Config) -> Suite:
     return Suite(framework, runtime, test_files, tree)
 
 
-def student_modules(suite: Suite, config: Config) -> tuple[list[str], dict[str, str]]:
+def student_modules(suite: Suite, config: AssignmentConfig) -> tuple[list[str], dict[str, str]]:
     """The files that the tests may expect of a student: absent ones, and those with a copy here.
 
     A copy is a reference solution or starter code. Sent along as a helper, it would earn every
@@ -124,7 +124,7 @@ def looks_like_a_helper(path: str) -> bool:
 
 
 def the_reference(present: list[str]) -> str:
-    """Of the modules beside the tests, the student's, given that the tests import no other."""
+    """Pick the reference solution among the imported modules that lie beside the tests."""
     likely = [path for path in present if not looks_like_a_helper(path)]
     if len(likely or present) == 1:
         return (likely or present)[0]
@@ -134,10 +134,10 @@ def the_reference(present: list[str]) -> str:
     )
 
 
-def needed_by(test_file: str, suite: Suite, left_out: Iterable[str]) -> dict[str, Data]:
-    """The test file and what it imports or names. The rest stays here, since it may be secret."""
+def needed_by(test_file: str, suite: Suite, left_out: Iterable[str]) -> dict[str, StaffFile]:
+    """The test file and what it imports or names. Other files may be secret, so none is sent."""
     tree, skipped = suite.tree, set(left_out)
-    needed: dict[str, Data] = {}
+    needed: dict[str, StaffFile] = {}
     queue = [test_file, *_conftests(test_file, tree)]
     while queue:
         path = queue.pop()
@@ -147,9 +147,9 @@ def needed_by(test_file: str, suite: Suite, left_out: Iterable[str]) -> dict[str
     return needed
 
 
-def selected(tree: Tree, patterns: Iterable[str]) -> dict[str, Data]:
+def selected(tree: Tree, patterns: Iterable[str]) -> dict[str, StaffFile]:
     """The files that these patterns name, themselves or by a folder."""
-    found: dict[str, Data] = {}
+    found: dict[str, StaffFile] = {}
     for pattern in patterns:
         hits = {p: data for p, data in tree.items() if matches(pattern, [p, *folders_of(p)])}
         if not hits:
@@ -183,7 +183,7 @@ def _referred_to(path: str, tree: Tree, test_file: str) -> Iterator[str]:
     for other in tree:
         if other.endswith((".py", ".ipynb", FILE_NAME)):
             continue
-        # A pattern or a folder may reach further than the test that names it.
+        # A visible test gets a hidden file only by its full path, not by a pattern or a folder.
         names = [other] if looks_hidden(other) > looks_hidden(test_file) else _names_of(other)
         if any(p in names or ("*" in p and _reaches(p, other, test_file)) for p in patterns):
             yield other

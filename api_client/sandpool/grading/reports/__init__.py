@@ -1,1 +1,1 @@
-"""What staff and students get to read."""
+"""Writes the reports for staff and students, and fills in gradebooks."""

@@ -1,4 +1,4 @@
-"""A text file for each student. Of a hidden test it gives the verdict and nothing else."""
+"""Each student's feedback file. It shows only the verdict of a hidden test."""
 
 from collections.abc import Iterable, Iterator
 from textwrap import indent
@@ -24,7 +24,7 @@ _RESERVED_ON_WINDOWS = {"con", "prn", "aux", "nul"} | {
 
 
 def file_names(students: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """From names and ids: letters, digits and hyphens alone, and no two alike."""
+    """A unique and safe file name for each student's name and id."""
     taken = set(_RESERVED_ON_WINDOWS)
     for name, id in students:
         stem = "-".join(filter(None, ["-".join(words(name))[:40], "-".join(words(id))[:20]]))
@@ -37,14 +37,14 @@ def file_names(students: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def feedback(student: StudentGrade, grades: ClassGrades) -> str:
-    heading = [one_line(grades.title), one_line(student.student), _standing(student, grades)]
+    heading = [one_line(grades.title), one_line(student.student), _score_line(student, grades)]
     notes = [f"Note: {one_line(note)}" for note in student.notes]
     rows = list(zip(grades.tests, student.tests, strict=False))
     parts = ["\n".join(heading), "\n".join(notes), "\n".join(_overview(rows)), *_failures(rows)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _standing(student: StudentGrade, grades: ClassGrades) -> str:
+def _score_line(student: StudentGrade, grades: ClassGrades) -> str:
     if student.score is not None:
         return f"Score: {number(student.score)} of {number(grades.max_score)}"
     if student.status == "fault":

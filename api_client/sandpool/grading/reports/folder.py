@@ -1,4 +1,4 @@
-"""The output folder."""
+"""Locks the output folder, and writes the reports into it."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from sandpool.grading.reports import feedback
 from sandpool.grading.reports.html import report_html
 from sandpool.grading.reports.table import grades_csv
 from sandpool.grading.results import ClassGrades
-from sandpool.grading.running import state
+from sandpool.grading.runner import state
 
 GRADES, RESULTS, REPORT = "grades.csv", "results.json", "report.html"
 GRADEBOOK = "filled-gradebook.csv"
@@ -19,7 +19,7 @@ GRADEBOOK = "filled-gradebook.csv"
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Make the folder, and keep any other run out of it."""
+    """Create and lock the folder."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
@@ -34,7 +34,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def write_reports(folder: Path, grades: ClassGrades, gradebook: bytes | None) -> None:
-    """What an earlier run wrote and this one does not is removed, since it would be stale."""
+    """Write every report, and remove the stale ones of an earlier run."""
     contents = {s.feedback_file: feedback.feedback(s, grades).encode() for s in grades.students}
     contents[GRADES] = grades_csv(grades)
     contents[RESULTS] = grades.model_dump_json(indent=1).encode() + b"\n"

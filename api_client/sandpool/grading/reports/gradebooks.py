@@ -35,13 +35,15 @@ class Person:
 
 @dataclass
 class Gradebook:
+    """A parsed gradebook, and the column to fill in."""
+
     origin: Origin
     sheet: Sheet
     people: list[Person]
     column: int
     column_name: str
     out_of_text: str
-    """What the assignment is worth there, as it is written."""
+    """The column's maximum score, as written."""
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -57,7 +59,7 @@ class Gradebook:
         return float(text.replace(",", ".")) or None
 
     def filled(self, scores: Mapping[Person, float], max_score: float) -> bytes:
-        """Other people's cells stay as they are."""
+        """The file with these scores entered, scaled to the column's maximum."""
         out_of, comma = self.out_of, self._has_decimal_commas()
         scale = out_of / max_score if out_of and max_score else 1
         if out_of is None:
@@ -163,7 +165,7 @@ def _assignment(header: list[str], title: str) -> int:
 
 
 def _named(header: list[str], column: str) -> int:
-    """By its whole heading, its title or Canvas's number for it."""
+    """Find a column by its whole heading, its title or its Canvas number."""
     found = []
     for at, cell in enumerate(header):
         parts = _ASSIGNMENT.fullmatch(cell)
@@ -210,7 +212,7 @@ def _participant_of(row: Row, id: str, name: int | None, keys: list[str]) -> Per
 
 
 def _constant_number(rows: list[Row]) -> int | None:
-    """In any language the maximum is the same in each row, and follows the grade."""
+    """Find the maximum's column in any language: it is constant, and follows the grade."""
     for column in reversed(range(2, len(rows[0].raw))):
         values = {row[column] for row in rows}
         if len(values) == 1 and re.fullmatch(r"\d+([.,]\d+)?", min(values)):

@@ -1,4 +1,4 @@
-"""The report for staff: one file, which loads nothing from anywhere."""
+"""Renders report.html, a self-contained page for staff."""
 
 import base64
 import hashlib
@@ -27,7 +27,9 @@ _SYMBOLS = {
 
 
 @dataclass(frozen=True)
-class Bar:
+class Bin:
+    """One bar of the histogram of scores."""
+
     label: str
     students: int
 
@@ -61,14 +63,14 @@ def report_html(grades: ClassGrades) -> str:
     )
 
 
-def distribution(scores: list[float], max_score: float) -> list[Bar]:
+def distribution(scores: list[float], max_score: float) -> list[Bin]:
     """A bar for each score if they are few and whole, and otherwise for each tenth."""
     if max_score <= _MOST_BARS and all(score == int(score) for score in scores):
         counts = Counter(map(int, scores))
-        return [Bar(str(score), counts[score]) for score in range(int(max_score) + 1)]
+        return [Bin(str(score), counts[score]) for score in range(int(max_score) + 1)]
     counts = Counter(math.floor(score / max_score * 10 + 1e-9) for score in scores)
     labels = [*(f"{tenth * 10}\u2013{tenth * 10 + 9}%" for tenth in range(10)), "100%"]
-    return [Bar(label, counts[tenth]) for tenth, label in enumerate(labels)]
+    return [Bin(label, counts[tenth]) for tenth, label in enumerate(labels)]
 
 
 def pass_rates(grades: ClassGrades) -> list[int]:
@@ -81,7 +83,7 @@ def pass_rates(grades: ClassGrades) -> list[int]:
 
 
 def _panel(test: GradedTest, failures: dict[Outcome, int]) -> int | None:
-    """Many students fail in the same way, and the file holds each way once."""
+    """The index of the test's detail panel. Identical failures share one."""
     if test.verdict == "passed":
         return None
     failure = Outcome(**test.model_dump(include=set(Outcome.model_fields) - {"cpu_s"}))

@@ -15,6 +15,8 @@ _MARKS = (
 
 @dataclass
 class Row:
+    """One CSV record. Indexing gives a cell's text, unquoted and trimmed."""
+
     line: int
     raw: list[str]
     """With their quotes."""
@@ -34,6 +36,8 @@ class Row:
 
 @dataclass
 class Sheet:
+    """The rows, with what is needed to write them back."""
+
     rows: list[Row]
     separator: str
     encoding: str
@@ -62,7 +66,7 @@ def decode(data: bytes) -> tuple[str, str]:
 
 
 def split(text: str, separator: str) -> list[Row]:
-    """Joined again, the rows are exactly `text`."""
+    """Split into rows losslessly: joined again, they are exactly `text`."""
     cell = re.compile(
         '(\ufeff? *"(?:[^"]|"")*+"[^S\r\n]*|[^S\r\n]*)(S|\r*\n|\r|\\Z)'.replace(
             "S", re.escape(separator)

@@ -1,4 +1,4 @@
-"""grades.csv."""
+"""Renders grades.csv."""
 
 import csv
 import io
@@ -16,12 +16,12 @@ def grades_csv(grades: ClassGrades) -> bytes:
     names = [f"test {test.name}" if test.name in COLUMNS else test.name for test in grades.tests]
     writer.writerow([*COLUMNS, *map(as_text, names)])
     writer.writerows(_row(student, grades) for student in grades.students)
-    # Without the mark, Excel misreads every accent.
+    # Without a byte order mark, Excel misreads every accent.
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a formula, also one after a `;` that it takes as the separator."""
+    """Escape formulas with `'`, also after a `;` that a spreadsheet may take as the separator."""
     return re.sub(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""", r"\1'", one_line(cell))
 
 

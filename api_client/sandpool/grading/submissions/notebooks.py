@@ -23,7 +23,7 @@ def script_of(notebook: bytes) -> str:
     if not str(language).lower().startswith("python"):
         raise Unreadable("is a notebook in a language other than Python")
     script = "\n\n".join(map(_plain_python, cells)) + "\n"
-    # A notebook has this function without importing it.
+    # `display` is a built-in in notebooks.
     shows = re.search(r"(?<![\w.])display\(", script) and "__future__" not in script
     return f"display = print\n{script}" if shows else script
 
@@ -36,20 +36,20 @@ def _plain_python(cell: str) -> str:
     first = cell.lstrip().partition("\n")[0]
     if first.startswith("%%") and not first.startswith(_PYTHON_CELL_MAGICS):
         return ""
-    lines, place = [], _Place()
+    lines, scanner = [], _LineScanner()
     for line in cell.split("\n"):
-        if place.starts_a_statement and line.lstrip().startswith("%time "):
+        if scanner.starts_a_statement and line.lstrip().startswith("%time "):
             line = line.replace("%time ", "", 1)
-        if place.starts_a_statement and (magic := _MAGIC.match(line)):
+        if scanner.starts_a_statement and (magic := _MAGIC.match(line)):
             lines.append(f"{magic[1]}pass  # {line.strip()}")
         else:
-            place.advance(line)
+            scanner.advance(line)
             lines.append(line)
     return "\n".join(lines)
 
 
-class _Place:
-    """Follows strings and brackets, in which a line may well start with `%`."""
+class _LineScanner:
+    """Tracks open strings and brackets, inside which a leading `%` is not a magic."""
 
     def __init__(self) -> None:
         self._quote = ""

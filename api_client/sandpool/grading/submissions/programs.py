@@ -1,4 +1,4 @@
-"""Makes a program of a submission's files: its language, and the file that starts it."""
+"""Turns a submission's files into a program, by choosing its runtime and entry point."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,8 @@ from posixpath import basename, dirname, splitext
 
 from sandpool import RuntimeInfo
 from sandpool.grading.errors import some
-from sandpool.grading.submissions import tidying
+from sandpool.grading.submissions import normalize
+from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.projects import (
     C_FAMILY,
     COMPILED,
@@ -15,7 +16,6 @@ from sandpool.grading.submissions.projects import (
     make_way_for_driver,
     prepare_build,
 )
-from sandpool.grading.submissions.unpacking import Files, Ungradable
 from sandpool.models.paths import folders_of
 from sandpool.text import decode_source, decode_text
 
@@ -29,6 +29,8 @@ _TAKES_OVER_TESTS = re.compile(
 
 @dataclass(frozen=True)
 class Program:
+    """Source files, ready to send as a job."""
+
     runtime: str
     code: str = ""
     """Empty under unit tests, which import what they need from `files`."""
@@ -51,7 +53,7 @@ class Expectations:
 
 
 def runnable(files: Files, expected: Expectations, runtimes: Runtimes) -> Program:
-    """A program that reads input and prints output."""
+    """The program for input and output tests."""
     languages = _languages(runtimes, expected.runtime)
     entry_point = expected.entry_point
     own_entry = [entry_point] if entry_point and entry_point not in expected.provided else []
@@ -70,7 +72,7 @@ def runnable(files: Files, expected: Expectations, runtimes: Runtimes) -> Progra
 
 
 def importable(files: Files, expected: Expectations) -> Program:
-    """Files for unit tests to import."""
+    """The program for unit tests, which import its files."""
     assert expected.runtime is not None
     wanted = list(dict.fromkeys([*expected.modules, *expected.required]))
     _prepare(files, expected, [".py"], wanted)
@@ -92,7 +94,7 @@ def _prepare(
 ) -> None:
     if not files.contents:
         raise Ungradable("No file could be read." if files.notes else "The submission is empty.")
-    tidying.tidy(files, extensions, wanted)
+    normalize.tidy(files, extensions, wanted)
     given = {*expected.provided, *expected.reserved}
     copies = {path: files.contents.pop(path) for path in given & set(files.contents)}
     if not any(path.endswith((*extensions, *wanted)) for path in files.contents):
@@ -101,7 +103,7 @@ def _prepare(
         raise Ungradable(f"There is no source file ({' '.join(extensions)}) to grade{found}.")
     if not any(data.strip() for data in files.contents.values()):
         files.note("The submission's files are empty.")
-    tidying.give_lone_source_its_name(files, [p for p in wanted if p.endswith(tuple(extensions))])
+    normalize.give_lone_source_its_name(files, [p for p in wanted if p.endswith(tuple(extensions))])
     files.contents |= copies
     if missing := [path for path in expected.required if not _has(files, path)]:
         raise Ungradable(f"The required {some(missing)} is missing; there is {_listed(files)}.")
@@ -117,7 +119,7 @@ def _listed(files: Files) -> str:
 
 
 def _languages(runtimes: Runtimes, only: str | None) -> dict[str, str]:
-    """From an extension to its runtime. A built-in one comes before those that extend it."""
+    """Map each extension to a runtime, preferring the built-in ones."""
     names = [only] if only else [*(n for n in _BUILT_IN if n in runtimes), *sorted(runtimes)]
     languages: dict[str, str] = {}
     for name in names:
@@ -134,7 +136,7 @@ def _provide(files: Files, provided: Mapping[str, bytes]) -> None:
 
 
 def _is_in_the_way(path: str, reserved: Sequence[str]) -> bool:
-    """Whether it would configure the tests, or be imported in place of a file of theirs."""
+    """Whether the file would configure the tests, or shadow one of their files."""
     own = {path, path.removesuffix(".py"), *folders_of(path)}
     test_folders = {folder for other in reserved for folder in folders_of(other)}
     return (
@@ -149,13 +151,13 @@ def _narrowed(paths: list[str], keep: Callable[[str], bool]) -> list[str]:
 
 
 def _entry_point(files: Files, sources: list[str], expected: Expectations) -> str:
-    """Each clue narrows the choice, unless it would leave nothing."""
+    """Choose the file to start. Each clue narrows the choice, unless it would leave nothing."""
     clues: list[Callable[[str], bool]] = [
         lambda path: not path.endswith((".sh", ".bash")),
         lambda path: not path.endswith(COMPILED) or has_main(files, path),
         lambda path: splitext(basename(path))[0].lower().strip("_") == "main",
         lambda path: path in expected.required,
-        tidying.without_own_tests(sources).__contains__,
+        normalize.without_own_tests(sources).__contains__,
         (_unimported(files, sources)).__contains__,
         lambda path: b"__main__" in files.contents[path],
     ]
@@ -177,7 +179,7 @@ def _entry_point(files: Files, sources: list[str], expected: Expectations) -> st
 
 def _unimported(files: Files, sources: list[str]) -> list[str]:
     imported: set[str] = set()
-    for path in tidying.without_own_tests(sources):
+    for path in normalize.without_own_tests(sources):
         lines = files.contents[path].decode(errors="replace").splitlines()
         importing = [line for line in lines if re.search(r"\b(import|require|source)\b", line)]
         imported |= set(re.findall(r"\w+", " ".join(importing))) - {splitext(basename(path))[0]}
@@ -185,14 +187,14 @@ def _unimported(files: Files, sources: list[str]) -> list[str]:
 
 
 def _arranged(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
-    """The runtime saves the code under a name of its own, which no other file may have."""
+    """Make `entry` the job's code, and move aside any file named like `runtime.source`."""
     if entry.endswith(COMPILED):
         prepare_build(files, entry, runtime.extensions)
     if entry.endswith(C_FAMILY):  # Each file keeps its name, for the compiler's messages.
         code = decode_text(files.contents.pop(runtime.source, b""))
         return Program(runtime.name, code, files.contents)
     if not entry.endswith(".java"):
-        tidying.move_up(files, dirname(entry))
+        normalize.move_up(files, dirname(entry))
         entry = basename(entry)
     contents = files.contents
     code = (decode_source if entry.endswith(".py") else decode_text)(contents[entry])

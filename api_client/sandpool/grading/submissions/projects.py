@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from posixpath import basename, dirname, join, normpath, relpath
 
-from sandpool.grading.submissions.tidying import HEADERS
-from sandpool.grading.submissions.unpacking import MAX_FILES, Files
+from sandpool.grading.submissions.files import MAX_FILES, Files
+from sandpool.grading.submissions.normalize import HEADERS
 
 C_FAMILY = (".c", ".cpp", ".cc", ".cxx")
 COMPILED = (*C_FAMILY, ".java")
@@ -25,7 +25,7 @@ def has_main(files: Files, path: str) -> bool:
 
 
 def make_way_for_driver(files: Files, sources: list[str]) -> None:
-    """The file with the functions to test often has a `main` that tried them out."""
+    """Rename the student's `main` functions, which would clash with the assignment's."""
     for number, path in enumerate(sources):
         if path.endswith(C_FAMILY) and has_main(files, path):
             own = _MAIN.sub(rb"\g<type>unused_main_%d(" % number, files.contents[path])
@@ -34,7 +34,7 @@ def make_way_for_driver(files: Files, sources: list[str]) -> None:
 
 
 def prepare_build(files: Files, entry: str, extensions: tuple[str, ...]) -> None:
-    """Every file that ends in one of `extensions` gets compiled, so leave only those that can."""
+    """Every file with one of `extensions` is compiled, so drop those that break the build."""
     for path in [p for p in files.contents if p != entry and p.endswith(extensions)]:
         if why := _breaks_the_build(files, path, entry):
             del files.contents[path]
@@ -65,7 +65,7 @@ def _includes(contents: dict[str, bytes], code: tuple[str, ...]) -> Iterator[tup
 
 
 def _forward_headers(contents: dict[str, bytes], code: tuple[str, ...]) -> None:
-    """`#include "List.h"` finds list.h on Windows and macOS, and include/list.h in an IDE."""
+    """Add forwarding headers for includes that rely on an IDE's path, or on ignoring case."""
     headers = {path.lower(): path for path in contents if path.endswith(HEADERS)}
     by_name: dict[str, list[str]] = {}
     for key in headers:
@@ -84,7 +84,7 @@ def _forward_headers(contents: dict[str, bytes], code: tuple[str, ...]) -> None:
 
 
 def _compile_included_sources_once(contents: dict[str, bytes], code: tuple[str, ...]) -> None:
-    """After `#include "list.c"`, compiling list.c too would define everything twice."""
+    """Rename included sources to `.inc`, so that they are not also compiled by themselves."""
 
     def renamed(found: re.Match[bytes]) -> bytes:
         is_source = found[2].decode(errors="replace").endswith(C_FAMILY)

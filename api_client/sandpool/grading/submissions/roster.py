@@ -1,4 +1,4 @@
-"""Sorts the files of a download by student."""
+"""Groups the files of a Canvas, Moodle or plain download by student."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from sandpool.formatting import MIB
 from sandpool.grading import archives
-from sandpool.grading.archives import Entry
+from sandpool.grading.archives import Member
 from sandpool.grading.errors import GradingError
 from sandpool.grading.text import natural
 
@@ -34,15 +34,19 @@ _EXTENSION = re.compile(r"(\.tar|\.(py|c|cpp|java|js)(?=\.txt$))?\.\w{1,8}$", re
 
 @dataclass
 class Submission:
+    """One student's or team's files."""
+
     student: str
     id: str
     origin: Origin
     late: bool = False
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[Member] = field(default_factory=list)
     """With paths inside the submission."""
 
 
 class _Label(NamedTuple):
+    """Whose a file is, as read from its path."""
+
     student: str
     id: str
     origin: Origin
@@ -53,10 +57,10 @@ class _Label(NamedTuple):
 
 @contextmanager
 def open_submissions(path: Path, skip: Collection[Path] = ()) -> Iterator[list[Submission]]:
-    """Their files are read on demand, and only inside this context."""
+    """List the submissions. Their files can be read only inside this context."""
     with ExitStack() as cleanup:
         submissions = _students_in(_entries(path, skip, cleanup), path)
-        submissions = _opened_further(submissions, path, cleanup)
+        submissions = _open_inner_download(submissions, path, cleanup)
         if not submissions:
             raise GradingError(f"{path} holds no submissions; check the path.")
         if len(submissions) > MAX_STUDENTS:
@@ -64,15 +68,17 @@ def open_submissions(path: Path, skip: Collection[Path] = ()) -> Iterator[list[S
         yield submissions
 
 
-def _students_in(entries: Iterator[Entry], path: Path) -> list[Submission]:
+def _students_in(entries: Iterator[Member], path: Path) -> list[Submission]:
     listed = list(islice(entries, MAX_ENTRIES + 1))
     if len(listed) > MAX_ENTRIES:
         raise GradingError(f"{path} holds over {MAX_ENTRIES} files; grade it in parts.")
-    return _by_student(_unwrapped([e for e in listed if _counts(e)], is_zip=not path.is_dir()))
+    return _by_student(_unwrapped([e for e in listed if _is_relevant(e)], is_zip=not path.is_dir()))
 
 
-def _opened_further(found: list[Submission], path: Path, cleanup: ExitStack) -> list[Submission]:
-    """A folder or a zip that holds nothing but the download is not one student's work."""
+def _open_inner_download(
+    found: list[Submission], path: Path, cleanup: ExitStack
+) -> list[Submission]:
+    """If the only file is a zip of the whole download, list the students inside it."""
     entry = found[0].entries[0] if len(found) == 1 and len(found[0].entries) == 1 else None
     if entry is None or found[0].origin != "plain" or not entry.path.lower().endswith(".zip"):
         return found
@@ -85,7 +91,7 @@ def _opened_further(found: list[Submission], path: Path, cleanup: ExitStack) -> 
     return inner if is_download else found
 
 
-def _by_student(entries: list[Entry]) -> list[Submission]:
+def _by_student(entries: list[Member]) -> list[Submission]:
     labels = [_label(entry.path) for entry in entries]
     look_alikes = _not_from_canvas(labels)
     found: dict[tuple[str, str], Submission] = {}
@@ -100,7 +106,7 @@ def _by_student(entries: list[Entry]) -> list[Submission]:
 
 
 def _not_from_canvas(labels: list[_Label]) -> set[tuple[str, str]]:
-    """Canvas numbers each file, so `lab_1_2025_a.py` and `lab_1_2025_b.py` are two students."""
+    """Names that only look like Canvas's, since it never gives two files one attachment id."""
     stems: dict[tuple[str, str], set[str]] = {}
     for label in labels:
         if label.attachment:  # A zip may lie beside the folder that it was unpacked into.
@@ -109,7 +115,7 @@ def _not_from_canvas(labels: list[_Label]) -> set[tuple[str, str]]:
     return {key for key, found in stems.items() if len(found) > 1}
 
 
-def _entries(path: Path, skip: Collection[Path], cleanup: ExitStack) -> Iterator[Entry]:
+def _entries(path: Path, skip: Collection[Path], cleanup: ExitStack) -> Iterator[Member]:
     if not path.exists():
         raise GradingError(f"There are no submissions at {path}; check the path.")
     try:
@@ -120,27 +126,27 @@ def _entries(path: Path, skip: Collection[Path], cleanup: ExitStack) -> Iterator
         elif path.suffix.lower() == ".zip":
             yield from archives.zip_entries(cleanup.enter_context(archives.open_zip(path)))
         else:
-            yield Entry(path.name, lambda: path.open("rb"))
+            yield Member(path.name, lambda: path.open("rb"))
     except archives.Unreadable as error:
         raise GradingError(f"{path} {error}; download it again.") from None
     except OSError as error:
         raise GradingError(f"Cannot read {path} ({error.strerror}); check it.") from None
 
 
-def _counts(entry: Entry) -> bool:
-    """A student who sent nothing but clutter is still a student."""
+def _is_relevant(entry: Member) -> bool:
+    """Skip top-level clutter, but keep a student who sent nothing else."""
     top = entry.path.partition("/")[0]
     from_a_download = _label(top).origin != "plain" and not top.startswith(".")
     return from_a_download or not archives.is_clutter(top)
 
 
-def _unwrapped(entries: list[Entry], *, is_zip: bool) -> list[Entry]:
-    """One folder at the top is a wrapper, unless it looks like the only student's."""
+def _unwrapped(entries: list[Member], *, is_zip: bool) -> list[Member]:
+    """Strip a single top folder, unless it looks like the only student's."""
     tops = {entry.path.partition("/")[0] for entry in entries}
     if len(tops) != 1 or _label(top := min(tops)).origin != "plain":
         return entries
     inner = [entry.at(entry.path.partition("/")[2]) for entry in entries]
-    inner = [entry for entry in inner if entry.path and _counts(entry)]
+    inner = [entry for entry in inner if entry.path and _is_relevant(entry)]
     children = {"".join(entry.path.partition("/")[:2]) for entry in inner}
     several = len(children) > 1 and not any(map(_PART_OF_A_PROJECT.fullmatch, children))
     is_wrapper = (

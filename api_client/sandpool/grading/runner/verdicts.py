@@ -1,13 +1,13 @@
-"""Says what a job's or a case's result means for a grade."""
+"""Turns the result of a job or a case into a test's outcome."""
 
-import json
 from typing import Any
 
 from sandpool import CaseResult, Result
 from sandpool.formatting import MIB
 from sandpool.grading.assignments.model import IoTest
 from sandpool.grading.results import Outcome, Verdict
-from sandpool.grading.running.diffs import diff
+from sandpool.grading.runner.diffs import diff
+from sandpool.grading.runner.state import json_object
 from sandpool.grading.text import head, one_line, tail
 
 _STOPPED: dict[str, Verdict] = {
@@ -18,13 +18,13 @@ _STOPPED: dict[str, Verdict] = {
     "output_limit": "output_limit",
 }
 _ASLEEP_BELOW_SHARE = 0.02
-"""Of the wall time, spent on a processor."""
+"""A program that used the CPU for less than this share of its wall time was sleeping."""
 _UNMEASURED_TIMEOUT = "Ran out of time twice without using its CPU time. Does it sleep or wait?"
-"""Version 0.1.0 could store this for a program that was only starved, so such a test runs again."""
+"""Version 0.1.0 could store this for a program starved of CPU, so such a test runs again."""
 
 
 def of_job(result: Result) -> Outcome:
-    """For each test of a job that has no results for its cases."""
+    """The outcome of every test in a job that ended without case results."""
     # A compiler that ran out of wall time may only have been on a busy machine.
     if result.status == "compile_error" and "timeout" not in result.limits_hit:
         detail = head(result.stderr, 40, 4000)
@@ -50,7 +50,7 @@ def of_io_test(test: IoTest, case: CaseResult, *, has_checker: bool) -> Outcome:
 
 
 def of_unit_test(case: CaseResult, secret: str) -> Outcome:
-    """All of the answer may be the student's own work, except for the secret."""
+    """Only the secret proves a pass, since the student can forge the rest of the answer."""
     answer = answer_of(case)
     if case.status == "ok" and answer.get("secret") == secret:
         return Outcome(verdict="passed", cpu_s=case.cpu_s)
@@ -80,15 +80,11 @@ def is_trusted(stored: Outcome) -> bool:
 
 def answer_of(case: CaseResult) -> dict[str, Any]:
     """The harness's line of JSON."""
-    try:
-        answer = json.loads(case.stdout.rstrip().rpartition("\n")[2])
-    except (ValueError, RecursionError):
-        return {}
-    return answer if isinstance(answer, dict) else {}
+    return json_object(case.stdout.rstrip().rpartition("\n")[2])
 
 
 def of_stopped(case: CaseResult) -> Outcome:
-    """For a case that did not run to its end."""
+    """The outcome of a case that crashed or hit a limit."""
     message = case.message
     if case.status == "cpu_limit":
         message = "Used up its CPU time. Is there an endless loop?"

@@ -1,4 +1,4 @@
-"""The results file, in the reference harness's format."""
+"""Writes the results file, in the reference harness's format."""
 
 import gzip
 import json
@@ -13,7 +13,7 @@ from sandpool.evals.verdicts import PASSED
 
 
 def choose_out(samples: Path, problems: Path, given: Path | None) -> Path:
-    """Where the results go. It is replaced at the end, so it must be safe to replace."""
+    """The results' path, checked to be safe to overwrite."""
     if given is None and samples.exists() and not samples.is_file():
         what = "a folder; give the samples file" if samples.is_dir() else "a pipe; add --out FILE"
         raise InvalidEval(f"{samples} is {what}.")
@@ -26,7 +26,7 @@ def choose_out(samples: Path, problems: Path, given: Path | None) -> Path:
 
 
 def write_results(out: Path, scored: Iterable[tuple[Sample, str | None]]) -> None:
-    """A reader finds the old file or the whole new one, never a part."""
+    """Replace the file atomically."""
     out = out.resolve()  # Through a symbolic link, not over it.
     draft = out.with_name(f".{out.name}.part")
     with writing_beside(out):

@@ -1,4 +1,4 @@
-"""Lists unit tests in a sandbox, before any student's code is near them."""
+"""Discovers unit tests by loading them in a sandbox, without any student's code."""
 
 import json
 from collections import Counter
@@ -10,21 +10,21 @@ from sandpool import Case, CaseResult, Job, Limits
 from sandpool.formatting import MIB
 from sandpool.grading.assignments import suites
 from sandpool.grading.assignments.config import FILE_NAME
-from sandpool.grading.assignments.model import Assignment, Data, Suite, Tree, UnitTest
-from sandpool.grading.assignments.redacting import without_hidden
-from sandpool.grading.assignments.weighting import weighted
+from sandpool.grading.assignments.model import Assignment, StaffFile, Suite, Tree, UnitTest
+from sandpool.grading.assignments.redaction import without_hidden
+from sandpool.grading.assignments.weights import weighted
 from sandpool.grading.errors import GradingError, some
-from sandpool.grading.running import verdicts
-from sandpool.grading.running.scheduling import Task
-from sandpool.grading.running.state import State, key_of
-from sandpool.grading.running.test_runner import beside_harness, digests, harness
+from sandpool.grading.runner import verdicts
+from sandpool.grading.runner.state import ResultCache, key_of
+from sandpool.grading.runner.tasks import Task
+from sandpool.grading.runner.test_runner import beside_harness, digests, harness
 from sandpool.grading.text import tail
 from sandpool.text import encode_source
 
 _LIMITS = Limits(cpu_s=60, timeout_s=181, output_bytes=8 * MIB)
 
 
-def with_listed_tests(assignment: Assignment, state: State) -> Task[Assignment]:
+def with_listed_tests(assignment: Assignment, state: ResultCache) -> Task[Assignment]:
     assert assignment.suite is not None
     suite = assignment.suite
     modules, references = yield from _student_files(assignment, suite, state)
@@ -38,24 +38,24 @@ def with_listed_tests(assignment: Assignment, state: State) -> Task[Assignment]:
         }
         tree = {**_needed(path, suite, references), **assignment.support}
         tree |= {name: suite.tree[reference] for reference, name in references.items()}
-        found += (yield from _ask(suite, request, _tidied(tree, suite), state))["tests"]
+        found += (yield from _query_harness(suite, request, _tidied(tree, suite), state))["tests"]
     tests = weighted(_tests(found, suite), assignment.config)
     skipped = [each["id"] for each in found if each["skipped"]]
     warnings = [f"Left out, being marked to skip or to fail: {some(skipped)}."] * bool(skipped)
-    warnings += _doubts(assignment, suite, references)
+    warnings += _helper_warnings(assignment, suite, references)
     tests = _with_files(tests, suite, references)
     return replace(assignment, tests=[*tests], modules=modules, warnings=warnings)
 
 
 def _student_files(
-    assignment: Assignment, suite: Suite, state: State
+    assignment: Assignment, suite: Suite, state: ResultCache
 ) -> Task[tuple[list[str], dict[str, str]]]:
-    """The files that students write, and from each reference solution to the one it stands for."""
+    """The files that students write, and the student's path for each reference solution."""
     modules, present = suites.student_modules(suite, assignment.config)
     if any(path.endswith(".py") for path in assignment.config.required_files):
         return modules, {path: name for path, name in present.items() if path in suite.tree}
     if modules and assignment.config.runtime:  # Only that runtime knows which libraries it has.
-        modules = (yield from _ask(suite, {"candidates": modules}, {}, state))["absent"]
+        modules = (yield from _query_harness(suite, {"candidates": modules}, {}, state))["absent"]
     tops = dict.fromkeys(path.removesuffix(".py").partition("/")[0] for path in modules)
     if libraries := [name for name in tops if name in suites.TEST_LIBRARIES]:
         raise GradingError(
@@ -71,8 +71,8 @@ def _student_files(
     return [present[reference]], {reference: present[reference]}
 
 
-def _doubts(assignment: Assignment, suite: Suite, references: dict[str, str]) -> list[str]:
-    """A reference solution that is taken for a helper earns every student its marks."""
+def _helper_warnings(assignment: Assignment, suite: Suite, references: dict[str, str]) -> list[str]:
+    """Warn of helpers that may be the reference solution, which would give everyone full marks."""
     if any(path.endswith(".py") for path in assignment.config.required_files):
         return []
     _, present = suites.student_modules(suite, assignment.config)
@@ -85,7 +85,9 @@ def _doubts(assignment: Assignment, suite: Suite, references: dict[str, str]) ->
     return [warning] * bool(doubtful)
 
 
-def _ask(suite: Suite, request: dict[str, Any], tree: Tree, state: State) -> Task[dict[str, Any]]:
+def _query_harness(
+    suite: Suite, request: dict[str, Any], tree: Tree, state: ResultCache
+) -> Task[dict[str, Any]]:
     key = key_of("listing", suite.runtime, harness(), request, digests(tree))
     if isinstance(known := state.get(key), dict):
         return known
@@ -131,7 +133,7 @@ def _tests(found: list[dict[str, Any]], suite: Suite) -> list[UnitTest]:
 
 
 def _with_files(tests: list[UnitTest], suite: Suite, references: dict[str, str]) -> list[UnitTest]:
-    """A visible test gets the assignment as it would be without the hidden ones."""
+    """Attach the files that each test needs. Visible tests get no hidden test's source."""
     public = dict(suite.tree)
     for path in dict.fromkeys(test.file for test in tests if test.hidden):
         public[path] = without_hidden(path, public[path], [t for t in tests if t.file == path])
@@ -148,10 +150,10 @@ def _needed(path: str, suite: Suite, references: dict[str, str]) -> Tree:
 
 
 def _tidied(tree: Tree, suite: Suite) -> Tree:
-    def tidied(path: str) -> Data:
+    def tidied(path: str) -> StaffFile:
         source = suites.source_of(path, tree[path])
         if path in suite.test_files:
             source = suites.without_relative_imports(source)
-        return Data(encode_source(source, path))
+        return StaffFile(encode_source(source, path))
 
     return {path: tidied(path) if path.endswith(".py") else data for path, data in tree.items()}

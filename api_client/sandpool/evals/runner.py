@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from sandpool import CaseResult, Client, QueueFull, RedisUnavailable, Result
 from sandpool.evals.flight import Flight
-from sandpool.evals.jobs import Conditions, Parcel, parcel_size
+from sandpool.evals.jobs import Conditions, SampleBatch, batch_size
 from sandpool.evals.reports import EvalProgress
 from sandpool.evals.samples import Sample
-from sandpool.evals.state import State
+from sandpool.evals.state import Checkpoint
 from sandpool.evals.verdicts import Undecided, Unscored, verdict_of
 
 _TURN_S = 0.25
@@ -28,7 +28,7 @@ class Dispatch:
         client: Client,
         samples: Iterable[Sample],
         conditions: Conditions,
-        state: State,
+        state: Checkpoint,
         *,
         isolate_each: bool,
     ) -> None:
@@ -39,7 +39,7 @@ class Dispatch:
         self._flight = Flight(client)
         self._unpacked = (each for each in samples if state.verdicts[each.index] is None)
         self._count = self._unpacked_count = len(state.verdicts) - state.done
-        self._packed: deque[Parcel] = deque()
+        self._packed: deque[SampleBatch] = deque()
         self._unscored: dict[int, str] = {}
         self._slots = 1
         self._failures_in_a_row = 0
@@ -92,8 +92,8 @@ class Dispatch:
             else:
                 self._packed.popleft()
 
-    def _pack(self) -> Parcel:
-        shared = parcel_size(self._unpacked_count, self._count, self._slots)
+    def _pack(self) -> SampleBatch:
+        shared = batch_size(self._unpacked_count, self._count, self._slots)
         size = 1 if self._isolate_each else shared
         samples, chars = [], 0
         for sample in self._unpacked:
@@ -102,7 +102,7 @@ class Dispatch:
             if len(samples) == size or chars > _PARCEL_CHARS:
                 break
         self._unpacked_count -= len(samples)
-        return Parcel(samples, self._conditions)
+        return SampleBatch(samples, self._conditions)
 
     def _receive(self) -> None:
         for job_id, news in self._flight.news(_TURN_S):
@@ -113,7 +113,7 @@ class Dispatch:
                 self._conclude(job_id, news)
                 return  # A slot is free.
 
-    def _judge(self, parcel: Parcel, case: CaseResult) -> None:
+    def _judge(self, parcel: SampleBatch, case: CaseResult) -> None:
         if case.name not in parcel.unanswered:  # The job began again after its worker's death.
             return
         sample, secret = parcel.unanswered.pop(case.name)
@@ -121,7 +121,7 @@ class Dispatch:
             case Unscored(reason):
                 self._unscored[sample.index] = reason
             case Undecided():  # Alone, so that one sleeper's long wait does not follow another's.
-                self._packed.append(Parcel([sample], self._conditions, watched=True))
+                self._packed.append(SampleBatch([sample], self._conditions, watched=True))
             case str(verdict):
                 self._failures_in_a_row = 0
                 self._state.add_verdict(sample.index, verdict)

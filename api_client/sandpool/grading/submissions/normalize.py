@@ -1,4 +1,4 @@
-"""Gives a student's files the names, the place and the encoding that they were meant to have."""
+"""Normalizes the names, folders and encodings of a student's files."""
 
 import re
 import unicodedata
@@ -6,10 +6,9 @@ from collections.abc import Collection, Sequence
 from posixpath import basename, dirname, join, splitext
 
 from sandpool.grading.archives import Unreadable
-from sandpool.grading.pasted import with_plain_spaces
+from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.notebooks import script_of
-from sandpool.grading.submissions.unpacking import Files, Ungradable
-from sandpool.grading.text import squashed
+from sandpool.grading.text import squashed, with_plain_spaces
 from sandpool.text import decode_source, encode_source
 
 HEADERS = (".h", ".hpp", ".hh")
@@ -31,14 +30,14 @@ def tidy(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> No
     _fix_encodings(files, code)
     _drop_copy_suffixes(files, code, wanted)
     in_code = [path for path in files.contents if path.endswith(code)]
-    move_up(files, _shared_folder(in_code), keep=wanted)
+    move_up(files, _common_folder(in_code), keep=wanted)
     for path in wanted:
         _find(files, path, wanted)
     _add_other_spellings(files, code)
 
 
 def give_lone_source_its_name(files: Files, wanted: Sequence[str]) -> None:
-    """Only when one file is missing, and one file of that language is left over."""
+    """If one wanted file is missing and one of its language is left over, rename that one."""
     for extension in dict.fromkeys(splitext(path)[1] for path in wanted):
         missing = [p for p in wanted if p.endswith(extension) and p not in files.contents]
         spare = [p for p in files.contents if p.endswith(extension) and p not in wanted]
@@ -57,7 +56,7 @@ def rename(files: Files, old: str, new: str, why: str = "") -> None:
 
 
 def move_up(files: Files, folder: str, keep: Sequence[str] = ()) -> None:
-    """Make `folder` the top. What lies outside it stays, unless its name is then taken."""
+    """Make `folder` the root. Files outside it stay, unless their names clash."""
     if folder and not any(path in files.contents for path in keep):
         prefix, contents = f"{folder}/", files.contents
         inside = {p.removeprefix(prefix): contents[p] for p in contents if p.startswith(prefix)}
@@ -66,7 +65,7 @@ def move_up(files: Files, folder: str, keep: Sequence[str] = ()) -> None:
         files.contents = outside | inside
 
 
-def _shared_folder(paths: list[str]) -> str:
+def _common_folder(paths: list[str]) -> str:
     folder = dirname(paths[0]) if paths else ""
     while folder and not all(path.startswith(f"{folder}/") for path in paths):
         folder = dirname(folder)
@@ -74,7 +73,7 @@ def _shared_folder(paths: list[str]) -> str:
 
 
 def _fix_extensions(files: Files, known: tuple[str, ...]) -> None:
-    """As in `LAB.PY`, `lab.py.txt` and `lab.py.py`."""
+    """Correct names such as `LAB.PY`, `lab.py.txt` and `lab.py.py`."""
     for path in list(files.contents):
         stem, extension = splitext(path.rstrip())
         inner_stem, inner = splitext(stem)
@@ -88,14 +87,14 @@ def _fix_extensions(files: Files, known: tuple[str, ...]) -> None:
 
 
 def _is_cpp(extension: str, data: bytes) -> bool:
-    """`.C` is C++ to a compiler, and C to somebody who writes names in capitals."""
+    """`.C` means C++ to a compiler, but may be C in capitals, so look at the code."""
     if extension == ".C":
         return _CPP_ONLY.search(decode_source(data)) is not None
     return extension.lower() == ".c++"
 
 
 def _add_extensions(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
-    """For `lab` or `lab.txt`, if the tests want `lab.py` or its first line names the language."""
+    """Rename `lab` or `lab.txt`, if the tests want `lab.py` or a `#!` line gives the language."""
     by_name = dict(map(_loose, wanted))
     for path in [path for path in files.contents if splitext(path)[1].lower() in ("", ".txt")]:
         line = _INTERPRETER.match(decode_source(files.contents[path][:200]))
@@ -105,7 +104,7 @@ def _add_extensions(files: Files, extensions: Collection[str], wanted: Sequence[
 
 
 def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
-    """A notebook counts only where no script takes its place."""
+    """Convert notebooks to scripts, unless the student also sent the script."""
     scripts = [path for path in files.contents if path.endswith(tuple(extensions))]
     missing = {_loose(path) for path in wanted} - {_loose(path) for path in scripts}
     for path in [path for path in files.contents if path.endswith(".ipynb")]:
@@ -135,7 +134,7 @@ def _fix_encodings(files: Files, code: tuple[str, ...]) -> None:
 
 
 def _drop_copy_suffixes(files: Files, code: tuple[str, ...], wanted: Sequence[str]) -> None:
-    """Canvas adds `-1` to a name that was uploaded before, and browsers add ` (1)`."""
+    """Keep the latest copy, without Canvas's `-1` or a browser's ` (1)` in its name."""
     text = b"\n".join(data for path, data in files.contents.items() if path.endswith(code))
     groups: dict[str, list[str]] = {}
     for path in files.contents:
@@ -171,7 +170,7 @@ def _loose(path: str) -> tuple[str, str]:
 
 
 def _find(files: Files, path: str, wanted: Sequence[str]) -> None:
-    """Look for it in other folders, and under other spellings."""
+    """Look for a wanted file in other folders, and under other spellings."""
     if path in files.contents or f"{path.removesuffix('.py')}/__init__.py" in files.contents:
         return
     found = [p for p in files.contents if _loose(p) == _loose(path) and p not in wanted]
@@ -190,7 +189,7 @@ def _find(files: Files, path: str, wanted: Sequence[str]) -> None:
 
 
 def _add_other_spellings(files: Files, code: tuple[str, ...]) -> None:
-    """On Windows and macOS, `open("Data.txt")` finds data.txt."""
+    """Copy data.txt to Data.txt if the code opens that, as works on Windows and macOS."""
     others = {p.lower(): p for p in files.contents if not p.endswith(code)}
     for path in [path for path in files.contents if path.endswith(code)] if others else []:
         for quoted in set(re.findall(rb"""["']([\w ./-]{1,100})(?=["'])""", files.contents[path])):

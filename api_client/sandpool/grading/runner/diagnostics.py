@@ -1,4 +1,4 @@
-"""What a whole class's work says about the assignment itself."""
+"""Detects mistakes in the assignment from the whole class's work."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,15 +7,15 @@ from sandpool.grading.assignments.config import FILE_NAME
 from sandpool.grading.assignments.model import Assignment
 from sandpool.grading.errors import GradingError, some
 from sandpool.grading.results import StudentGrade
+from sandpool.grading.submissions.files import Files, Ungradable, unpack
 from sandpool.grading.submissions.roster import Submission
-from sandpool.grading.submissions.unpacking import Files, Ungradable, unpack
 from sandpool.grading.text import head, one_line, squashed
 
-_ENOUGH_TO_TELL = 5
+_MIN_CLASS_SIZE = 5
 
 
-def check_somebody_wrote_the_modules(assignment: Assignment, roster: Iterable[Submission]) -> None:
-    """An import that nobody has is a library or a forgotten helper, and would zero the class."""
+def check_modules_were_submitted(assignment: Assignment, roster: Iterable[Submission]) -> None:
+    """Refuse an import that no student has: a missing library or helper would fail everyone."""
     if len(assignment.modules) < 2 or assignment.config.required_files:
         return
     unseen = list(assignment.modules)
@@ -35,9 +35,9 @@ def check_somebody_wrote_the_modules(assignment: Assignment, roster: Iterable[Su
     )
 
 
-def suspicions(students: list[StudentGrade]) -> list[str]:
+def class_warnings(students: list[StudentGrade]) -> list[str]:
     graded = [student.tests for student in students if student.status == "graded"]
-    columns = zip(*graded, strict=True) if len(graded) >= _ENOUGH_TO_TELL else ()
+    columns = zip(*graded, strict=True) if len(graded) >= _MIN_CLASS_SIZE else ()
     unmet = [tests[0].name for tests in columns if all(t.verdict != "passed" for t in tests)]
     found = [f"Nobody passed {some(unmet)}; check that the tests are right."] if unmet else []
     faults = (test for student in students for test in student.tests if test.verdict == "fault")

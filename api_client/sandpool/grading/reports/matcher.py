@@ -12,6 +12,8 @@ from sandpool.grading.text import squashed, words
 
 @dataclass(frozen=True)
 class Matches:
+    """The result of matching submissions to a gradebook."""
+
     rows: list[list[Person]]
     """For each submission: one person, a team's members, or nobody."""
     absent: list[Person]
@@ -58,12 +60,14 @@ def _drop_shared_rows(rows: list[list[Person]]) -> set[Person]:
 
 
 def _spellings(name: str) -> set[str]:
-    """Canvas runs the surname and the given name together, and folders have either order."""
+    """Every rotation of a name's words, since surname and given name come in either order."""
     parts = words(name)
     return {"".join(parts[at:] + parts[:at]) for at in range(len(parts))}
 
 
 class _Index:
+    """A gradebook's people by id, login, group and name."""
+
     def __init__(self, book: Gradebook) -> None:
         self._book = book
         self._ids = self._grouped(lambda person: [person.id.lstrip("0")])
@@ -96,7 +100,7 @@ class _Index:
 
 
 def _may_be_called(person: Person, name: str) -> bool:
-    """Letters beyond ASCII do not count, since a spreadsheet may have mangled them."""
+    """Whether the names agree. Non-ASCII words are ignored, as spreadsheets mangle them."""
     own, given = ({w for w in words(each) if w.isascii()} for each in (person.name, name))
     anonymous = not own or not given or squashed(name) in squashed("".join(person.row.cells))
     return anonymous or bool(own & given) or not person.name.isascii()

@@ -6,11 +6,11 @@ from dataclasses import replace
 from sandpool import Checker, Limits
 from sandpool.grading.assignments.model import Assignment, StaffProgram
 from sandpool.grading.errors import GradingError
-from sandpool.grading.running.scheduling import Task
-from sandpool.grading.running.state import State
-from sandpool.grading.running.test_runner import Tester
+from sandpool.grading.runner.state import ResultCache
+from sandpool.grading.runner.tasks import Task
+from sandpool.grading.runner.test_runner import TestRunner
+from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.programs import Expectations, Program, Runtimes, runnable
-from sandpool.grading.submissions.unpacking import Files, Ungradable
 
 _CHECKER_LIMITS = Limits(cpu_s=60, timeout_s=181, memory_mb=1024)
 _SOLUTION_TIMEOUT_S = 60
@@ -22,14 +22,14 @@ exec validator/run "$@"
 """
 
 Timed = tuple[float | None, str]
-"""A solution's slowest test, if it can be trusted, and a warning."""
+"""The CPU seconds of a solution's slowest test, or None and a warning."""
 
 
 def checker_of(assignment: Assignment, runtimes: Runtimes) -> Checker | None:
     if assignment.checker is None:
         return None
     name, files = assignment.checker.name, assignment.checker.files
-    # A build script would compile again for every test, so compiled sources go without theirs.
+    # A build script would compile again for every test, so it is skipped for compiled sources.
     if "run" in files and not any(path.endswith(_COMPILED) for path in files):
         inside = {f"validator/{path}": data.read() for path, data in files.items()}
         program = Program("bash", _RUN_SCRIPTS, inside)
@@ -44,12 +44,12 @@ def checker_of(assignment: Assignment, runtimes: Runtimes) -> Checker | None:
 
 
 def timing_tasks(
-    assignment: Assignment, checker: Checker | None, runtimes: Runtimes, state: State
+    assignment: Assignment, checker: Checker | None, runtimes: Runtimes, state: ResultCache
 ) -> list[Task[Timed]]:
-    """Their results are kept like any others, so the limit stays the same from run to run."""
+    """Time the accepted solutions. The results are cached, so the limit is stable across runs."""
     assert assignment.timing is not None
-    tester = Tester(_with_timeout(assignment, _SOLUTION_TIMEOUT_S), checker, runtimes, state)
-    return [_timed(solution, tester, runtimes) for solution in assignment.timing.solutions]
+    runner = TestRunner(_with_timeout(assignment, _SOLUTION_TIMEOUT_S), checker, runtimes, state)
+    return [_timed(solution, runner, runtimes) for solution in assignment.timing.solutions]
 
 
 def with_derived_limit(assignment: Assignment, timed: list[Timed]) -> Assignment:
@@ -67,10 +67,10 @@ def _with_timeout(assignment: Assignment, timeout_s: float) -> Assignment:
     return replace(assignment, config=assignment.config.model_copy(update={"timeout_s": timeout_s}))
 
 
-def _timed(solution: StaffProgram, tester: Tester, runtimes: Runtimes) -> Task[Timed]:
+def _timed(solution: StaffProgram, runner: TestRunner, runtimes: Runtimes) -> Task[Timed]:
     name = f"The accepted solution {solution.name}"
     try:
-        outcomes = yield from tester.outcomes(_program(solution, runtimes))
+        outcomes = yield from runner.outcomes(_program(solution, runtimes))
     except Ungradable:
         return None, f"{name} is in no language that can be run here."
     for outcome in outcomes:

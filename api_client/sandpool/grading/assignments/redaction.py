@@ -6,15 +6,15 @@ A student can read the test file and print it, and a visible test's output is in
 import ast
 from collections.abc import Sequence
 
-from sandpool.grading.assignments.model import Data, UnitTest
+from sandpool.grading.assignments.model import StaffFile, UnitTest
 from sandpool.grading.assignments.suites import parse
 from sandpool.grading.errors import GradingError
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
-def without_hidden(path: str, data: Data, tests: Sequence[UnitTest]) -> Data:
-    """`tests` are those of this file. What only the hidden ones use goes with them."""
+def without_hidden(path: str, data: StaffFile, tests: Sequence[UnitTest]) -> StaffFile:
+    """The file without the hidden ones of its `tests`, and without what only they use."""
     hidden = {test.function for test in tests if test.hidden}
     shown = {test.function for test in tests if not test.hidden}
     if both := hidden & shown:
@@ -27,7 +27,7 @@ def without_hidden(path: str, data: Data, tests: Sequence[UnitTest]) -> Data:
     _cut(module, "", hidden, shown, _base_names(module))
     while _drop_unused(module, used_before - _used_names(module), shown):
         pass
-    return Data(ast.unparse(module).encode())
+    return StaffFile(ast.unparse(module).encode())
 
 
 def _cut(
@@ -70,7 +70,7 @@ def _base_names(module: ast.Module) -> set[str]:
 
 
 def _used_names(module: ast.Module) -> set[str]:
-    """Arguments and strings count, since that is how a test names a fixture."""
+    """Every name in use, including arguments and strings, which can name fixtures."""
     used = set()
     for node in ast.walk(module):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):

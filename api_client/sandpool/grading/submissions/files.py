@@ -1,4 +1,4 @@
-"""Reads one student's files, through any archives among them."""
+"""Reads one student's files into memory, unpacking any archives among them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,11 +6,11 @@ from posixpath import dirname, join
 
 from sandpool.formatting import MIB, size_text
 from sandpool.grading import archives
-from sandpool.grading.archives import Entry, TooLarge, Unreadable
+from sandpool.grading.archives import Member, TooLarge, Unreadable
 from sandpool.grading.errors import some
 
 MAX_BYTES = 64 * MIB
-"""Of all levels together: an inner archive counts, and so does what it holds."""
+"""For all levels together: both an inner archive and its contents count."""
 MAX_FILES = 500
 MAX_ENTRIES = 20_000
 """Clutter included, such as a virtual environment."""
@@ -22,12 +22,12 @@ _OTHER_ARCHIVES = (".rar", ".7z", ".tar.xz", ".tar.bz2")
 
 
 class Ungradable(Exception):
-    """Its text is the reason, for the student and for staff."""
+    """A submission cannot be graded. The message tells the student and staff why."""
 
 
 @dataclass
 class Files:
-    """A submission's files, and what was done to them on the way."""
+    """A submission's files, with notes on what was changed."""
 
     contents: dict[str, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -39,8 +39,8 @@ class Files:
             self.notes.append("Further notes are left out.")
 
 
-def unpack(entries: Iterable[Entry], into: Files) -> None:
-    """Raises `Ungradable` past a bound, since a part of the work would get an unfair grade."""
+def unpack(entries: Iterable[Member], into: Files) -> None:
+    """Raises `Ungradable` past a limit, since grading part of the work would be unfair."""
     unpacker = _Unpacker(into)
     try:
         unpacker.add_all(entries, "", 0)
@@ -51,13 +51,15 @@ def unpack(entries: Iterable[Entry], into: Files) -> None:
 
 
 class _Unpacker:
+    """Unpacks nested archives within one budget of bytes and entries."""
+
     def __init__(self, files: Files) -> None:
         self.compiled: list[str] = []
         self._files = files
         self._bytes_left = MAX_BYTES
         self._entries_left = MAX_ENTRIES
 
-    def add_all(self, entries: Iterable[Entry], archive: str, depth: int) -> None:
+    def add_all(self, entries: Iterable[Member], archive: str, depth: int) -> None:
         for entry in entries:
             self._count(1)
             if entry.is_folder or archives.is_clutter(entry.path):
@@ -74,7 +76,7 @@ class _Unpacker:
                 if entry.remark:
                     self._files.note(f"{name} {entry.remark}.")
 
-    def _add(self, entry: Entry, path: str, depth: int) -> None:
+    def _add(self, entry: Member, path: str, depth: int) -> None:
         data = entry.read(self._bytes_left)
         self._bytes_left -= len(data)
         if path.lower().endswith(_OTHER_ARCHIVES):
@@ -86,7 +88,7 @@ class _Unpacker:
         else:
             self.add_all(self._inside(path, data), path, depth + 1)
 
-    def _inside(self, path: str, data: bytes) -> Iterator[Entry]:
+    def _inside(self, path: str, data: bytes) -> Iterator[Member]:
         if not path.lower().endswith(".zip"):
             return archives.tar_entries(data, self._bytes_left)
         # zipfile would build its whole list before anything could count it.

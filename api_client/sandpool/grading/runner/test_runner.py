@@ -4,7 +4,6 @@ import hashlib
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -14,22 +13,23 @@ from pydantic import ValidationError
 from sandpool import Case, CaseResult, Checker, Job, Limits, RuntimeInfo
 from sandpool.grading.assignments.model import AnyTest, Assignment, IoTest, Tree
 from sandpool.grading.results import Outcome
-from sandpool.grading.running import verdicts
-from sandpool.grading.running.harness import FOLDER
-from sandpool.grading.running.scheduling import Task
-from sandpool.grading.running.state import State, key_of
+from sandpool.grading.runner import verdicts
+from sandpool.grading.runner.harness import FOLDER
+from sandpool.grading.runner.state import ResultCache, key_of
+from sandpool.grading.runner.tasks import Task
 from sandpool.grading.submissions.programs import Program
 from sandpool.models.job import MAX_CASES
 
 CONTAINER_LIMITS = {"memory_mb", "processes", "disk_mb", "output_bytes"}
 _PYTEST_START_S = 1
 """pytest's own start is not charged to the student."""
-_RERUN_PATIENCE = 4
-"""The factor on the wall limit for a test that was still computing when that ran out."""
+_RETRY_WALL_FACTOR = 4
+"""Multiplies the wall limit for the retry of a test that was computing when it timed out."""
 
 
 @cache
 def harness() -> str:
+    """The text of harness.py. It is part of cache keys, so any edit reruns every unit test."""
     return files(__package__).joinpath("harness.py").read_text("utf-8")
 
 
@@ -41,19 +41,15 @@ def digests(tree: Tree) -> dict[str, str]:
     return {path: data.digest for path, data in tree.items()}
 
 
-@dataclass
-class Tally:
-    run: int = 0
-    reused: int = 0
+class TestRunner:
+    """Builds a program's jobs and judges their results, skipping cached tests."""
 
-
-class Tester:
     def __init__(
         self,
         assignment: Assignment,
         checker: Checker | None,
         runtimes: Mapping[str, RuntimeInfo],
-        state: State,
+        state: ResultCache,
     ) -> None:
         self._assignment = assignment
         self._checker = checker
@@ -63,17 +59,17 @@ class Tester:
         suite = assignment.suite
         judge = [suite.framework, harness(), assignment.modules] if suite else _described(checker)
         shared = key_of(assignment.timeout_s, self._limits, judge)
-        self._test_keys = [key_of(shared, _what_matters(test)) for test in assignment.tests]
-        self.tally = Tally()
+        self._test_keys = [key_of(shared, _key_parts(test)) for test in assignment.tests]
+        self.tests_run = self.tests_reused = 0
 
     def outcomes(self, program: Program) -> Task[list[Outcome]]:
-        """One for each test. A job holds this program alone, and as many tests as it can."""
+        """One outcome for each test. A job runs one program, on as many tests as fit."""
         own = key_of(program.runtime, program.code, _hashed(program.files))
         keys = [key_of(own, test_key) for test_key in self._test_keys]
         found = {at: known for at, key in enumerate(keys) if (known := self._recall(key))}
         pending = [at for at in range(len(keys)) if at not in found]
-        self.tally.reused += len(found)
-        self.tally.run += len(pending)
+        self.tests_reused += len(found)
+        self.tests_run += len(pending)
         timed_out: dict[int, CaseResult] = {}
         while pending:
             # Sorted, so that a visible test's second try never follows a hidden test in one job.
@@ -98,46 +94,48 @@ class Tester:
     ) -> Task[dict[int, Outcome]]:
         """A test that first runs out of wall time goes into `timed_out`, for a second try."""
         tests = [self._assignment.tests[at] for at in chosen]
-        proofs = [secrets.token_hex(16) for _ in tests]
+        case_secrets = [secrets.token_hex(16) for _ in tests]
         busy = any(verdicts.was_computing(timed_out[at]) for at in chosen if at in timed_out)
-        result = yield self._job(program, tests, proofs, _RERUN_PATIENCE if busy else 1)
+        result = yield self._job(program, tests, case_secrets, _RETRY_WALL_FACTOR if busy else 1)
         if result.status != "ok":
             return dict.fromkeys(chosen, verdicts.of_job(result))
         outcomes = {}
-        for at, test, case, proof in zip(chosen, tests, result.cases, proofs, strict=True):
+        for at, test, case, secret in zip(chosen, tests, result.cases, case_secrets, strict=True):
             if case.status != "timeout":
-                outcomes[at] = self._outcome(test, case, proof)
+                outcomes[at] = self._outcome(test, case, secret)
             elif at in timed_out:
                 outcomes[at] = verdicts.of_stopped(case)
             else:
                 timed_out[at] = case
         return outcomes
 
-    def _outcome(self, test: AnyTest, case: CaseResult, proof: str) -> Outcome:
+    def _outcome(self, test: AnyTest, case: CaseResult, secret: str) -> Outcome:
         if isinstance(test, IoTest):
             return verdicts.of_io_test(test, case, has_checker=self._checker is not None)
-        return verdicts.of_unit_test(case, proof)
+        return verdicts.of_unit_test(case, secret)
 
     def _job(
-        self, program: Program, tests: Sequence[AnyTest], proofs: list[str], patience: int
+        self, program: Program, tests: Sequence[AnyTest], case_secrets: list[str], wall_factor: int
     ) -> Job:
         suite = self._assignment.suite
         ceilings = self._runtimes[program.runtime].ceilings
         cpu_s = self._assignment.timeout_s
         cpu_s += _PYTEST_START_S if suite and suite.framework == "pytest" else 0
-        wall_s = min((3 * cpu_s + 1) * patience, ceilings.timeout_s)
+        wall_s = min((3 * cpu_s + 1) * wall_factor, ceilings.timeout_s)
         prefix = f"{FOLDER}/" if suite else ""
         return Job(
             code=harness() if suite else program.code,
             runtime=program.runtime,
             files={prefix + path: data for path, data in program.files.items()},
             limits=Limits(cpu_s=cpu_s, timeout_s=wall_s, **self._limits),
-            cases=[self._case(test, proof) for test, proof in zip(tests, proofs, strict=True)],
+            cases=[
+                self._case(test, secret) for test, secret in zip(tests, case_secrets, strict=True)
+            ],
             priority="low",
             metadata={"purpose": "grade", "assignment": self._assignment.title[:200]},
         )
 
-    def _case(self, test: AnyTest, proof: str) -> Case:
+    def _case(self, test: AnyTest, secret: str) -> Case:
         if isinstance(test, IoTest):
             args = {"args": list(test.checker_args)}
             return Case(
@@ -154,13 +152,13 @@ class Tester:
             "file": test.file,
             "id": test.id,
             "position": test.position,
-            "secret": proof,
+            "secret": secret,
         }
         return Case(stdin=json.dumps(request), files=beside_harness(test.files))
 
 
-def _what_matters(test: AnyTest) -> list[object]:
-    """Not its points or its name. Whether it is hidden does, as it sets what ran before it."""
+def _key_parts(test: AnyTest) -> list[object]:
+    """What a result depends on: not points or name, but `hidden`, which sets the run order."""
     if isinstance(test, IoTest):
         data = [test.stdin.digest, test.expected.digest, test.args, test.checker_args]
         return [

@@ -9,11 +9,11 @@ from typing import Any
 from sandpool import InvalidJob
 from sandpool.grading.assignments.model import Assignment
 from sandpool.grading.results import GradedTest, Outcome, StudentGrade
-from sandpool.grading.running.scheduling import Task
-from sandpool.grading.running.test_runner import Tester
+from sandpool.grading.runner.tasks import Task
+from sandpool.grading.runner.test_runner import TestRunner
 from sandpool.grading.submissions import programs
+from sandpool.grading.submissions.files import Files, Ungradable, unpack
 from sandpool.grading.submissions.roster import Submission
-from sandpool.grading.submissions.unpacking import Files, Ungradable, unpack
 
 _DATA_LIBRARY = "(numpy|pandas|matplotlib|scipy|sklearn|sympy|seaborn)"
 _NO_MODULE = re.compile(f"No module named '{_DATA_LIBRARY}'")
@@ -36,14 +36,18 @@ def expectations_of(assignment: Assignment) -> programs.Expectations:
     )
 
 
-class _OurFault(Exception):
-    """Reading one submission went wrong in a way that nobody foresaw."""
+class _InternalError(Exception):
+    """An unexpected exception while reading one submission."""
 
 
 class Grader:
-    def __init__(self, assignment: Assignment, tester: Tester, runtimes: programs.Runtimes) -> None:
+    """Grades the submissions to one assignment."""
+
+    def __init__(
+        self, assignment: Assignment, runner: TestRunner, runtimes: programs.Runtimes
+    ) -> None:
         self._assignment = assignment
-        self._tester = tester
+        self._tester = runner
         self._runtimes = runtimes
         self._expected = expectations_of(assignment)
 
@@ -53,7 +57,7 @@ class Grader:
         try:
             program = self._program(submission, files)
             outcomes = yield from self._tester.outcomes(program)
-        except _OurFault as error:
+        except _InternalError as error:
             reason = f"Not the student's fault; sandpool could not read the files ({error})."
             return StudentGrade(**who, status="fault", reason=reason, notes=files.notes)
         except (Ungradable, InvalidJob) as error:
@@ -78,11 +82,11 @@ class Grader:
             raise
         except Exception as error:  # One student's files must not stop the class.
             logger.exception("sandpool: could not read the files of %r", submission.student)
-            raise _OurFault(type(error).__name__) from error
+            raise _InternalError(type(error).__name__) from error
         return self._with_its_libraries(program, files)
 
     def _with_its_libraries(self, program: programs.Program, files: Files) -> programs.Program:
-        """An import that works on the student's machine costs no marks, unless staff say so."""
+        """Use python-data for code that imports its libraries, unless a runtime is configured."""
         if program.runtime != "python" or self._assignment.config.runtime:
             return program
         sources = (data for path, data in program.files.items() if path.endswith(".py"))
@@ -103,7 +107,7 @@ class Grader:
         ]
 
     def _hints(self, outcomes: list[Outcome], runtime: str) -> list[str]:
-        """Notes reach the student, so none may come from a hidden test."""
+        """Notes on common failures. Students read them, so hidden tests are not consulted."""
         if outcomes[0].verdict == "compile_error":
             return ["The code did not compile."]
         shown = [o for o, t in zip(outcomes, self._assignment.tests, strict=True) if not t.hidden]

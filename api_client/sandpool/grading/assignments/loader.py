@@ -11,9 +11,14 @@ from sandpool import Compare
 from sandpool.formatting import MIB, size_text
 from sandpool.grading import archives
 from sandpool.grading.assignments import kattis, pairs, suites
-from sandpool.grading.assignments.config import FILE_NAME, MAX_TIMEOUT_S, Config, parse_config
-from sandpool.grading.assignments.model import Assignment, Data, StaffProgram, Tree
-from sandpool.grading.assignments.weighting import weighted
+from sandpool.grading.assignments.config import (
+    FILE_NAME,
+    MAX_TIMEOUT_S,
+    AssignmentConfig,
+    parse_config,
+)
+from sandpool.grading.assignments.model import Assignment, StaffFile, StaffProgram, Tree
+from sandpool.grading.assignments.weights import weighted
 from sandpool.grading.errors import GradingError
 from sandpool.text import decode_text
 
@@ -47,7 +52,7 @@ def load_assignment(
 
 
 def _check_top(tree: Tree, path: Path) -> None:
-    """From a folder above, tests would run without their points, secrecy, limits and checker."""
+    """Refuse settings in a subfolder: their points, hidden tests and limits would be ignored."""
     settings = [
         each
         for each in tree
@@ -62,17 +67,17 @@ def _check_top(tree: Tree, path: Path) -> None:
         )
 
 
-def _config(tree: Tree, timeout_s: float | None) -> Config:
+def _config(tree: Tree, timeout_s: float | None) -> AssignmentConfig:
     found = [data for path, data in tree.items() if path.lower() in _CONFIG_NAMES]
     if found and found[0].size_bytes > MIB:
         raise GradingError(f"{FILE_NAME} is over 1 MiB; check that it is the right file.")
-    config = parse_config(found[0].read()) if found else Config()
+    config = parse_config(found[0].read()) if found else AssignmentConfig()
     if timeout_s is not None and not 0 < timeout_s <= MAX_TIMEOUT_S:
         raise GradingError(f"The timeout must be above 0 and at most {MAX_TIMEOUT_S} seconds.")
     return config.model_copy(update={"timeout_s": timeout_s or config.timeout_s})
 
 
-def _read(tree: Tree, name: str, config: Config, test_file: str | None) -> Assignment:
+def _read(tree: Tree, name: str, config: AssignmentConfig, test_file: str | None) -> Assignment:
     if kattis.FILE_NAME in tree and test_file is None:
         return kattis.read_package(tree, name, config)
     title = config.title or name
@@ -117,14 +122,14 @@ def _with_extras(assignment: Assignment, tree: Tree) -> Assignment:
     return replace(assignment, checker=checker, support=support)
 
 
-def _is_secret(data: Data, assignment: Assignment, checker: StaffProgram | None) -> bool:
+def _is_secret(data: StaffFile, assignment: Assignment, checker: StaffProgram | None) -> bool:
     judging = [*(checker.files.values() if checker else ())]
-    judging += [getattr(test, "expected", Data(b"")) for test in assignment.tests]
+    judging += [getattr(test, "expected", StaffFile(b"")) for test in assignment.tests]
     return any(data is each for each in judging)
 
 
 def _beside(test_file: Path, skip: Collection[Path]) -> Tree:
-    """The file may lie in a home folder, so enter only the folders that it mentions."""
+    """The files near a test file. It may be in a home folder, so enter only folders it names."""
     if test_file.stat().st_size > _MAX_SOURCE_BYTES:
         raise GradingError(f"{test_file} is over {size_text(_MAX_SOURCE_BYTES)}; split it.")
     texts = [test_file, *test_file.parent.glob(FILE_NAME)]
@@ -134,7 +139,7 @@ def _beside(test_file: Path, skip: Collection[Path]) -> Tree:
         return path.parent != test_file.parent or not path.is_dir() or path.name in mentioned
 
     found = _folder(test_file.parent, lambda path: enter(path) and path not in skip)
-    return {**found, test_file.name: Data(test_file)}
+    return {**found, test_file.name: StaffFile(test_file)}
 
 
 def _whole(path: Path, skip: Collection[Path]) -> Tree:
@@ -156,10 +161,10 @@ def _folder(path: Path, enter: Callable[[Path], bool]) -> Tree:
     for entry in entries:
         if entry.problem and entry.path.lower().endswith((".in", ".out", ".ans", ".py")):
             raise GradingError(f"{entry.path} {entry.problem}; replace it with a plain file.")
-    return {entry.path: Data(entry.on_disk) for entry in entries if entry.on_disk}
+    return {entry.path: StaffFile(entry.on_disk) for entry in entries if entry.on_disk}
 
 
-def _files(entries: Iterable[archives.Entry]) -> list[archives.Entry]:
+def _files(entries: Iterable[archives.Member]) -> list[archives.Member]:
     listed = list(islice(entries, MAX_FILES + 1))
     if len(listed) > MAX_FILES:
         raise GradingError(
@@ -169,11 +174,11 @@ def _files(entries: Iterable[archives.Entry]) -> list[archives.Entry]:
     return [entry for entry in files if not archives.is_compiled(entry.path)]
 
 
-def _inflated(entries: list[archives.Entry]) -> dict[str, Data]:
+def _inflated(entries: list[archives.Member]) -> dict[str, StaffFile]:
     tree, left_bytes = {}, MAX_ARCHIVE_BYTES
     for entry in entries:
         try:
-            tree[entry.path] = Data(entry.read(left_bytes))
+            tree[entry.path] = StaffFile(entry.read(left_bytes))
         except archives.Unreadable as error:
             raise archives.Unreadable(f"holds {entry.path}, which {error}") from None
         except archives.TooLarge:
@@ -182,7 +187,7 @@ def _inflated(entries: list[archives.Entry]) -> dict[str, Data]:
     return tree
 
 
-def _unwrapped(tree: dict[str, Data]) -> Tree:
+def _unwrapped(tree: dict[str, StaffFile]) -> Tree:
     tops = {path.partition("/")[0] if "/" in path else "" for path in tree}
     if len(tops) != 1 or tops & {"", "hidden", "secret"}:
         return tree

@@ -1,11 +1,11 @@
-"""Says which tests are hidden, and what each is worth."""
+"""Decides which tests are hidden, and how many points each is worth."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from sandpool.grading.assignments.config import FILE_NAME, Config, matches
+from sandpool.grading.assignments.config import FILE_NAME, AssignmentConfig, matches
 from sandpool.grading.assignments.model import IoTest, UnitTest
 from sandpool.grading.errors import GradingError, some
 
@@ -19,8 +19,8 @@ def looks_hidden(path: str) -> bool:
     return _LOOKS_HIDDEN.search(path) is not None
 
 
-def weighted(tests: Sequence[T], config: Config) -> list[T]:
-    """Visible tests come first, since a program can find traces of those that ran before."""
+def weighted(tests: Sequence[T], config: AssignmentConfig) -> list[T]:
+    """Set `hidden` and `points`. Hidden tests go last, since a run can see earlier ones' traces."""
     if len(tests) > MAX_TESTS:
         raise GradingError(f"{len(tests)} tests are over the limit of {MAX_TESTS}; use fewer.")
     _check_patterns(tests, config)
@@ -28,8 +28,8 @@ def weighted(tests: Sequence[T], config: Config) -> list[T]:
     return sorted(marked, key=lambda test: test.hidden)
 
 
-def _check_patterns(tests: Sequence[T], config: Config) -> None:
-    """A slip of the pen would otherwise show a hidden test, or change everybody's score."""
+def _check_patterns(tests: Sequence[T], config: AssignmentConfig) -> None:
+    """Refuse a pattern that matches nothing: a typo could expose a test or change scores."""
     for key, patterns in (("hidden", config.hidden or []), ("points", list(config.points))):
         for pattern in patterns:
             if not any(matches(pattern, test.aliases) for test in tests):
@@ -39,14 +39,14 @@ def _check_patterns(tests: Sequence[T], config: Config) -> None:
                 )
 
 
-def _is_hidden(test: T, config: Config) -> bool:
+def _is_hidden(test: T, config: AssignmentConfig) -> bool:
     if config.hidden is not None:
         return any(matches(pattern, test.aliases) for pattern in config.hidden)
     return looks_hidden(test.name if isinstance(test, IoTest) else f"{test.file}::{test.function}")
 
 
-def _points(test: T, config: Config) -> float:
-    """The pattern that spells out the most wins, since the keys of a table have no order."""
+def _points(test: T, config: AssignmentConfig) -> float:
+    """The most specific pattern wins, since TOML keys have no order."""
     found = [pattern for pattern in config.points if matches(pattern, test.aliases)]
     best = max(found, key=lambda pattern: _precision(pattern, test), default=None)
     return 1 if best is None else config.points[best]

@@ -1,4 +1,4 @@
-"""What earlier runs found out, so that only what changed runs again.
+"""The state file: a cache of test results, so that only what changed runs again.
 
 The file is JSON Lines: a header with the version, then `{"key": ..., "value": ...}` for each
 result as it arrives. A key is the hash of everything that could change its value.
@@ -22,52 +22,51 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-class State:
-    """Without a journal, it remembers nothing beyond this process."""
+class ResultCache:
+    """Results by key. New ones are appended to `journal`."""
 
-    def __init__(self, known: dict[str, Any] | None = None, journal: TextIO | None = None) -> None:
-        self._known = known or {}
+    def __init__(self, known: dict[str, Any], journal: TextIO) -> None:
+        self._known = known
         self._journal = journal
         self.used: dict[str, Any] = {}
 
     def get(self, key: str) -> Any:
-        """What an earlier run stored. Students of this run never share a result."""
+        """What an earlier run stored. Results of this run are never shared between students."""
         if key in self._known:
             self.used[key] = self._known[key]
         return self._known.get(key)
 
     def put(self, values: dict[str, Any]) -> None:
         self.used |= values
-        if self._journal:
-            self._journal.write(_lines(values))
-            self._journal.flush()
+        self._journal.write(_lines(values))
+        self._journal.flush()
 
 
 @contextmanager
-def open_state(folder: Path, *, fresh: bool = False) -> Iterator[State]:
-    """A run that gets to its end drops the results that it had no use for."""
+def open_state(folder: Path, *, fresh: bool = False) -> Iterator[ResultCache]:
+    """Open the folder's cache. A run that completes drops the results that it did not use."""
     path = folder / FILE_NAME
     known = {} if fresh or not path.exists() else _read(path)
     _rewrite(path, known)
     with path.open("a", encoding="ascii") as journal:
-        state = State(known, journal)
+        state = ResultCache(known, journal)
         yield state
     _rewrite(path, state.used)
 
 
 def _read(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        version = _record(file.readline()).get("version")
+        version = json_object(file.readline()).get("version")
         if isinstance(version, int) and version > VERSION:
             raise NewerFormat(
                 f"A later release of sandpool wrote {path}; upgrade, or start again with --fresh."
             )
-        records = map(_record, file) if version == VERSION else ()
+        records = map(json_object, file) if version == VERSION else ()
         return {str(r["key"]): r["value"] for r in records if {"key", "value"} <= r.keys()}
 
 
-def _record(line: bytes) -> dict[str, Any]:
-    """A line that a crash tore costs only its own result."""
+def json_object(line: bytes | str) -> dict[str, Any]:
+    """A line's JSON object, or `{}` if the line is damaged, as by a crash."""
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):

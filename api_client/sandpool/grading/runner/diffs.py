@@ -1,4 +1,4 @@
-"""Shows where output first goes wrong, briefly however long the output is."""
+"""A short diff of expected and actual output, from the first difference on."""
 
 import difflib
 import unicodedata
@@ -19,7 +19,7 @@ _NORMALIZED_CHARS = 500
 
 
 def diff(expected: str, output: str, how: Compare) -> str:
-    """Empty if the two are alike as far as they go, which they can be when both were cut."""
+    """Empty if no line differs, which can happen when both texts were truncated."""
     strict = how.mode == "exact" or how.exact_spacing
     lines = zip_longest(_lines(expected, strict), _lines(output, strict))
     context: deque[str] = deque(maxlen=_CONTEXT_LINES)
@@ -37,14 +37,14 @@ def diff(expected: str, output: str, how: Compare) -> str:
     pairs = zip("".join(wanted[:1]), "".join(got[:1]), strict=False)
     column = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     skip = column - 40 if column > _LINE_CHARS - 20 and wanted and got else 0
-    rows = _told_apart([*(("  ", line) for line in context), *_rows(wanted, got, how)], skip)
+    rows = _escape_lookalikes([*(("  ", line) for line in context), *_rows(wanted, got, how)], skip)
     shown = [mark + _shown(line, skip) for mark, line in rows[:_SHOWN_LINES]]
     before = [f"@ from line {start + 1}"] if start else []
     return "\n".join(before + shown + ["@ and more"] * (len(rows) > _SHOWN_LINES))
 
 
 def _lines(text: str, strict: bool) -> Iterator[str]:
-    """One at a time, since few are needed after the first mistake."""
+    """Split lazily, since few lines are needed after the first difference."""
     text, start = text if strict else text.rstrip(), 0
     while (end := text.find("\n", start)) >= 0:
         yield text[start:end] + "\\n" if strict else text[start:end].rstrip()
@@ -68,14 +68,14 @@ def _rows(wanted: list[str], got: list[str], how: Compare) -> Iterator[tuple[str
         if kind == "equal":
             yield from (("  ", line) for line in got[c:d])
             continue
-        # Both sides stay in view, however long a run of wrong lines is.
+        # Cap each side, so that both stay in view.
         for mark, lines in (("- ", wanted[a:b]), ("+ ", got[c:d])):
             yield from ((mark, line) for line in lines[:8])
             yield from [("@ ", "and more")] * (len(lines) > 8)
 
 
-def _told_apart(rows: list[tuple[str, str]], skip: int) -> list[tuple[str, str]]:
-    """Spell out the characters of lines that differ and would look the same."""
+def _escape_lookalikes(rows: list[tuple[str, str]], skip: int) -> list[tuple[str, str]]:
+    """Escape the non-ASCII characters of lines that differ but look the same."""
     rows = [(mark, line[: skip + _NORMALIZED_CHARS]) for mark, line in rows]
     looks = [
         (mark, unicodedata.normalize("NFKC", line[-_NORMALIZED_CHARS:])) for mark, line in rows

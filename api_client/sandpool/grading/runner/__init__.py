@@ -1,0 +1,1 @@
+"""Runs submissions against tests, and caches the results."""

@@ -1,1 +1,0 @@
-"""Runs submissions against tests, and remembers what came of it."""
