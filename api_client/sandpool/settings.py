@@ -11,9 +11,9 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_va
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandpool.errors import ConfigError
-from sandpool.models.local_paths import local_path
+from sandpool.models.paths import local_path
 
-BlobStore = Path | str
+BlobLocation = Path | str
 """A directory, or an s3:// URL."""
 _Path = Annotated[Path, AfterValidator(lambda path: local_path(path).expanduser().absolute())]
 
@@ -65,7 +65,7 @@ class Settings(BaseSettings):
     onyx_runtime: str = "python-data"
 
     @property
-    def blob_store(self) -> BlobStore:
+    def blob_store(self) -> BlobLocation:
         if not self.blob_url:
             return self.home / "blobs"
         return self.blob_url if self.blob_url.startswith("s3://") else Path(self.blob_url)
@@ -87,7 +87,7 @@ class Settings(BaseSettings):
         if url is None:
             return None
         if re.match(r"rediss?\+sentinel://", url.strip()):
-            return url.strip()  # store/sentinel.py reads the rest.
+            return url.strip()  # store/connection/sentinel.py reads the rest.
         try:
             parts = urlsplit(url.strip())
             _ = parts.port

@@ -4,7 +4,10 @@ import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
+from sandpool import judge0
 from sandpool.errors import InvalidJob
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits
 
 Address = IPv4Address | IPv6Address
 
@@ -12,6 +15,13 @@ Address = IPv4Address | IPv6Address
 _CARRYING_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
 # Clouds' own services, which `ipaddress` takes for public: Azure's, and Oracle's in some versions.
 _NEAR_IN_A_CLOUD = tuple(map(ip_network, ("168.63.129.16/32", "192.0.0.0/24")))
+_FORMAT_CHECKS = {"judge0": judge0.check_callback}
+
+
+def check_webhook_format(job: Job, limits: Limits) -> None:
+    """Raise `InvalidJob` if the job's `webhook_format` could not carry its result."""
+    if job.webhook_format:
+        _FORMAT_CHECKS[job.webhook_format](job, limits)
 
 
 def host_and_port(url: str) -> tuple[str, int]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 
 from sandpool.errors import BlobStoreError, DockerUnavailable, SandpoolError
 from sandpool.models.runtime import Runtime
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store import blobs
 from sandpool.store.connection import Connection
 from sandpool_worker.periodic import PeriodicTask
@@ -31,7 +31,7 @@ class Health:
         engine: SandboxProvider,
         runtimes: Mapping[str, Runtime],
         redis: Connection,
-        store: BlobStore,
+        store: BlobLocation,
         *,
         builds: bool,
     ) -> None:

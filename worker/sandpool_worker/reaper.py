@@ -7,7 +7,7 @@ from contextlib import suppress
 from sandpool.errors import BlobStoreError
 from sandpool.formatting import counted
 from sandpool.logs import about_job
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store import blobs, fleet, leases
 from sandpool.store.connection import Connection
 from sandpool_worker.metrics import Metrics
@@ -24,7 +24,7 @@ class Reaper:
         self,
         redis: Connection,
         provider: SandboxProvider,
-        store: BlobStore,
+        store: BlobLocation,
         metrics: Metrics,
         on_lapse: Callable[[str, str, str], None],
     ) -> None:

@@ -13,7 +13,7 @@ from sandpool.errors import BlobStoreError, InvalidJob, SandpoolError
 from sandpool.formatting import MIB
 from sandpool.models.limits import check_ceilings
 from sandpool.models.runtime import Runtime
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store import leases
 from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
@@ -48,7 +48,7 @@ class TaskReport(NamedTuple):
 class Runner:
     name: str
     redis: Connection
-    store: BlobStore
+    store: BlobLocation
     runtimes: Mapping[str, Runtime]
     provider: SandboxProvider
     capacity: Capacity

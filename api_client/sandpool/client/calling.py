@@ -17,7 +17,7 @@ from sandpool.store.commands import Operation, ReadStream
 from sandpool.store.jobs import Record
 from sandpool.store.records import check_format
 from sandpool.store.results import ResultReader, stored_run
-from sandpool.store.sessions import Request
+from sandpool.store.sessions import CallRequest
 
 # After a Redis outage every worker looks dead until its next heartbeat.
 _SILENT_FOR_S = 3
@@ -25,13 +25,17 @@ _SILENT_FOR_S = 3
 
 class Call:
     def __init__(
-        self, core: ClientContext, session_id: str, request: Request, blobs: CallBlobs | None = None
+        self,
+        core: ClientContext,
+        session_id: str,
+        request: CallRequest,
+        blobs: CallBlobs | None = None,
     ) -> None:
         self.result: Result | None = None
         self._core = core
         self._session_id = session_id
         digests = blobs.digests if blobs else ()
-        self._unsent: tuple[Request, Collection[str]] | None = request, digests
+        self._unsent: tuple[CallRequest, Collection[str]] | None = request, digests
         # The reservation that has a call's id ends when that call does.
         self._id = blobs.reservation_id if blobs else str(uuid.uuid4())
         self._after = b"0-0"

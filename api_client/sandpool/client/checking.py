@@ -9,7 +9,6 @@ from pathlib import Path
 
 from sandpool.errors import InvalidJob, UnknownRuntime
 from sandpool.formatting import KIB, MIB, size_text
-from sandpool.models import judge0
 from sandpool.models.case import Case, Checker
 from sandpool.models.file import File
 from sandpool.models.inputs import MAX_STDIN_BYTES, FileContent, encoded_size
@@ -17,6 +16,7 @@ from sandpool.models.job import Job
 from sandpool.models.limits import Limits, check_ceilings, overlay
 from sandpool.models.paths import Tree
 from sandpool.models.runtime import RuntimeInfo
+from sandpool.webhook_targets import check_webhook_format
 
 _PAGE = 4 * KIB
 _JUDGED = ".judged"
@@ -35,8 +35,7 @@ def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
         )
     tree = _tree_of(runtime, job.files)
     limits = limits_of(job, runtime, case_files_bytes(job))
-    if job.webhook_format:
-        _check_callback(job, limits)
+    check_webhook_format(job, limits)
     checkers, checked, further_bytes = Checkers(runtimes), 0, judged_bytes(job)
     for index, case in enumerate(job.cases):
         try:
@@ -146,16 +145,6 @@ def _check_case(case: Case, tree: Tree, runtime: RuntimeInfo, limits: Limits) ->
                 tree.check_fits(path)
     if max(size_of(case.stdin), size_of(case.expected or "")) > MAX_STDIN_BYTES:
         raise InvalidJob(f"Its data is over the ceiling of {size_text(MAX_STDIN_BYTES)}; split it.")
-
-
-def _check_callback(job: Job, limits: Limits) -> None:
-    """Its sender holds the whole output in memory."""
-    each = [limits, *(overlay(limits, case.limits) for case in job.cases)]
-    if max(run.output_bytes for run in each) > judge0.MAX_OUTPUT_BYTES:
-        raise InvalidJob(
-            f"A webhook in Judge0's format carries at most {size_text(judge0.MAX_OUTPUT_BYTES)} "
-            "of each stream; lower limits.output_bytes."
-        )
 
 
 def _tree_of(runtime: RuntimeInfo, files: Mapping[str, object]) -> Tree:

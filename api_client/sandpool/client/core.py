@@ -35,7 +35,7 @@ class ClientContext:
         """Whether results get `stdout` and `stderr` as text, besides their bytes."""
         self._root = self
         """Holds the cache, which its scoped copies share."""
-        self._published: tuple[float, fleet.Published] | None = None
+        self._published: tuple[float, fleet.FleetConfig] | None = None
 
     def scoped(self, owner: str, max_queued: int | None) -> "ClientContext":
         if self.owner:
@@ -50,7 +50,7 @@ class ClientContext:
         scoped.owner, scoped.owner_max_queued = owner, max_queued
         return scoped
 
-    def published(self, *, fresh: bool = False) -> Operation[fleet.Published]:
+    def published(self, *, fresh: bool = False) -> Operation[fleet.FleetConfig]:
         """The workers' policy and runtimes, as of a few seconds ago at most."""
         cached = self._root._published
         if cached and not fresh and time.monotonic() - cached[0] < _FRESH_FOR_S:

@@ -24,7 +24,7 @@ from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
 from sandpool.models.runtime import RuntimeInfo
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store import blobs
 from sandpool.store.blobs.base import BlobStorage
 from sandpool.store.commands import Operation, blocking
@@ -78,7 +78,7 @@ class Packer:
     """Makes the specs of one submission, whose `jobs` share a bounded room in Redis."""
 
     def __init__(
-        self, store: BlobStore, runtimes: Mapping[str, RuntimeInfo], jobs: int = 1
+        self, store: BlobLocation, runtimes: Mapping[str, RuntimeInfo], jobs: int = 1
     ) -> None:
         self.reservation = blobs.Reservation()
         """Holds all that this packer stores. Release it once a record names the blobs."""

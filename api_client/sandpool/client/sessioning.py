@@ -17,12 +17,11 @@ from sandpool.models.inputs import Code, Metadata
 from sandpool.models.limits import Limits, check_ceilings, given_limits, overlay
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
-from sandpool.offloading import is_large
 from sandpool.store import fleet, sessions
-from sandpool.store.commands import Operation
-from sandpool.store.computation import offloaded
-from sandpool.store.sessions import Request, SessionSpec
+from sandpool.store.commands import Operation, offloaded
+from sandpool.store.sessions import CallRequest, SessionSpec
 from sandpool.text import tidy_text
+from sandpool.threads import is_large
 
 _Duration = Annotated[float, Field(gt=0, le=30 * 86400)]
 
@@ -92,7 +91,7 @@ class Attachment:
         runtime = self._runtime
         check_ceilings(overlay(runtime.limits, given.limits), runtime.ceilings, runtime.name)
         stored, blobs = yield from self.packer().contents({"": tidy_text(given.code)})
-        request = Request(kind=kind, code=stored[""], limits=given_limits(given.limits))
+        request = CallRequest(kind=kind, code=stored[""], limits=given_limits(given.limits))
         return Call(self.core, self.id, request, blobs)
 
     def packer(self) -> Packer:
@@ -124,7 +123,7 @@ class Attachment:
             yield from sessions.create(self.id, worker.name, spec, ttl_s, self._options.metadata)
             try:
                 opened = yield from Call(
-                    self.core, self.id, Request(kind="open", spec=spec)
+                    self.core, self.id, CallRequest(kind="open", spec=spec)
                 ).complete()
             except SessionLost as lost:
                 refusals.append(f"No session was opened, since {lost.reason}; try again.")

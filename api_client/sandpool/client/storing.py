@@ -16,7 +16,7 @@ from sandpool.errors import InvalidJob, NotFound
 from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, encoded_size
-from sandpool.models.local_paths import local_path
+from sandpool.models.paths import local_path
 from sandpool.store import blobs, files, jobs
 from sandpool.store.blobs.base import BlobStorage
 from sandpool.store.commands import Blocking, Operation

@@ -16,12 +16,11 @@ from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
 from sandpool.models.base import Frozen
 from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
-from sandpool.offloading import is_large
 from sandpool.store import blobs, fleet, jobs
-from sandpool.store.commands import Blocking, Operation
-from sandpool.store.computation import offloaded
-from sandpool.store.jobs import NewJob, Submission
+from sandpool.store.commands import Blocking, Operation, offloaded
+from sandpool.store.jobs import NewJob, SubmitRequest
 from sandpool.store.records import Content
+from sandpool.threads import is_large
 from sandpool.webhook_targets import resolve_target
 
 MAX_BATCH_JOBS = 10_000
@@ -134,11 +133,11 @@ def _submit(
         new.append(
             NewJob(_new_id(), job, packed.spec, packed.job_format, packed.stored, packed.digests)
         )
-    submission = Submission(
+    submission = SubmitRequest(
         id=_new_id() if is_batch else new[0].id,
         jobs=new,
         is_batch=is_batch,
-        once=_hash([is_batch, key]) if key else "",
+        idempotency_hash=_hash([is_batch, key]) if key else "",
         fingerprint=_hash([hook, *map(_identity, new)]) if key else "",
         ttl_s=policy.result_ttl_s,
         max_queued=policy.max_queued,
@@ -152,7 +151,7 @@ def _submit(
 
 
 def _check_all(
-    given: Sequence[Job], hook: str | None, published: fleet.Published
+    given: Sequence[Job], hook: str | None, published: fleet.FleetConfig
 ) -> Operation[None]:
     if len(given) > published.policy.max_queued:
         raise InvalidJob(
@@ -171,7 +170,7 @@ def _check_all(
                 yield Blocking(lookup, open_ended=True)
 
 
-def _accepted(verdict: str, detail: str, core: ClientContext, policy: fleet.Policy) -> str:
+def _accepted(verdict: str, detail: str, core: ClientContext, policy: fleet.QueuePolicy) -> str:
     if verdict == "accepted":
         return detail
     if verdict == "full":

@@ -15,12 +15,11 @@ from sandpool.formatting import escape_unprintable
 from sandpool.models.file import File
 from sandpool.models.inputs import MAX_FILES, FileContent
 from sandpool.models.job import Job
-from sandpool.models.local_paths import local_path
-from sandpool.models.paths import clean_path
+from sandpool.models.paths import clean_path, local_path
 from sandpool.models.result import Result
 from sandpool.models.session import Entry
 from sandpool.store.commands import Operation, blocking
-from sandpool.store.sessions import Request
+from sandpool.store.sessions import CallRequest
 
 MAX_UPLOAD_FILES = 10_000
 _MOST_QUOTED = 1200
@@ -33,7 +32,7 @@ def write(session: Attachment, files: Mapping[str, FileContent]) -> Operation[No
     pairs = iter({_inside(path): content for path, content in files.items()}.items())
     while some := dict(islice(pairs, MAX_FILES)):
         stored, blobs = yield from session.packer().contents(Job(code="", files=some).files)
-        request = Request(kind="write", files=stored)
+        request = CallRequest(kind="write", files=stored)
         _checked((yield from Call(session.core, session.id, request, blobs).complete()))
 
 
@@ -43,7 +42,7 @@ def read(session: Attachment, path: str) -> Operation[bytes]:
 
 def fetch(session: Attachment, path: str) -> Operation[File]:
     path = _inside(path)
-    result = yield from _ask(session, Request(kind="read", path=path, recursive=False))
+    result = yield from _ask(session, CallRequest(kind="read", path=path, recursive=False))
     if path not in result.files:
         why = result.files_omitted.get(path, "it is a folder")
         raise WorkspaceError(f"{path!r} cannot be read, since {why}; see `list` and `download`.")
@@ -51,7 +50,7 @@ def fetch(session: Attachment, path: str) -> Operation[File]:
 
 
 def list_entries(session: Attachment, path: str, recursive: bool) -> Operation[list[Entry]]:
-    request = Request(kind="list", path=_inside(path, root_too=True), recursive=recursive)
+    request = CallRequest(kind="list", path=_inside(path, root_too=True), recursive=recursive)
     result = yield from _ask(session, request)
     try:
         rows = map(json.loads, result.stdout_bytes.splitlines())
@@ -74,7 +73,7 @@ def upload(session: Attachment, source: Path, path: str | None) -> Operation[lis
 
 def download(session: Attachment, path: str, destination: Path) -> Operation[list[Path]]:
     path, destination = _inside(path, root_too=True), local_path(destination, InvalidJob)
-    result = yield from _ask(session, Request(kind="read", path=path))
+    result = yield from _ask(session, CallRequest(kind="read", path=path))
     for omitted, why in result.files_omitted.items():
         if omitted == path or not ("link" in why or "regular" in why):
             raise WorkspaceError(
@@ -83,7 +82,7 @@ def download(session: Attachment, path: str, destination: Path) -> Operation[lis
     return (yield from blocking(partial(_save, result.files, path, destination)))
 
 
-def _ask(session: Attachment, request: Request) -> Operation[Result]:
+def _ask(session: Attachment, request: CallRequest) -> Operation[Result]:
     return _checked((yield from Call(session.core, session.id, request).complete()))
 
 

@@ -22,7 +22,7 @@ from sandpool.evals.samples import Samples
 from sandpool.evals.state import Checkpoint
 from sandpool.evals.verdicts import PASSED, TIMED_OUT
 from sandpool.formatting import counted
-from sandpool.models.local_paths import local_path
+from sandpool.models.paths import local_path
 
 FilePath = str | os.PathLike[str]
 

@@ -33,7 +33,7 @@ from sandpool.grading.runner.test_runner import CONTAINER_LIMITS, TestRunner
 from sandpool.grading.submissions.programs import Runtimes
 from sandpool.grading.submissions.roster import Submission, open_submissions
 from sandpool.grading.text import head
-from sandpool.models.local_paths import local_path
+from sandpool.models.paths import local_path
 
 StrPath = str | os.PathLike[str]
 OnProgress = Callable[[GradingProgress], None]

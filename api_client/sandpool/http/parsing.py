@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from sandpool.http.errors import as_problem
-from sandpool.offloading import in_owners_thread, is_large
+from sandpool.threads import in_owners_thread, is_large
 
 _Validate = Callable[[Any], tuple[Any, Any]]
 

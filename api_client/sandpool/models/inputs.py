@@ -10,8 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, JsonValue, PlainValidator
 from sandpool.formatting import KIB, MIB, size_text
 from sandpool.models.fail_fast import FAIL_FAST, IN_SLICES
 from sandpool.models.file import File
-from sandpool.models.local_paths import local_path
-from sandpool.models.paths import check_tree, clean_path
+from sandpool.models.paths import check_tree, clean_path, local_path
 
 MAX_CODE_BYTES = 16 * MIB
 MAX_STDIN_BYTES = 256 * MIB

@@ -1,9 +1,11 @@
 """The one rule for paths in a workspace, going in and coming out."""
 
+import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
+from pathlib import Path
 
 MAX_DEPTH = 32
 MAX_PATH_BYTES = 1024
@@ -81,3 +83,21 @@ def check_tree(paths: Iterable[str]) -> None:
 def _check_not_under(upper: str, lower: str) -> None:
     if lower.startswith(upper):
         raise ValueError(f"{upper[:-1]!r} is both a file and a folder; rename one")
+
+
+def local_path(given: str | os.PathLike[str], error: type[Exception] = ValueError) -> Path:
+    """Return `given` as a `Path`, or raise `error` if no file can have that name.
+
+    The surrogates by which Python stands for the bytes of a name that is not UTF-8 are allowed.
+    """
+    path = Path(given)
+    try:
+        possible = b"\0" not in os.fsencode(path)
+    except UnicodeEncodeError:
+        possible = False
+    if not possible:
+        raise error(
+            f"{str(path)[:200]!r} holds a NUL or a lone surrogate, which no file's name can; "
+            "check the path"
+        )
+    return path

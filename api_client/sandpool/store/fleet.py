@@ -19,7 +19,7 @@ from sandpool.store.commands import Operation, ReadInfo, call
 from sandpool.store.queues import TIERS, parse_queue
 
 
-class Policy(Frozen):
+class QueuePolicy(Frozen):
     """The settings that an operator gives the workers, and that producers apply."""
 
     result_ttl_s: float
@@ -28,14 +28,14 @@ class Policy(Frozen):
 
 
 @dataclass(frozen=True)
-class Published:
-    policy: Policy
+class FleetConfig:
+    policy: QueuePolicy
     runtimes: dict[str, RuntimeInfo]
     """Empty until a worker has started."""
 
 
 @dataclass(frozen=True)
-class Overview:
+class QueueSnapshot:
     now_ms: int
     queued: int
     running: int
@@ -56,18 +56,18 @@ def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Operation[No
     )
 
 
-def published(settings: Settings) -> Operation[Published]:
+def published(settings: Settings) -> Operation[FleetConfig]:
     """What the workers have announced, under whatever `settings` gives itself."""
     policy, described = yield from call("published")
-    theirs = Policy.model_validate_json(policy).model_dump() if policy else {}
+    theirs = QueuePolicy.model_validate_json(policy).model_dump() if policy else {}
     runtimes = sorted(map(RuntimeInfo.model_validate_json, described), key=lambda info: info.name)
-    return Published(_policy_of(settings, theirs), {info.name: info for info in runtimes})
+    return FleetConfig(_policy_of(settings, theirs), {info.name: info for info in runtimes})
 
 
-def _policy_of(settings: Settings, theirs: dict[str, Any]) -> Policy:
-    own = {name: getattr(settings, name) for name in Policy.model_fields}
+def _policy_of(settings: Settings, theirs: dict[str, Any]) -> QueuePolicy:
+    own = {name: getattr(settings, name) for name in QueuePolicy.model_fields}
     given = {name: value for name, value in own.items() if name in settings.model_fields_set}
-    return Policy(**{**own, **theirs, **given})
+    return QueuePolicy(**{**own, **theirs, **given})
 
 
 def webhook_secret(settings: Settings) -> Operation[str]:
@@ -115,7 +115,7 @@ def worker_names() -> Operation[set[str]]:
     return {name.decode() for name in (yield from call("worker_names"))}
 
 
-def overview() -> Operation[Overview]:
+def overview() -> Operation[QueueSnapshot]:
     now_ms, queued, running, failed, depths, oldest = yield from call("overview")
     named: Counter[tuple[str, str]] = Counter()
     for queue, jobs in depths:  # Each format has a queue of its own.
@@ -126,7 +126,9 @@ def overview() -> Operation[Overview]:
         for (its_tier, runtime), jobs in sorted(named.items())
         if its_tier == tier
     ]
-    return Overview(now_ms, queued, running, failed, queues, oldest[0].decode() if oldest else None)
+    return QueueSnapshot(
+        now_ms, queued, running, failed, queues, oldest[0].decode() if oldest else None
+    )
 
 
 def redis_warnings() -> Operation[list[str]]:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from sandpool.errors import NotFound, SandpoolError
 from sandpool.models.job import Job
 from sandpool.store.commands import Argument, Operation, as_text, call
-from sandpool.store.failures import Unconfirmed
+from sandpool.store.connection.errors import Unconfirmed
 from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, check_format
 
 Record = dict[str, str]
@@ -31,13 +31,13 @@ class NewJob:
 
 
 @dataclass(frozen=True)
-class Submission:
+class SubmitRequest:
     """One job, or one batch."""
 
     id: str
     jobs: Sequence[NewJob]
     is_batch: bool
-    once: str
+    idempotency_hash: str
     """The hashed idempotency key, or nothing."""
     fingerprint: str
     ttl_s: float
@@ -46,7 +46,7 @@ class Submission:
     owner_max_queued: int | None = None
 
 
-def submit(submission: Submission) -> Operation[tuple[str, str]]:
+def submit(submission: SubmitRequest) -> Operation[tuple[str, str]]:
     """A verdict and its detail.
 
     `accepted` and `conflict` have an id, `full` and `owner_full` seconds, and `expired` a digest.
@@ -55,13 +55,17 @@ def submit(submission: Submission) -> Operation[tuple[str, str]]:
         verdict, detail = yield from call(
             "submit",
             *("batch" if submission.is_batch else "job", submission.id),
-            *(submission.once, submission.fingerprint, max(1, round(submission.ttl_s * 1000))),
+            *(
+                submission.idempotency_hash,
+                submission.fingerprint,
+                max(1, round(submission.ttl_s * 1000)),
+            ),
             *(submission.max_queued, submission.owner_max_queued or 0, submission.batch_webhook),
             *(part for new in submission.jobs for part in _arguments(new)),
         )
     except Unconfirmed:
         # Without a key, the caller cannot find these jobs, and its next try would make them twice.
-        if not submission.once:
+        if not submission.idempotency_hash:
             with suppress(SandpoolError):
                 yield from _cancel_all("withdraw", [new.id for new in submission.jobs])
         raise

@@ -22,7 +22,7 @@ class SessionSpec(Frozen):
     lifetime_s: float | None = None
 
 
-class Request(Frozen):
+class CallRequest(Frozen):
     """One call."""
 
     kind: Literal["open", "python", "shell", "write", "read", "list"]
@@ -37,7 +37,7 @@ class Request(Frozen):
 
 
 @dataclass(frozen=True)
-class Posted:
+class CallMessage:
     """An entry of a worker's stream.
 
     One without a request says that its call was abandoned or, without a call too, that the session
@@ -63,7 +63,7 @@ def create(
 
 
 def send(
-    session_id: str, call_id: str, request: Request, digests: Collection[str]
+    session_id: str, call_id: str, request: CallRequest, digests: Collection[str]
 ) -> Operation[bool]:
     """Returns False if the session is unknown or has ended."""
     return bool(
@@ -110,10 +110,10 @@ def describe(session_id: str, record: Record) -> SessionInfo:
     )
 
 
-def receive(worker: str, after: bytes, wait_s: float) -> Operation[list[Posted]]:
+def receive(worker: str, after: bytes, wait_s: float) -> Operation[list[CallMessage]]:
     reply = yield ReadStream(f"calls:{worker}", after, 100, wait_s)
     return [
-        Posted(
+        CallMessage(
             entry_id,
             entry[b"session"].decode(),
             entry.get(b"call", b"").decode(),
@@ -124,7 +124,7 @@ def receive(worker: str, after: bytes, wait_s: float) -> Operation[list[Posted]]
     ]
 
 
-def begin(worker: str, posted: Posted) -> Operation[int | None]:
+def begin(worker: str, posted: CallMessage) -> Operation[int | None]:
     """Take the entry off the stream. Returns the time, or None if its session has ended."""
     started_at_ms: int | None = yield from call(
         "begin_call", worker, posted.entry_id, posted.session_id
@@ -137,7 +137,7 @@ def add_output(call_id: str, chunks: list[output.Chunk]) -> Operation[None]:
 
 
 def answer(
-    posted: Posted,
+    posted: CallMessage,
     started_at_ms: int,
     run: StoredRun,
     unsent: Sequence[output.Chunk] = (),

@@ -4,7 +4,7 @@ from sandpool.compare import difference
 from sandpool.formatting import size_text
 from sandpool.models.limits import Limits
 from sandpool.models.result import ExitInfo, LimitName
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store import blobs
 from sandpool.store.connection import Connection
 from sandpool.store.records import (
@@ -30,7 +30,7 @@ _SIGKILL = 9
 
 
 class Recorder:
-    def __init__(self, redis: Connection, store: BlobStore) -> None:
+    def __init__(self, redis: Connection, store: BlobLocation) -> None:
         self._redis = redis
         self._store = store
 

@@ -16,7 +16,7 @@ from sandpool.http.app import DIALECTS, make_app
 from sandpool.http.compat.judge0.protocol import _form
 from sandpool.http.config import load_config
 from sandpool.http.parsing import JsonRoute
-from sandpool.offloading import in_owners_thread
+from sandpool.threads import in_owners_thread
 from tests.support import costly_jobs
 from tests.support.server import upload
 
@@ -139,7 +139,7 @@ def test_the_async_client_uses_a_thread_for_a_large_job_alone(bare_fleet, monkey
         offloads.append(owner)
         return in_owners_thread(owner, function)
 
-    monkeypatch.setattr("sandpool.store.connection.in_owners_thread", noting)
+    monkeypatch.setattr("sandpool.store.connection.connections.in_owners_thread", noting)
     fields = costly_jobs.distinct_checkers()
     code, job = fields.pop("code"), costly_jobs.one_checker()
     place = {"namespace": bare_fleet.namespace, "blob_url": bare_fleet.blob_dir}

@@ -10,7 +10,7 @@ from sandpool.models.reports import Delivery
 from sandpool.store import fleet, leases, sessions, webhooks
 from sandpool.store.output import Chunk
 from sandpool.store.records import StoredRun
-from sandpool.store.sessions import Request, SessionSpec
+from sandpool.store.sessions import CallRequest, SessionSpec
 from sandpool_worker.execution.storage import Storage
 from tests.support.store import CONSTANTS, DAY_S, printed
 
@@ -77,7 +77,7 @@ def test_the_input_of_a_call_stays_while_it_waits_and_goes_when_it_ends(store, e
     spec = SessionSpec(runtime="python", limits={}, idle_timeout_s=60)
     store.run(sessions.create("session", "worker", spec, 5, {}))
     files, inputs = store.run(Packer(store.blob_dir, {}).contents({"in": LARGE}))
-    call = Call(store.client._core, "session", Request(kind="write", files=files), inputs)
+    call = Call(store.client._core, "session", CallRequest(kind="write", files=files), inputs)
     store.run(only(next(call.next_events())))
 
     wait(store, waited_s)

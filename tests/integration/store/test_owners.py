@@ -7,7 +7,7 @@ import pytest
 
 from sandpool import AsyncClient, ConfigError, InvalidJob, NotFound, QueueFull
 from sandpool.store import leases, sessions
-from sandpool.store.sessions import Request, SessionSpec
+from sandpool.store.sessions import CallRequest, SessionSpec
 from tests.support.store import CONSTANTS, DAY_S
 from tests.support.waiting import eventually
 
@@ -48,7 +48,7 @@ def test_the_script_itself_keeps_another_owner_out_of_a_session(store):
     store.run(sessions.create(id, "worker", spec, 60, {}), owner="ann")
     before = store.snapshot()
 
-    assert not store.run(sessions.send(id, "call", Request(kind="list"), ()), owner="bob")
+    assert not store.run(sessions.send(id, "call", CallRequest(kind="list"), ()), owner="bob")
     assert store.run(sessions.read(id), owner="bob")[0] == {}
     store.run(sessions.end(id, "it was closed", tell_worker=True), owner="bob")
 

@@ -9,9 +9,9 @@ import pytest
 from sandpool import AsyncClient, Client, NotFound, RedisUnavailable
 from sandpool.client import sync
 from sandpool.settings import Settings
-from sandpool.store import fleet, leases, replication, webhooks
+from sandpool.store import fleet, leases, webhooks
 from sandpool.store.commands import ReadStream, ScriptCall
-from sandpool.store.connection import Connection
+from sandpool.store.connection import Connection, replication
 from tests.support.replication import Group
 from tests.support.store import printed
 from tests.support.waiting import eventually

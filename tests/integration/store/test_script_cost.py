@@ -5,8 +5,8 @@ import pytest
 from sandpool import File, Job, RedisUnavailable
 from sandpool.client import sync
 from sandpool.store import blobs, leases
+from sandpool.store.connection.replication import TooFewReplicas
 from sandpool.store.output import Chunk
-from sandpool.store.replication import TooFewReplicas
 from tests.support.store import DAY_S
 
 DIGESTS = [f"{number:064x}" for number in range(1000)]

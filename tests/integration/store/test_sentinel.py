@@ -13,7 +13,7 @@ from sandpool.settings import Settings
 from sandpool.store import leases
 from sandpool.store.address import without_secrets
 from sandpool.store.connection import Connection
-from sandpool.store.sentinel import Sentinels
+from sandpool.store.connection.sentinel import Sentinels
 from tests.support.replication import Group, ManagedPair
 from tests.support.sentinel import NAME
 from tests.support.store import printed

@@ -10,8 +10,7 @@ from types import SimpleNamespace
 import fakeredis
 import pytest
 
-from sandpool import Compare, Limits
-from sandpool.models import judge0
+from sandpool import Compare, Limits, judge0
 from sandpool.models.result import ExitInfo
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import Settings

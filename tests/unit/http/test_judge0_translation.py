@@ -10,13 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandpool import CaseResult, ConfigError, Limits, Result
+from sandpool import CaseResult, ConfigError, Limits, Result, judge0
 from sandpool.formatting import MIB
 from sandpool.http.compat.judge0.languages import languages_of
 from sandpool.http.compat.judge0.protocol import Refused
 from sandpool.http.compat.judge0.translating import job_of
 from sandpool.http.compat.judge0.unzipping import Unzipper
-from sandpool.models import judge0
 from sandpool.models.reports import Delivery
 from sandpool.runtimes import load_runtimes
 from sandpool.store.records import Content, JobSpec

@@ -11,7 +11,7 @@ from redis.connection import parse_url
 
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
-from sandpool.store.primary import primary_of
+from sandpool.store.connection.primary import primary_of
 from sandpool_worker.celery.transport import BrokerSockets, FailoverChannel, FailoverTransport
 
 _CERT_REQUIREMENTS = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL}

@@ -12,9 +12,9 @@ from kombu.transport import redis as kombu_redis
 from redis import exceptions
 from redis.connection import parse_url
 
-from sandpool.store.failures import is_demotion
-from sandpool.store.handshake import Demoted, greet
-from sandpool.store.primary import Primary
+from sandpool.store.connection.errors import is_demotion
+from sandpool.store.connection.pool import Demoted, greet
+from sandpool.store.connection.primary import Primary
 
 
 class BrokerSockets:

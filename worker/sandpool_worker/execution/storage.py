@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from sandpool.errors import BlobStoreError
 from sandpool.formatting import MIB
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store import blobs, leases
 from sandpool.store.blobs.base import BlobStorage, StagedBlob
 from sandpool.store.commands import Operation, T
@@ -23,7 +23,7 @@ from sandpool_worker.sandbox.protocol import CHUNK_BYTES
 
 
 class Storage:
-    def __init__(self, redis: Connection, store: BlobStore) -> None:
+    def __init__(self, redis: Connection, store: BlobLocation) -> None:
         self._redis = redis
         self._store = store
         self._staged: dict[str, StagedBlob] = {}

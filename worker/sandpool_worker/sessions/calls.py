@@ -11,7 +11,7 @@ from sandpool.models.result import Stream
 from sandpool.models.runtime import Runtime
 from sandpool.store.output import Chunk
 from sandpool.store.records import INLINE_BYTES, Content, StoredRun
-from sandpool.store.sessions import Request
+from sandpool.store.sessions import CallRequest
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.output_stream import OutputBuffer
 from sandpool_worker.sandbox.interface import (
@@ -64,7 +64,7 @@ class Calls:
         self._unheard_losses: set[str] = set()
 
     def perform(
-        self, request: Request, storage: Storage, output: OutputBuffer, stop: Callable[[], bool]
+        self, request: CallRequest, storage: Storage, output: OutputBuffer, stop: Callable[[], bool]
     ) -> StoredRun:
         """Raises `EngineError` if the sandbox has failed."""
         if stop():
@@ -95,7 +95,7 @@ class Calls:
             notes.append(f"Its files stay in the workspace only. {observer.blob_error}")
         return run.model_copy(update={"message": " ".join(notes).strip(), "state_lost": state_lost})
 
-    def _step(self, request: Request, storage: Storage) -> Step:
+    def _step(self, request: CallRequest, storage: Storage) -> Step:
         sizes = {path: content.size_bytes for path, content in request.files.items()}
         replaced = [self._uploaded[path] for path in sizes if path in self._uploaded]
         self._uploaded_bytes += footprint_bytes(sizes.values()) - footprint_bytes(replaced)

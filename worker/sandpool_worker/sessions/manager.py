@@ -11,7 +11,7 @@ from sandpool.errors import InvalidJob, SandpoolError
 from sandpool.models.limits import check_ceilings
 from sandpool.store import sessions
 from sandpool.store.records import StoredRun, limits_from
-from sandpool.store.sessions import Posted, Request, SessionSpec
+from sandpool.store.sessions import CallMessage, CallRequest, SessionSpec
 from sandpool_worker.admission import Capacity
 from sandpool_worker.attempts import REDIS_RETRY_FOR_S
 from sandpool_worker.periodic import PeriodicTask
@@ -74,9 +74,9 @@ class SessionManager:
                 redis.run(sessions.begin(worker, posted), 0)
             self._after = posted.entry_id
 
-    def _open(self, posted: Posted) -> None:
+    def _open(self, posted: CallMessage) -> None:
         try:
-            spec = Request.model_validate_json(posted.request_json).spec
+            spec = CallRequest.model_validate_json(posted.request_json).spec
             refusal = self._refusal(spec) if spec else "The session is no longer on its worker."
         except ValidationError:
             spec, refusal = None, "The worker cannot read the request; upgrade it."
@@ -89,7 +89,7 @@ class SessionManager:
         if refusal:
             self._refuse(posted, refusal, retry_for_s=0)
 
-    def _open_later(self, posted: Posted, spec: SessionSpec) -> None:
+    def _open_later(self, posted: CallMessage, spec: SessionSpec) -> None:
         """A session is over for its caller before its container has gone, and its room is free."""
         deadline = time.monotonic() + _ROOM_WITHIN_S
         while True:
@@ -106,7 +106,7 @@ class SessionManager:
         with self._starting:
             return [] if self._leaving else [s for s in list(self._hosted.values()) if s.is_ending]
 
-    def _refuse(self, posted: Posted, refusal: str, retry_for_s: float) -> None:
+    def _refuse(self, posted: CallMessage, refusal: str, retry_for_s: float) -> None:
         redis = self._services.redis
         now_ms = redis.run(sessions.begin(self._services.worker, posted), retry_for_s) or 0
         run = StoredRun(status="failed", message=refusal)
@@ -127,7 +127,7 @@ class SessionManager:
             return str(error)
         return None
 
-    def _admit(self, posted: Posted, spec: SessionSpec) -> str | None:
+    def _admit(self, posted: CallMessage, spec: SessionSpec) -> str | None:
         """Start the session, or return why there is no room for it."""
         services, limits = self._services, limits_from(spec.limits)
         overhead_mb = services.provider.overhead_mb(services.runtimes[spec.runtime])

@@ -13,12 +13,12 @@ from functools import partial
 from sandpool.errors import SandpoolError
 from sandpool.models.limits import Limits
 from sandpool.models.runtime import Runtime
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store import sessions
 from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
 from sandpool.store.records import StoredRun, limits_from
-from sandpool.store.sessions import Posted, Request, SessionSpec
+from sandpool.store.sessions import CallMessage, CallRequest, SessionSpec
 from sandpool_worker.attempts import REDIS_RETRY_FOR_S
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
@@ -37,7 +37,7 @@ class SessionServices:
 
     worker: str
     redis: Connection
-    store: BlobStore
+    store: BlobLocation
     runtimes: Mapping[str, Runtime]
     provider: SandboxProvider
     health: Health
@@ -52,7 +52,7 @@ class HostedSession:
     def __init__(
         self,
         services: SessionServices,
-        opening: Posted,
+        opening: CallMessage,
         spec: SessionSpec,
         on_end: Callable[[], None],
     ) -> None:
@@ -61,7 +61,7 @@ class HostedSession:
         self._opening = opening
         self._spec = spec
         self._on_end = on_end
-        self._inbox: queue.SimpleQueue[Posted | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[CallMessage | None] = queue.SimpleQueue()
         self._recent_calls: deque[str] = deque(maxlen=1000)
         self._abandoned: set[str] = set()
         self._reason: str | None = None
@@ -74,7 +74,7 @@ class HostedSession:
         """True before any caller can learn of the end."""
         return self._reason is not None
 
-    def post(self, posted: Posted) -> None:
+    def post(self, posted: CallMessage) -> None:
         # A caller sends a call again if Redis lost both it and its reply.
         if posted.call_id not in self._recent_calls:
             self._recent_calls.append(posted.call_id)
@@ -138,7 +138,7 @@ class HostedSession:
         ):
             raise EngineError(problem)
 
-    def _next_call(self, sandbox: Sandbox) -> Posted:
+    def _next_call(self, sandbox: Sandbox) -> CallMessage:
         idle_at = time.monotonic() + self._spec.idle_timeout_s
         posted = None
         while True:
@@ -156,7 +156,7 @@ class HostedSession:
             except queue.Empty:
                 continue
 
-    def _answer(self, posted: Posted, calls: Calls, sandbox: Sandbox) -> None:
+    def _answer(self, posted: CallMessage, calls: Calls, sandbox: Sandbox) -> None:
         services = self._services
         started_at_ms = self._begin(posted)
         send = partial(sessions.add_output, posted.call_id)
@@ -169,7 +169,7 @@ class HostedSession:
             closing(Storage(services.redis, services.store)) as storage,
         ):
             try:
-                request = Request.model_validate_json(posted.request_json)
+                request = CallRequest.model_validate_json(posted.request_json)
                 run = calls.perform(request, storage, output, should_stop)
             except SandpoolError as error:
                 run = StoredRun(status="failed", message=str(error))
@@ -190,7 +190,7 @@ class HostedSession:
             self._interrupts = True
         return self._interrupts
 
-    def _begin(self, posted: Posted) -> int:
+    def _begin(self, posted: CallMessage) -> int:
         started_at_ms = self._do(sessions.begin(self._services.worker, posted))
         if started_at_ms is None:
             raise _Ended("it was closed")

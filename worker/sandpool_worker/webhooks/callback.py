@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import BinaryIO
 
-from sandpool.models import judge0
+from sandpool import judge0
 from sandpool.models.reports import Delivery
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.webhooks import DueWebhook

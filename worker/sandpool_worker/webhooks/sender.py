@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from sandpool.errors import BlobStoreError, RedisUnavailable, SandpoolError
+from sandpool.judge0 import CALLBACK_TIMEOUT_S
 from sandpool.logs import about_job
-from sandpool.models.judge0 import CALLBACK_TIMEOUT_S
 from sandpool.models.reports import Delivery
 from sandpool.settings import Settings
 from sandpool.store import blobs, fleet, webhooks

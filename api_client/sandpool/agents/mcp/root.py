@@ -17,8 +17,7 @@ from pathlib import Path, PurePosixPath
 from sandpool import Entry
 from sandpool.agents.arguments import Refused
 from sandpool.formatting import size_text
-from sandpool.models.local_paths import local_path
-from sandpool.models.paths import MAX_DEPTH
+from sandpool.models.paths import MAX_DEPTH, local_path
 
 MAX_FILES = 10_000
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

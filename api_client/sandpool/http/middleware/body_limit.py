@@ -9,7 +9,7 @@ from starlette.types import Message, Receive
 
 from sandpool.formatting import size_text
 from sandpool.http.errors import Problem
-from sandpool.offloading import offload_if_large
+from sandpool.threads import offload_if_large
 
 MAX_JSON_VALUES = 500_000
 """Parsed, a value takes a hundred times the room of its text."""

@@ -15,7 +15,7 @@ from sandpool.models.case import CompareMode
 from sandpool.models.fail_fast import IN_SLICES
 from sandpool.models.inputs import clean_files
 from sandpool.models.job import MAX_CASES
-from sandpool.offloading import offload_if_large
+from sandpool.threads import offload_if_large
 
 _Model = TypeVar("_Model", Job, Case, Checker)
 _T = TypeVar("_T")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sandpool.errors import BlobStoreError, SandpoolError
-from sandpool.settings import BlobStore
+from sandpool.settings import BlobLocation
 from sandpool.store.blobs.base import BlobStorage, StagedBlob
 from sandpool.store.blobs.filesystem import FilesystemBlobs
 from sandpool.store.commands import Operation, Pause, blocking, call
@@ -30,7 +30,7 @@ class Reservation:
     is_held: bool = False
 
 
-def find(store: BlobStore) -> Operation[BlobStorage]:
+def find(store: BlobLocation) -> Operation[BlobStorage]:
     """This installation's folder in `store`. The first host to ask makes it."""
     marker, place = yield from call("blob_marker", "", "")
     if marker is None:
@@ -48,7 +48,7 @@ def find(store: BlobStore) -> Operation[BlobStorage]:
     return _folder(store, marker.decode(), place.decode())
 
 
-def _folder(store: BlobStore, marker: str, first_seen_at: str = "") -> BlobStorage:
+def _folder(store: BlobLocation, marker: str, first_seen_at: str = "") -> BlobStorage:
     if isinstance(store, Path):
         return FilesystemBlobs(store, marker, first_seen_at)
     try:
@@ -95,7 +95,7 @@ def put(
 
 
 def put_if_large(
-    store: BlobStore, data: bytes, reservation: Reservation | None = None
+    store: BlobLocation, data: bytes, reservation: Reservation | None = None
 ) -> Operation[Content]:
     if len(data) <= INLINE_BYTES:
         return Content(data=data)

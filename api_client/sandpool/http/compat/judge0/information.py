@@ -12,7 +12,7 @@ from sandpool.http.compat.judge0.submissions import MAX_BATCH
 from sandpool.http.compat.judge0.unzipping import MAX_EXTRACT_KB
 from sandpool.http.dialect import Caller, Configured
 from sandpool.http.replies import reply
-from sandpool.models.judge0 import CALLBACK_TIMEOUT_S, CALLBACK_TRIES, STATUSES
+from sandpool.judge0 import CALLBACK_TIMEOUT_S, CALLBACK_TRIES, STATUSES
 
 router = Router()
 

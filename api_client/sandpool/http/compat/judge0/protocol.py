@@ -13,7 +13,7 @@ from sandpool.http.errors import Problem
 from sandpool.http.openapi import Responses
 from sandpool.http.parsing import json_of
 from sandpool.http.replies import reply
-from sandpool.offloading import offload_if_large
+from sandpool.threads import offload_if_large
 
 PREFIX = "/judge0"
 _MAX_FORM_FIELDS = 100

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Query
 from pydantic import ValidationError
 
-from sandpool import AsyncClient, AsyncHandle, File, JobInfo, NotFound
+from sandpool import AsyncClient, AsyncHandle, File, JobInfo, NotFound, judge0
 from sandpool.formatting import MIB, size_text
 from sandpool.http.compat.judge0.fields import NOTE_KEY, Note, Options
 from sandpool.http.compat.judge0.languages import MULTI_FILE
@@ -18,7 +18,6 @@ from sandpool.http.compat.judge0.protocol import bad_request
 from sandpool.http.dialect import Caller
 from sandpool.http.errors import Problem
 from sandpool.http.text import WINDOW, Base64, Output, Text, utf8_lengths
-from sandpool.models import judge0
 
 _CONTENT = ("source_code", "stdin", "expected_output")
 ALL_FIELDS = (

@@ -20,7 +20,7 @@ from sandpool.http.disconnect import Abandoned, while_wanted
 from sandpool.http.errors import as_problem
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, WaitSeconds
 from sandpool.http.replies import reply
-from sandpool.offloading import in_owners_thread, is_large
+from sandpool.threads import in_owners_thread, is_large
 
 router = Router()
 

@@ -12,7 +12,7 @@ from sandpool.http.compat.judge0.fields import NOTE_KEY, PER_PROCESS, Note, Opti
 from sandpool.http.compat.judge0.languages import MULTI_FILE, Languages, name_of
 from sandpool.http.compat.judge0.protocol import Refused, refuse
 from sandpool.http.compat.judge0.unzipping import Unzipper
-from sandpool.models.judge0 import ANSWER_KEY, MAX_OUTPUT_BYTES, answer_digest
+from sandpool.judge0 import ANSWER_KEY, MAX_OUTPUT_BYTES, answer_digest
 
 # Where Judge0 has another name for the source, a file with ours is not meant to be the source.
 _NAMED_OTHERWISE = (46, 63, 71)

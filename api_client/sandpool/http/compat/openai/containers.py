@@ -27,7 +27,7 @@ from sandpool.http.openapi import DOWNLOAD, FORM_BODY, body_like
 from sandpool.http.parsing import json_of
 from sandpool.http.replies import reply
 from sandpool.http.uploads import form_upload, in_transit, is_form
-from sandpool.offloading import offload_if_large
+from sandpool.threads import offload_if_large
 
 router = new_router("/containers")
 

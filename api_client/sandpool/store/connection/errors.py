@@ -7,9 +7,9 @@ from redis import exceptions
 
 from sandpool.errors import ConfigError, QueueFull, RedisUnavailable, SandpoolError
 from sandpool.store.address import without_secrets
-from sandpool.store.handshake import Demoted, WrongMode
-from sandpool.store.replication import TooFewReplicas
-from sandpool.store.sentinel import NoPrimary
+from sandpool.store.connection.pool import Demoted, WrongMode
+from sandpool.store.connection.replication import TooFewReplicas
+from sandpool.store.connection.sentinel import NoPrimary
 
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "TRYAGAIN")
 _OF_A_REPLICA = (

@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from sandpool.formatting import KIB, MIB
+from sandpool.errors import InvalidJob
+from sandpool.formatting import KIB, MIB, size_text
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits, overlay
 from sandpool.models.result import Result, RunResult
 
 STATUSES = {
@@ -41,6 +44,16 @@ MAX_OUTPUT_BYTES = 4 * MIB
 ANSWER_KEY = "judge0_answer"
 """Where a job's metadata has the `answer_digest` of its expected output."""
 _WINDOW_BYTES = 16 * KIB
+
+
+def check_callback(job: Job, limits: Limits) -> None:
+    """Refuse output limits too high for a callback, whose sender holds all output in memory."""
+    each = [limits, *(overlay(limits, case.limits) for case in job.cases)]
+    if max(run.output_bytes for run in each) > MAX_OUTPUT_BYTES:
+        raise InvalidJob(
+            f"A webhook in Judge0's format carries at most {size_text(MAX_OUTPUT_BYTES)} "
+            "of each stream; lower limits.output_bytes."
+        )
 
 
 def answer_digest(output: bytes) -> str:

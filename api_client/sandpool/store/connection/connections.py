@@ -15,12 +15,12 @@ import redis
 import redis.asyncio
 from redis import exceptions
 
-from sandpool.offloading import in_owners_thread
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
 from sandpool.store.commands import (
     Blocking,
     Command,
+    Computation,
     Operation,
     Pause,
     ReadInfo,
@@ -28,12 +28,17 @@ from sandpool.store.commands import (
     ScriptCall,
     T,
 )
-from sandpool.store.computation import Computation
-from sandpool.store.failures import is_demotion, may_pass, translate
-from sandpool.store.pools import CONNECT_TIMEOUT_S, Pool, Request, open_async_client, open_client
-from sandpool.store.primary import Route, primary_of
-from sandpool.store.replication import Confirmation, TooFewReplicas, needs_confirmation
-from sandpool.threads import in_own_thread
+from sandpool.store.connection.errors import is_demotion, may_pass, translate
+from sandpool.store.connection.pool import (
+    CONNECT_TIMEOUT_S,
+    Pool,
+    RedisRequest,
+    open_async_client,
+    open_client,
+)
+from sandpool.store.connection.primary import Route, primary_of
+from sandpool.store.connection.replication import Confirmation, TooFewReplicas, needs_confirmation
+from sandpool.threads import in_own_thread, in_owners_thread
 
 # Each uses only those before it.
 _LUA_FILES = "prelude queue blobs files webhooks lifecycle submit reaper fleet sessions reading"
@@ -43,7 +48,7 @@ _SLOW_CONNECTS = 3
 _POLICY_FRESH_FOR_S = 5
 
 _RedisStep = ScriptCall | ReadStream | ReadInfo
-_Action = Request | Blocking | Pause
+_Action = RedisRequest | Blocking | Pause
 _Actions = Generator[_Action, Any, T]
 
 
@@ -131,7 +136,7 @@ class _Base:
     def _exchange(
         self, step: _RedisStep, confirmation: Confirmation | None = None
     ) -> _Actions[Any]:
-        request = Request(step, self._primary.route, self._prefix, confirmation)
+        request = RedisRequest(step, self._primary.route, self._prefix, confirmation)
         try:
             reply = yield request
             if confirmation:
@@ -246,7 +251,7 @@ class AsyncConnection(_Base):
             ):
                 raise asyncio.CancelledError
 
-    async def _send(self, request: Request) -> Any:
+    async def _send(self, request: RedisRequest) -> Any:
         loop = asyncio.get_running_loop()
         pool = old = self._pools.get(loop)
         if pool is None or pool.route is not self._primary.route:

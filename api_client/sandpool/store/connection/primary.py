@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sandpool.store.sentinel import NoPrimary, Sentinels, is_sentinel_url
+from sandpool.store.connection.sentinel import NoPrimary, Sentinels, is_sentinel_url
 
 _ASK_EVERY_S = 1
 """In a planned failover, the old primary takes writes for some seconds more, and loses them."""

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,8 @@ from redis import exceptions
 
 from sandpool.errors import ConfigError
 from sandpool.store.commands import ReadInfo, ReadStream, ScriptCall
-from sandpool.store.handshake import greet, greet_async
-from sandpool.store.primary import Route
-from sandpool.store.replication import Confirmation
+from sandpool.store.connection.primary import Route
+from sandpool.store.connection.replication import Confirmation
 
 CONNECT_TIMEOUT_S = 2
 _OPTIONS: dict[str, Any] = {
@@ -27,7 +27,7 @@ _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class RedisRequest:
     """A step for Redis, and how it is to be sent."""
 
     step: ScriptCall | ReadStream | ReadInfo
@@ -47,7 +47,7 @@ class Pool:
         self.route = route
         self._script = client.register_script(source)
 
-    def send(self, request: Request) -> Any:
+    def send(self, request: RedisRequest) -> Any:
         """The reply from a sync client, or an awaitable of it from an async one.
 
         With a confirmation, it is the list of the pipeline's replies.
@@ -112,3 +112,39 @@ def _check_options(pool: Any) -> None:
     for name in _TLS_FILES:
         if name in options and not os.access(options[name], os.R_OK):
             raise ValueError(f"{options[name]} cannot be read; correct {name}.")
+
+
+class WrongMode(exceptions.RedisError):
+    """The server runs as `cluster` or `sentinel`, which is this error's text."""
+
+
+class Demoted(exceptions.ConnectionError):
+    """The server is a replica."""
+
+
+def greet(connection: Any, *, needs_primary: bool) -> None:
+    """A `redis_connect_func`. It asks with HELLO, which no ACL can forbid."""
+    connection.on_connect()
+    connection.send_command("HELLO", check_health=False)
+    with suppress(exceptions.ResponseError):  # A proxy, or a Redis before 6.2, does not say.
+        _check(connection.read_response(), needs_primary)
+
+
+async def greet_async(connection: Any, *, needs_primary: bool) -> None:
+    await connection.on_connect()
+    await connection.send_command("HELLO", check_health=False)
+    with suppress(exceptions.ResponseError):
+        _check(await connection.read_response(), needs_primary)
+
+
+def _check(reply: Any, needs_primary: bool) -> None:
+    pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=False)
+    facts = {_text(name): _text(value) for name, value in pairs}
+    if facts.get("mode") in ("cluster", "sentinel"):
+        raise WrongMode(facts["mode"])
+    if needs_primary and facts.get("role") == "replica":
+        raise Demoted("The server is a replica.")
+
+
+def _text(value: object) -> object:
+    return value.decode() if isinstance(value, bytes) else value
