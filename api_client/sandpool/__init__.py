@@ -23,7 +23,7 @@ else:
         from importlib.util import find_spec
 
         # On a file system that ignores case, `Client` must not be taken for the `client` package.
-        if re.fullmatch("[a-z][a-z_]*", name) and find_spec(f"{__name__}.{name}"):
+        if re.fullmatch("[a-z][a-z0-9_]*", name) and find_spec(f"{__name__}.{name}"):
             return import_module(f"{__name__}.{name}")
         if name in ("__all__", "__version__") or not name.startswith("_"):
             public = import_module(f"{__name__}._public")
