@@ -53,7 +53,7 @@ class Outline(NamedTuple):
 
 
 def outline(source: str) -> Outline:
-    """Scan a file. Code that does not parse gives some answer, and javac then reports it."""
+    """Scan a source file. Invalid code gives an arbitrary answer; javac then reports the error."""
     code = _NOT_CODE.sub(" ", source)
     package = _PACKAGE.search(code)
     prefix = "".join(package[1].split()) + "." if package else ""
@@ -89,7 +89,7 @@ def _declarations(code: str) -> tuple[str | None, list[str], list[str]]:
 
 
 def main_class(outlines: list[Outline]) -> str:
-    """The code's own `main` comes before another file's. Without any, the JVM will say so."""
+    """The class to launch, preferring the job's own file. If none has `main`, the JVM says so."""
     mains = [name for file in outlines for name in file.mains]
     return next(iter(mains + outlines[0].types), "Main")
 

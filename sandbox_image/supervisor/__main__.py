@@ -1,4 +1,4 @@
-"""Usage: python3 -u __main__.py [MODULE_TO_PRELOAD ...], as process 1 of a container."""
+"""The supervisor's entry point: python3 -u __main__.py [MODULE_TO_PRELOAD ...]"""
 
 import marshal
 import os
@@ -9,7 +9,7 @@ sys.path[0] = os.path.dirname(_HERE)
 
 
 class _Bundle:
-    """Finds the supervisor's imports in the one file that make_bundle.py wrote."""
+    """An import finder that serves modules from the one file that make_bundle.py wrote."""
 
     def __init__(self) -> None:
         with open(f"{_HERE}/bundle", "rb") as file:
@@ -20,7 +20,7 @@ class _Bundle:
             return None
         origin, code = self._modules.pop(name)
         spec = sys.modules["_frozen_importlib_external"].spec_from_file_location(name, origin)
-        if code is not None:  # Once. After that it is the loader that the module would have had.
+        if code is not None:  # Used once; after that the loader behaves as usual.
             spec.loader.get_code = lambda _: vars(spec.loader).pop("get_code") and code
         return spec
 
@@ -32,6 +32,6 @@ from supervisor.serve import serve  # noqa: E402
 
 del sys.meta_path[0]
 
-# `serve` returns only in a forked child. The program then runs near the bottom of the stack, and
-# leaves through the interpreter's normal shutdown.
+# `serve` returns only in a forked child. The program then runs with an almost empty call stack, and
+# exits through the interpreter's normal shutdown.
 run_script(*serve(sys.argv[1:]))

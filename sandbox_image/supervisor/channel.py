@@ -1,4 +1,4 @@
-"""Frames to and from the worker: one byte of kind, four of length, then the payload.
+"""The channel to the worker. A frame is one byte of kind, four of length, then the payload.
 
 The worker's side, and the order in which frames may come, is sandpool_worker/sandbox/protocol.py.
 """
@@ -27,7 +27,7 @@ _HEADER = struct.Struct(">cI")
 
 
 class Channel:
-    """Never blocks on one direction alone, so the two ends cannot wait for each other."""
+    """Buffered frame I/O. It never blocks on one direction alone, so the ends cannot deadlock."""
 
     def __init__(self) -> None:
         # Move off 0 and 1, where a preloaded library might print.
@@ -46,7 +46,7 @@ class Channel:
         return len(self._outgoing)
 
     def send(self, kind: bytes, payload: bytes = b"") -> None:
-        """Queue a frame. It leaves in a later `wait`."""
+        """Queue a frame. A later `wait` writes it."""
         self._outgoing += _HEADER.pack(kind, len(payload)) + payload
 
     def send_json(self, kind: bytes, **fields: object) -> None:
@@ -88,14 +88,14 @@ class Channel:
             if self.write_fd in writable:
                 del self._outgoing[: os.write(self.write_fd, self._outgoing)]
             if self.read_fd in readable:
-                self._incoming += os.read(self.read_fd, CHUNK_BYTES) or _leave()
+                self._incoming += os.read(self.read_fd, CHUNK_BYTES) or _exit()
         except BlockingIOError:
             pass
         except (BrokenPipeError, ConnectionError):
-            _leave()
+            _exit()
         return readable + writable
 
 
-def _leave() -> Any:
-    """The worker has gone. The kernel ends every process of a container with its process 1."""
+def _exit() -> Any:
+    """The worker has gone. When process 1 exits, the kernel kills the rest of the container."""
     os._exit(0)

@@ -1,11 +1,11 @@
-"""Returns the container to how it was before a case ran, or finds that it cannot."""
+"""Saves the container's state before the first case, and restores it after each one."""
 
 from __future__ import annotations
 
 import os
 import stat
 
-from supervisor import kept
+from supervisor import fd_cache
 
 _SHARED_TABLES = (
     "/proc/self/limits",
@@ -21,26 +21,26 @@ class Checkpoint:
     def __init__(self) -> None:
         self.fd = os.memfd_create("checkpoint")
         self._entries: list[tuple[int, str, os.stat_result, int | str]] = []
-        """Each has its mount's descriptor, and its path from there."""
+        """Mount descriptor, relative path, stat, and a symlink's target or a file's offset."""
         self._size = 0
-        self._mounts = [kept.descriptor(mount) for mount in kept.WRITABLE_MOUNTS]
+        self._mounts = [fd_cache.descriptor(mount) for mount in fd_cache.WRITABLE_MOUNTS]
         for mount in self._mounts:
             self._save(mount, ".")
-        self._surroundings = _surroundings(self._mounts)
+        self._kernel_state = _kernel_state(self._mounts)
 
     def restore(self) -> bool:
-        """Whether all is as it was. If not, the container must not run another case."""
+        """Restore the files. Returns False if any difference remains: then no case may follow."""
         try:
             for mount in self._mounts:
                 os.chmod(mount, 0o700)
                 _empty(mount, ".")
             for entry in self._entries:
                 self._put_back(*entry)
-            for mount, path, info, _ in reversed(self._entries):  # A folder after what is in it.
+            for mount, path, info, _ in reversed(self._entries):  # Children before parents.
                 if not stat.S_ISLNK(info.st_mode):
                     os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns), dir_fd=mount)
                     os.chmod(path, stat.S_IMODE(info.st_mode), dir_fd=mount)
-            return _surroundings(self._mounts) == self._surroundings
+            return _kernel_state(self._mounts) == self._kernel_state
         except (OSError, RecursionError):
             return False
 
@@ -95,35 +95,35 @@ def _empty(mount: int, folder: str) -> None:
             os.rmdir(path, dir_fd=mount)
 
 
-def _surroundings(mounts: list[int]) -> list[object]:
-    """What else a program can change, and its successor would meet or inherit."""
-    looks = [
+def _kernel_state(mounts: list[int]) -> list[object]:
+    """State other than files that one case could change and the next could observe."""
+    probes = [
         lambda: os.getpriority(os.PRIO_PROCESS, 0),
         lambda: os.sched_getaffinity(0),
         lambda: os.sched_getscheduler(0),
         lambda: [os.listxattr(mount) for mount in mounts],
-        lambda: _names(kept.descriptor("/dev/mqueue"), "."),
-        lambda: os.fstat(kept.descriptor("/dev/mqueue")).st_mode,
+        lambda: _names(fd_cache.descriptor("/dev/mqueue"), "."),
+        lambda: os.fstat(fd_cache.descriptor("/dev/mqueue")).st_mode,
         lambda: [_text_of(path) for path in _SHARED_TABLES],
         _lingering_sockets,
     ]
     seen: list[object] = []
-    for look in looks:
+    for probe in probes:
         try:
-            seen.append(look())
+            seen.append(probe())
         except OSError as error:  # Not every kernel has all of these.
             seen.append(error.errno)
     return seen
 
 
 def _lingering_sockets() -> list[bytes]:
-    """A closed connection keeps its port for a minute."""
+    """Counts of open and TIME_WAIT sockets. A closed connection keeps its port for a minute."""
     words = (_text_of("/proc/self/net/sockstat") + _text_of("/proc/self/net/sockstat6")).split()
     return [after for word, after in zip(words, words[1:]) if word in (b"inuse", b"tw")]
 
 
 def _text_of(path: str) -> bytes:
     try:
-        return kept.text(path)
+        return fd_cache.text(path)
     except FileNotFoundError:
         return b""

@@ -1,6 +1,6 @@
 """Turns a fork of the supervisor into the program.
 
-Each page that is touched here has to be copied, so this keeps to the plainest calls.
+Each page written here costs a copy-on-write fault, so this uses the lowest-level calls.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ import resource
 import signal
 import sys
 
-from supervisor import kept, linux
+from supervisor import fd_cache, linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _ROOT = os.path.dirname(os.path.dirname(__file__))
-# The image's, which a job's own PATH must not hide.
+# The image's PATH. A job's own PATH must not hide the runtime's commands.
 _SEARCH_PATH = os.environ.get("PATH", os.defpath).split(os.pathsep)
 _HAS_USER_BASE = "PYTHONUSERBASE" in os.environ
 _ECHO_LAUNCHER = (
@@ -37,7 +37,7 @@ class RunScript(BaseException):
 
 
 def is_missing(command: str) -> bool:
-    """Whether the image lacks it. What lies in the workspace is the job's own affair."""
+    """Whether the image lacks the command. One in the workspace is the job's responsibility."""
     in_workspace = "/" in command and os.path.abspath(command).startswith("/workspace/")
     return not in_workspace and not any(os.access(place, os.X_OK) for place in _places(command))
 
@@ -52,7 +52,7 @@ def become_program(step: dict[str, Any], streams: list[int], private: list[int])
         for name, value in step["env"].items():
             os.environ[name] = value
         if "PYTHONUSERBASE" in step["env"] or _HAS_USER_BASE:
-            _offer_user_packages()
+            _enable_user_site()
         if not step["fork"] or _shadows_a_loaded_module():
             if step["echo_last"]:
                 argv = [argv[0], "-c", _ECHO_LAUNCHER, *argv[1:]]
@@ -69,14 +69,14 @@ def _leave_supervisor(streams: list[int], private: list[int], step: dict[str, An
         os.dup2(fd, number)
     for fd in streams + private:
         os.close(fd)
-    kept.close_all()
-    os.setsid()  # `kill 0` then reaches the program's own processes alone.
+    fd_cache.close_all()
+    os.setsid()  # So that `kill 0` reaches only the program's own processes.
     linux.set_dumpable(True)  # /dev/stdout and the rest of /proc/self need it.
     _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
     resource.setrlimit(resource.RLIMIT_NOFILE, (step["open_files"],) * 2)
-    if step["guest"]:  # The supervisor is one of this user's.
+    if step["guest"]:  # The supervisor runs as the same user, so it counts too.
         resource.setrlimit(resource.RLIMIT_NPROC, (step["guest"]["processes"] + 1,) * 2)
-    try:  # When memory runs out the kernel then picks the program, and the supervisor can tell.
+    try:  # Make the OOM killer pick the program, so the supervisor survives to report it.
         score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
         try:
             os.write(score, b"1000")
@@ -96,8 +96,8 @@ def _importable(name: str) -> bool:
     return name.endswith((".py", ".pyc", ".so")) or os.path.exists(f"{name}/__init__.py")
 
 
-def _offer_user_packages() -> None:
-    """Python looks for what `pip install` adds only if the folder was there at its start."""
+def _enable_user_site() -> None:
+    """Make `pip install` work. Python adds the user site only if it existed at start-up."""
     base = os.environ.get("PYTHONUSERBASE", "")
     if base == "/tmp/.local":
         site = sys.modules["site"]
@@ -126,7 +126,7 @@ def _exec(argv: list[str]) -> NoReturn:
 
 
 def _refresh_interpreter(buffered: bool) -> None:
-    """Undo what tells a fork from a new interpreter. `random` reseeds itself."""
+    """Make the forked interpreter behave like a new one. `random` reseeds itself."""
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()

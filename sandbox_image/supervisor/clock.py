@@ -1,6 +1,6 @@
-"""The clock behind `timeout_s`: wall time, less the time for which we held the program up.
+"""The clock behind `timeout_s`: wall time, minus delays that are not the program's fault.
 
-That time is called stalled. It has three sources:
+Such a delay is called a stall. It has three causes:
 
 - The worker is behind: it has not taken the program's output, or not delivered its input.
 - The program waits for a processor, although it has not used up its own `cpus`.
@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import time
 
-from supervisor import meters
+from supervisor import procfs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _SAMPLE_EVERY_S = 0.1
 _SAMPLE_COST_FACTOR = 50
 # The supervisor ticks every 20 ms. A longer gap than this means that it was not running.
 _LONGEST_TICK_S = 0.25
-# How much lost time one sample may leave for the next to explain.
+# The most unexplained delay that one sample may carry over to the next.
 _MOST_CARRIED_S = 1.0
 
 
@@ -32,13 +32,13 @@ class ProgramClock:
     """Measures how long a run has been stalled. Call `tick` after every wait."""
 
     def __init__(
-        self, cpus: float, used_cpu_s: Callable[[], float], older: meters.ThreadTimes
+        self, cpus: float, used_cpu_s: Callable[[], float], older: procfs.ThreadTimes
     ) -> None:
-        """`older` holds the threads that exist already, whose past is not this run's."""
+        """`older` holds the threads that already exist, whose past is not counted."""
         self.started = self._ticked = self._sampled = time.monotonic()
         self.stalled_s = 0.0
         self.blocked_s = 0.0
-        """All the time so far for which the worker was behind."""
+        """Total time so far in which the worker was behind."""
         self._cpus = cpus
         self._used_cpu_s = used_cpu_s
         self._threads = older
@@ -58,7 +58,7 @@ class ProgramClock:
             self._sample()
 
     def has_passed(self, limit_s: float) -> bool:
-        """Whether the program has had this much time of its own."""
+        """Whether the time so far, without stalls, exceeds the limit."""
         if self._ticked - self.started - self.stalled_s <= limit_s:
             return False
         if self._sampled < self._ticked:
@@ -72,12 +72,12 @@ class ProgramClock:
         cpu_s = self._used_cpu_s() - self._cpu_at_sample_s
         self._cpu_at_sample_s += cpu_s
         ran_s, delay_s = self._scheduled()
-        runnable = meters.any_thread_is_runnable(self._threads)
-        # Threads that have ended are taken to have waited in the same proportion as the others.
+        runnable = procfs.any_thread_is_runnable(self._threads)
+        # Assume that threads which have exited waited in the same proportion as the others.
         delay_s *= max(1.0, cpu_s / ran_s) if ran_s else 1
 
-        # Threads also wait for one another and for their own quota, which is not our doing.
-        # So no more is excused than the time in which the CPU that they were due went unused.
+        # Threads also wait for each other and for their own CPU quota, which is not a stall. So
+        # count at most the time in which CPU that they were entitled to went unused.
         wanted = max(1.0, (cpu_s + delay_s) / window_s)
         lost_s = self._carried_s + window_s
         lost_s -= cpu_s / min(wanted, self._cpus, os.cpu_count() or 1)
@@ -95,8 +95,8 @@ class ProgramClock:
         self._sample_at = self._ticked + max(_SAMPLE_EVERY_S, _SAMPLE_COST_FACTOR * cost_s)
 
     def _scheduled(self) -> tuple[float, float]:
-        """The living threads' time on a processor, and waiting for one, since the last sample."""
-        before, self._threads = self._threads, meters.thread_times()
+        """The live threads' time on a CPU, and waiting for one, since the last sample."""
+        before, self._threads = self._threads, procfs.thread_times()
         ran_s = delay_s = 0.0
         for thread, (its_ran_s, its_delay_s) in self._threads.items():
             ran_before_s, delay_before_s = before.get(thread, (0, 0))

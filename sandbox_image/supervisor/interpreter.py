@@ -1,4 +1,4 @@
-"""A session's Python: runs each piece of code in one lasting `__main__`.
+"""A session's Python REPL: it runs every call's code in the same `__main__` module.
 
 Usage: python3 interpreter.py COMMANDS_FD REPLIES_FD LAST_FIGURE. A command ends with a NUL. Its
 reply is `>` once it can be interrupted, and then an exit code on one line.
@@ -20,6 +20,8 @@ import types
 
 
 class Interpreter:
+    """The loop that reads a command, runs it, and replies."""
+
     def __init__(self, commands_fd: int, replies_fd: int) -> None:
         self._commands_fd = commands_fd
         self._replies_fd = replies_fd
@@ -53,7 +55,7 @@ class Interpreter:
         return command[:-1].decode()
 
     def _interrupt(self, *_: object) -> None:
-        if self._running:  # One that comes just too late must not end the interpreter.
+        if self._running:  # An interrupt that arrives after the call must not end the interpreter.
             raise KeyboardInterrupt
 
     def _call(self, source: str) -> int:
@@ -99,7 +101,7 @@ def _exit_code(exit: SystemExit) -> int:
 
 
 def _report(error: BaseException) -> None:
-    """To the real stderr, which the code may have replaced or closed, without our own frames."""
+    """Print a traceback without our frames to fd 2, as the code may have replaced sys.stderr."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
     _flush()
@@ -107,7 +109,7 @@ def _report(error: BaseException) -> None:
 
 
 def _echo(value: object) -> None:
-    """A figure from an earlier call has been closed. Naming it shows it again, as in a notebook."""
+    """The display hook. As in a notebook, evaluating a closed figure shows it again."""
     sys.__displayhook__(value)
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot and isinstance(value, pyplot.Figure):
@@ -117,13 +119,13 @@ def _echo(value: object) -> None:
 
 
 def _number_figures_after(last: int) -> None:
-    """An interpreter that replaces another must not use a name again."""
+    """Continue the numbering, so a restarted interpreter overwrites no earlier figure."""
     if last and "sandpool_plots" in sys.modules:
         vars(importlib.import_module("sandpool_plots.show"))["_numbers"] = itertools.count(last + 1)
 
 
 def _show_figures() -> None:
-    """As a notebook does at the end of a cell. The runtime's backend saves them as files."""
+    """Show open figures, as a notebook does after a cell. The backend saves them as files."""
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot and pyplot.get_fignums():
         pyplot.show()
@@ -131,14 +133,14 @@ def _show_figures() -> None:
 
 
 def _close_figures() -> None:
-    """A half-drawn figure would otherwise be the next call's canvas."""
+    """Discard half-drawn figures, which the next call would otherwise draw on."""
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot and hasattr(pyplot, "close"):
         pyplot.close("all")
 
 
 def _reopen_streams() -> None:
-    """`exit()` closes standard input, and `with open(...) as sys.stdout` leaves a closed file."""
+    """Reopen standard streams that the code closed, as `exit()` does with stdin."""
     if _is_closed("stdin"):
         sys.stdin = open(os.devnull)  # noqa: SIM115
     for fd, name in ((1, "stdout"), (2, "stderr")):
@@ -153,7 +155,7 @@ def _reopen_streams() -> None:
 def _is_closed(name: str) -> bool:
     try:
         return bool(getattr(sys, name).closed)
-    except Exception:  # Detached, or an object of the code's own.
+    except Exception:  # It is detached, or the code replaced it with its own object.
         return False
 
 

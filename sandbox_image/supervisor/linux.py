@@ -11,19 +11,19 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def set_dumpable(dumpable: bool) -> None:
-    """While a process is not dumpable, others of its user cannot open its memory or files."""
+    """A non-dumpable process hides its memory and descriptors from others of the same user."""
     _checked(_libc.prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(dumpable), 0, 0, 0))
 
 
 def handle_no_signals() -> None:
-    """Process 1 receives only the signals that it handles, so a program can send it none."""
+    """Remove all signal handlers. Process 1 gets only those it handles, so it then gets none."""
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
 
 
 def open_child_exits() -> int:
-    """A descriptor that is readable once a child has ended. It needs no signal handler."""
+    """A signalfd that becomes readable when a child exits."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
     mask = ctypes.create_string_buffer(128)
     _libc.sigaddset(mask, int(signal.SIGCHLD))

@@ -1,6 +1,6 @@
-"""Run when an image is built: puts the code of all that the supervisor imports in one file.
+"""Packs the bytecode of all the supervisor's imports into one file, when an image is built.
 
-Finding and opening some forty files would otherwise take most of the supervisor's start.
+Finding and opening some forty files would otherwise take most of the supervisor's start-up time.
 """
 
 import marshal

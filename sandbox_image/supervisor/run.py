@@ -1,4 +1,4 @@
-"""One run of a program: start it, carry its streams, and say how it ended."""
+"""One run of a program: starts it, relays its streams, enforces limits, and reports its exit."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import signal
 import time
 
 from supervisor import channel as frames
+from supervisor.cgroup import Cgroup, CgroupMonitor
 from supervisor.channel import CHUNK_BYTES, Channel
 from supervisor.child import become_program
 from supervisor.clock import ProgramClock
-from supervisor.meters import Meters, ThreadTimes, another_wants_to_run, disk_is_full
-from supervisor.watches import GuestWatch, HostWatch
+from supervisor.files import disk_is_full
+from supervisor.procfs import GvisorMonitor, ThreadTimes, another_is_runnable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,26 +21,27 @@ if TYPE_CHECKING:
 _CHECK_EVERY_S = 0.02
 # Letting small writes gather in the pipe halves the cost of unbuffered output.
 _PAUSE_AFTER_SHORT_READ_S = 0.002
-# Most are over by then. Each page that this process touches before that has to be copied.
+# Most Python cases end within this time, so the supervisor sleeps through it: each page that it
+# wrote to meanwhile would cost a copy-on-write fault.
 _SHORT_PYTHON_CASE_S = 0.01
-# A filter such as `>(tee log)` gets this long to pass on the program's last words.
+# After the main process exits, a filter such as `>(tee log)` gets this long to flush its output.
 _LINGER_S = 0.1
-# On a busy host, it may wait this long for as much of a processor.
+# On a busy host, the filter may wait this long to get that much CPU time.
 _STARVED_LINGER_S = 2
-# Well within the margin that the worker adds to the deadline.
+# Stalls are reported in steps of this size, well within the margin of the worker's own deadline.
 _NOTICE_STALL_S = 0.25
 NEARLY_FULL_BYTES = 8 * 1024 * 1024
 
 
-class Run:
-    """A run ends when its main process does. No process outlives it."""
+class ProgramRun:
+    """A running program. It ends when its main process does, and no process outlives it."""
 
     def __init__(
-        self, step: dict[str, Any], channel: Channel, meters: Meters, child_exits: int
+        self, step: dict[str, Any], channel: Channel, cgroup: Cgroup, child_exits: int
     ) -> None:
         self._step = step
         self._channel = channel
-        self._meters = meters
+        self._cgroup = cgroup
         self._child_exits = child_exits
         self._handlers = {child_exits: self._on_child_exit}
         self._stdin = bytearray()
@@ -51,7 +53,7 @@ class Run:
         self._noticed = 0.0, False
         self._paused_until = 0.0
         self._quiet_until = 0.0
-        """A case that ends before this sends its output together with its exit."""
+        """Output is held until this time, so a short case sends it in one write with its exit."""
 
     def start(self, private: list[int]) -> None:
         """Fork. `private` are descriptors that the program must not inherit."""
@@ -75,15 +77,15 @@ class Run:
             self._paused_until = self._started + _SHORT_PYTHON_CASE_S * self._step["fork"]
 
     def follow(self) -> None:
-        """Carry the streams until the main process has ended, then end all the others."""
+        """Relay the streams until the main process exits, then kill all the others."""
         while self._status is None:
-            self._turn()
-        self._watch.main_process_ended()
+            self._poll()
+        self._monitor.main_process_ended()
         cpu_at_end_s = self._cpu_s() if self._outputs else 0
         blocked_at_end_s = self._clock.blocked_s
         while self._outputs and self._may_linger(cpu_at_end_s, blocked_at_end_s):
             self._paused_until = 0
-            self._turn()
+            self._poll()
         _kill_all()
         while self._reap(0):
             _kill_all()
@@ -106,11 +108,11 @@ class Run:
             "stopped_for": self._stopped_for if was_stopped else None,
             "wall_s": self._ended - self._started,
             "stalled_s": min(self._clock.stalled_s, self._ended - self._started),
-            "memory_full": self._meters.memory_is_full(NEARLY_FULL_BYTES),
+            "memory_full": self._cgroup.memory_is_full(NEARLY_FULL_BYTES),
             "cpu_s": self._cpu_s(),
             "peak_kb": self._peak_kb,
             "disk_full": self._disk_full or disk_is_full(),
-            **self._watch.counts(),
+            **self._monitor.counts(),
         }
 
     def _may_linger(self, cpu_at_end_s: float, blocked_at_end_s: float) -> bool:
@@ -123,22 +125,23 @@ class Run:
             return True
         deadline = self._started + self._step["timeout_s"] + self._clock.stalled_s
         end = min(self._ended + _STARVED_LINGER_S, deadline)
-        return now < end and self._cpu_s() < cpu_at_end_s + _LINGER_S and another_wants_to_run()
+        return now < end and self._cpu_s() < cpu_at_end_s + _LINGER_S and another_is_runnable()
 
     def _begin_measuring(self, older_threads: ThreadTimes) -> None:
         guest = self._step["guest"]
-        self._watch = GuestWatch(guest) if guest else HostWatch(self._meters)
-        self._cpu_at_start = self._meters.program_cpu_s()
+        self._monitor = GvisorMonitor(guest) if guest else CgroupMonitor(self._cgroup)
+        self._cpu_at_start = self._cgroup.program_cpu_s()
         self._clock = ProgramClock(self._step["cpus"], self._cpu_s, older_threads)
         self._started = self._ended = self._checked = self._clock.started
 
-    def _turn(self) -> None:
+    def _poll(self) -> None:
         holding = time.monotonic() < self._quiet_until and self._channel.unsent_bytes < CHUNK_BYTES
         if self._channel.unsent_bytes and not holding:
-            self._channel.wait([], [], 0)  # Only what this leaves is waiting for the worker.
-        self._obey()
+            # Only what is still unsent after this means backpressure.
+            self._channel.wait([], [], 0)
+        self._handle_frames()
         pause_s = self._paused_until - time.monotonic()
-        # While the worker is behind, the program waits: nothing piles up here.
+        # Backpressure: while the worker is behind, stop reading, so the program blocks on its pipe.
         listening = pause_s <= 0 and (holding or not self._channel.unsent_bytes)
         awaits_input = self._stdin_fd is not None and not self._stdin
         worker_is_behind = awaits_input or (not holding and self._channel.unsent_bytes > 0)
@@ -163,7 +166,7 @@ class Run:
         while self._reap(os.WNOHANG):
             pass
 
-    def _obey(self) -> None:
+    def _handle_frames(self) -> None:
         for kind, payload in iter(self._channel.take, None):
             if kind == frames.KILL:
                 self._stop("request")
@@ -176,7 +179,7 @@ class Run:
             written = os.write(self._stdin_fd, self._stdin)
         except BlockingIOError:
             return
-        except BrokenPipeError:  # The program wants no more.
+        except BrokenPipeError:  # The program has closed its stdin.
             self._close_stdin()
             return
         del self._stdin[:written]
@@ -203,7 +206,7 @@ class Run:
         return len(data or b"")
 
     def _reap(self, options: int) -> bool:
-        """Collect one ended process. Orphans come to process 1, and would fill the limit."""
+        """Reap one process. Orphans are reparented to process 1, and zombies count as processes."""
         try:
             pid, status, usage = os.wait4(-1, options)
         except ChildProcessError:
@@ -225,20 +228,20 @@ class Run:
             self._stop("timeout")
         elif now - self._started > self._step["timeout_s"] + self._step["most_stalled_s"]:
             self._stop("stall")
-        elif self._watch.out_of_memory():
+        elif self._monitor.out_of_memory():
             self._stop("memory")
         self._send_notice()
 
     def _send_notice(self) -> None:
-        """Only when there is news, and never into a backlog."""
-        stalled_s, full = self._clock.stalled_s, self._meters.memory_is_full(NEARLY_FULL_BYTES)
+        """Report a change in stalled time or memory pressure, unless the channel is backed up."""
+        stalled_s, full = self._clock.stalled_s, self._cgroup.memory_is_full(NEARLY_FULL_BYTES)
         news = stalled_s - self._noticed[0] > _NOTICE_STALL_S or full != self._noticed[1]
         if news and self._channel.unsent_bytes < CHUNK_BYTES:
             self._noticed = stalled_s, full
             self._channel.send_json(frames.NOTICE, stalled_s=stalled_s, memory_full=full)
 
     def _cpu_s(self) -> float:
-        return max(0.0, self._meters.program_cpu_s() - self._cpu_at_start)
+        return max(0.0, self._cgroup.program_cpu_s() - self._cpu_at_start)
 
     def _stop(self, reason: str) -> None:
         if self._status is None and self._stopped_for is None:
@@ -255,7 +258,7 @@ def _kill_all() -> None:
 
 
 def read_ready(fd: int) -> bytes | None:
-    """What is there to read: nothing at the end, and None if it is too soon to tell."""
+    """Read without blocking. Returns b"" at end of file, and None if there is no data yet."""
     try:
         return os.read(fd, CHUNK_BYTES)
     except BlockingIOError:

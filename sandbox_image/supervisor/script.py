@@ -44,14 +44,14 @@ def _execute(path: str, scope: "dict[str, object]", echo_last: bool) -> None:
 
 
 def _become_main(path: str, argv: "list[str]") -> "dict[str, object]":
-    for name in vars(sys.modules.pop("supervisor")):  # A look at every module would copy pages.
+    for name in vars(sys.modules.pop("supervisor")):  # Scanning sys.modules would copy pages.
         sys.modules.pop(f"supervisor.{name}", None)
     sys.argv = argv
     if hasattr(sys, "orig_argv"):
         sys.orig_argv = ["python3", *argv]
     sys.path[0] = os.path.dirname(path)
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
-    # A new module, since the old one is frozen, and what it held would never be finalized.
+    # A new module, because gc.freeze() would keep the old one's objects from being finalized.
     main = sys.modules["__main__"] = type(sys)("__main__")
     scope = vars(main)
     scope.update(__loader__=loader, __annotations__={}, __builtins__=builtins)
@@ -60,7 +60,7 @@ def _become_main(path: str, argv: "list[str]") -> "dict[str, object]":
 
 
 def _report(crash: BaseException) -> None:
-    """Do with an uncaught exception what the interpreter does."""
+    """Report an uncaught exception as the interpreter would."""
     kind, frames = type(crash), _without_our_frames(crash).__traceback__
     sys.last_type, sys.last_value, sys.last_traceback = kind, crash, frames
     if sys.version_info >= (3, 12):

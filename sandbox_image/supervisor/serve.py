@@ -1,4 +1,4 @@
-"""The supervisor's life: protect itself, warm up, then do as the worker says."""
+"""The supervisor's main loop: it preloads modules, then carries out the worker's requests."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ import os
 import sys
 
 from supervisor import channel as frames
-from supervisor import kept, linux, workspace
+from supervisor import fd_cache, files, linux
+from supervisor.cgroup import Cgroup
 from supervisor.channel import Channel
 from supervisor.checkpoint import Checkpoint
 from supervisor.child import RunScript, is_missing
-from supervisor.meters import Meters
-from supervisor.run import NEARLY_FULL_BYTES, Run
+from supervisor.run import NEARLY_FULL_BYTES, ProgramRun
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from supervisor.session import Session
+    from supervisor.session import SessionServer
 
-# Files outlive the program that filled the memory with them. Giving this back after such a
-# run leaves the supervisor room to send them.
+# Memory that is held in reserve. A program may fill its memory with tmpfs files, which outlive it;
+# freeing the reserve then leaves the supervisor room to send them.
 _RESERVE_BYTES = 2 * 1024 * 1024
 
 
@@ -40,19 +40,22 @@ def _load(modules: list[str]) -> None:
     for name in modules:
         __import__(name)
     linux.handle_no_signals()
-    gc.freeze()  # A child then neither copies nor scans what was loaded, even as it exits.
+    gc.freeze()  # A forked child's garbage collector then skips these objects, even at exit.
 
 
 class Supervisor:
+    """Dispatches the worker's frames, and holds what lasts from one step to the next."""
+
     def __init__(self, preload: list[str]) -> None:
         linux.set_dumpable(False)
         self._channel = Channel()
-        kept.open_mounts()
-        self._meters = Meters()
+        fd_cache.open_mounts()
+        self._cgroup = Cgroup()
+        self._workspace = files.Workspace()
         self._child_exits = linux.open_child_exits()
         self._reserve = os.memfd_create("reserve")
         self._checkpoint: Checkpoint | None = None
-        self._session: Session | None = None
+        self._session: SessionServer | None = None
         _load(preload)
 
     def serve(self) -> NoReturn:
@@ -61,7 +64,7 @@ class Supervisor:
         while True:
             kind, payload = self._session.next_frame() if self._session else self._channel.receive()
             if kind == frames.FILE:
-                workspace.receive_file(self._channel, json.loads(payload))
+                files.receive_file(self._channel, json.loads(payload))
             elif kind == frames.RUN:
                 step = json.loads(payload)
                 (self._call if step["call"] else self._run)(step)
@@ -77,22 +80,23 @@ class Supervisor:
 
     def _run(self, step: dict[str, Any]) -> None:
         channel = self._channel
-        if not step["fork"] and is_missing(step["argv"][0]):  # Before a program could be blamed.
+        # A broken image is not the program's fault.
+        if not step["fork"] and is_missing(step["argv"][0]):
             channel.send(frames.NO_COMMAND)
             return
-        before = workspace.snapshot() if step["collect"] else {}
+        before = self._workspace.snapshot() if step["collect"] else {}
         self._take_reserve()
         channel.send(frames.BEGUN)
         channel.flush()
-        run = Run(step, channel, self._meters, self._child_exits)
+        run = ProgramRun(step, channel, self._cgroup, self._child_exits)
         private = [channel.read_fd, channel.write_fd, self._child_exits, self._reserve]
         run.start([*private, self._checkpoint.fd] if self._checkpoint else private)
         run.follow()
-        if self._meters.memory_is_full(NEARLY_FULL_BYTES):
+        if self._cgroup.memory_is_full(NEARLY_FULL_BYTES):
             os.ftruncate(self._reserve, 0)
         channel.send_json(frames.EXIT, **run.report())
         if step["collect"]:
-            workspace.send_changes(channel, before, step["collect"])
+            self._workspace.send(channel, self._workspace.changes(before), step["collect"])
         self._report(frames.DONE, _RESERVE_BYTES - os.fstat(self._reserve).st_size)
         if step["then_reset"]:
             channel.flush()
@@ -106,16 +110,18 @@ class Supervisor:
 
     def _call(self, step: dict[str, Any]) -> None:
         if self._session is None:
-            from supervisor.session import Session  # No job has to wait for this import.
+            from supervisor.session import SessionServer  # Jobs never pay for this import.
 
-            self._session = Session(self._channel, self._meters, self._child_exits, self._reserve)
+            self._session = SessionServer(
+                self._channel, self._cgroup, self._child_exits, self._reserve
+            )
         self._channel.send(frames.BEGUN)
         self._channel.flush()
         self._session.serve(step)
         self._report(frames.DONE)
 
     def _report(self, kind: bytes, further_bytes: int = 0) -> None:
-        self._channel.send_json(kind, held_bytes=self._meters.held_bytes() + further_bytes)
+        self._channel.send_json(kind, held_bytes=self._cgroup.held_bytes() + further_bytes)
 
     def _take_reserve(self) -> None:
         if os.fstat(self._reserve).st_size < _RESERVE_BYTES:

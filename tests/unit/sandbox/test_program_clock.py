@@ -25,12 +25,12 @@ class Machine:
         self.runnable = False
         self._module = module
         clocks = SimpleNamespace(monotonic=lambda: self.now, process_time=lambda: 0)
-        meters = SimpleNamespace(
+        procfs = SimpleNamespace(
             thread_times=lambda: {"threads": (self.ran_s, self.delay_s)},
             any_thread_is_runnable=lambda _: self.runnable,
         )
         monkeypatch.setattr(module, "time", clocks)
-        monkeypatch.setattr(module, "meters", meters)
+        monkeypatch.setattr(module, "procfs", procfs)
         monkeypatch.setattr(module, "os", SimpleNamespace(cpu_count=lambda: 4))
 
     def start(self, cpus=1):
@@ -101,7 +101,9 @@ def test_a_wait_that_the_kernel_has_yet_to_report_is_not_a_timeout(machine):
 def test_the_worker_is_behind_only_if_the_link_has_no_room(monkeypatch, unsent_bytes, behind):
     monkeypatch.syspath_prepend(asset("sandbox_image"))
     runs = importlib.import_module("supervisor.run")
-    monkeypatch.setattr(runs.Run, "_check_limits", lambda _: None)  # It would signal processes.
+    monkeypatch.setattr(
+        runs.ProgramRun, "_check_limits", lambda _: None
+    )  # It would signal processes.
     channel = object.__new__(runs.Channel)  # Its constructor takes over the standard streams.
     ours, workers = socket.socketpair()
     with ours, workers:
@@ -109,10 +111,10 @@ def test_the_worker_is_behind_only_if_the_link_has_no_room(monkeypatch, unsent_b
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**16)
         channel.read_fd = channel.write_fd = ours.fileno()
         channel._incoming, channel._outgoing = bytearray(), bytearray(unsent_bytes)
-        run, ticks = runs.Run({"stdin_bytes": 0}, channel, None, -1), []
+        run, ticks = runs.ProgramRun({"stdin_bytes": 0}, channel, None, -1), []
         run._handlers, run._outputs, run._stdin_fd = {}, {}, None
         run._clock = SimpleNamespace(tick=ticks.append)
 
-        run._turn()
+        run._poll()
 
     assert ticks == [behind]

@@ -39,28 +39,28 @@ LAYOUTS = {
 def _importable(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER.parent)
     yield
-    importlib.import_module("supervisor.kept").close_all()
+    importlib.import_module("supervisor.fd_cache").close_all()
 
 
-def meters_of(root, files):
+def cgroup_of(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text(text)
-    return importlib.import_module("supervisor.meters").Meters(str(root))
+    return importlib.import_module("supervisor.cgroup").Cgroup(str(root))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_both_cgroup_layouts_give_the_same_readings(tmp_path, monkeypatch, layout):
-    meters = meters_of(tmp_path, LAYOUTS[layout])
+    cgroup = cgroup_of(tmp_path, LAYOUTS[layout])
     monkeypatch.setattr(time, "process_time", lambda: 2)
 
-    assert meters.program_cpu_s() == 7
-    assert (meters.memory_kills(), meters.refused_forks(), meters.major_faults()) == (2, 3, 7)
-    assert (meters.memory_limit_hits(), meters.hides_memory_limit_hits()) == (5, False)
-    assert meters.held_bytes() == 58 * MIB
-    assert [meters.memory_is_full(room * MIB) for room in (4, 8)] == [False, True]
+    assert cgroup.program_cpu_s() == 7
+    assert (cgroup.memory_kills(), cgroup.refused_forks(), cgroup.major_faults()) == (2, 3, 7)
+    assert (cgroup.memory_limit_hits(), cgroup.hides_memory_limit_hits()) == (5, False)
+    assert cgroup.held_bytes() == 58 * MIB
+    assert [cgroup.memory_is_full(room * MIB) for room in (4, 8)] == [False, True]
     (tmp_path / ("pids.events" if layout == "v2" else "pids/pids.events")).write_text("max 4\n")
-    assert meters.refused_forks() == 4
+    assert cgroup.refused_forks() == 4
 
 
 @pytest.mark.parametrize(
@@ -75,12 +75,12 @@ def test_both_cgroup_layouts_give_the_same_readings(tmp_path, monkeypatch, layou
 def test_an_oom_kill_is_the_programs_only_after_a_hit_of_its_own_limit(
     tmp_path, layout, changes, kills
 ):
-    meters = meters_of(tmp_path, LAYOUTS[layout])
-    watch = importlib.import_module("supervisor.watches").HostWatch(meters)
+    cgroup = cgroup_of(tmp_path, LAYOUTS[layout])
+    monitor = importlib.import_module("supervisor.cgroup").CgroupMonitor(cgroup)
 
-    meters_of(tmp_path, {"memory/memory.oom_control": "oom_kill 3\n", **changes})
+    cgroup_of(tmp_path, {"memory/memory.oom_control": "oom_kill 3\n", **changes})
 
-    assert (watch.counts()["memory_kills"], watch.counts()["host_memory_kills"]) == kills
+    assert (monitor.counts()["memory_kills"], monitor.counts()["host_memory_kills"]) == kills
 
 
 @pytest.mark.parametrize(("peak_mb", "hides"), [(64, True), (40, False)])
@@ -88,15 +88,15 @@ def test_a_v1_kernel_that_counts_no_hits_is_judged_by_the_peak(tmp_path, peak_mb
     uncounted = {"memory/memory.failcnt": "0", "memory/memory.memsw.failcnt": "0"}
     peak = {"memory/memory.memsw.max_usage_in_bytes": str(peak_mb * MIB)}
 
-    assert meters_of(tmp_path, LAYOUTS["v1"] | uncounted | peak).hides_memory_limit_hits() == hides
+    assert cgroup_of(tmp_path, LAYOUTS["v1"] | uncounted | peak).hides_memory_limit_hits() == hides
 
 
 @pytest.mark.parametrize("files", [{}, {"cgroup.controllers": "", "memory.max": "max\n"}])
 def test_a_counter_that_is_missing_names_no_limit(tmp_path, files):
-    meters = meters_of(tmp_path, files)
+    cgroup = cgroup_of(tmp_path, files)
 
-    assert (meters.memory_kills(), meters.refused_forks(), meters.held_bytes()) == (0, 0, 0)
-    assert not meters.memory_is_full(MIB)
+    assert (cgroup.memory_kills(), cgroup.refused_forks(), cgroup.held_bytes()) == (0, 0, 0)
+    assert not cgroup.memory_is_full(MIB)
 
 
 def test_the_supervisor_has_only_syntax_that_python_3_9_knows():

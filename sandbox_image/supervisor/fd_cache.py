@@ -1,6 +1,6 @@
-"""The kernel's files and the mounts that every run consults, each opened only once.
+"""Keeps open the kernel files and mounts that every run reads.
 
-A path from the root passes through the storage driver, which for FUSE means another process.
+Resolving an absolute path goes through the storage driver, which with FUSE is another process.
 """
 
 from __future__ import annotations
@@ -19,12 +19,12 @@ def descriptor(path: str) -> int:
 
 
 def text(path: str) -> bytes:
-    """What one of the kernel's small files says now."""
+    """The current content of a small /proc or /sys file."""
     return os.pread(descriptor(path), 16384, 0)
 
 
 def open_mounts() -> None:
-    """Before a program can shut its owner out of them."""
+    """Open them now, before a program can remove their permissions."""
     for mount in WRITABLE_MOUNTS:
         descriptor(mount)
 

@@ -1,0 +1,129 @@
+"""Reads the container's cgroup counters, and works out from them which limits a run has hit."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from supervisor import fd_cache, procfs
+
+_THRASHING_FAULTS = 500
+# About one second. An OOM kill at our own limit comes right after that limit is hit.
+_CHECKS_FROM_HIT_TO_KILL = 50
+
+
+class Cgroup:
+    """The container's cgroup, v1 or v2. gVisor exposes neither."""
+
+    def __init__(self, root: str = "/sys/fs/cgroup") -> None:
+        self._root = root
+        self._unified = os.path.exists(f"{root}/cgroup.controllers")
+
+    def program_cpu_s(self) -> float:
+        """CPU time so far of all processes but this one, including any that nobody waited for."""
+        if self._unified:
+            total, per_second = self._number("cpu.stat", "usage_usec"), 1e6
+        else:
+            total, per_second = self._number("cpuacct/cpuacct.usage"), 1e9
+        if not total:
+            return procfs.cpu_s()
+        return total / per_second - time.process_time()
+
+    def memory_kills(self) -> int:
+        """How many processes any OOM killer has killed: this cgroup's, a parent's or the host's."""
+        name = "memory.events" if self._unified else "memory/memory.oom_control"
+        return self._number(name, "oom_kill")
+
+    def memory_limit_hits(self) -> int:
+        """How often this cgroup has run into its own memory limit."""
+        if self._unified:
+            return self._number("memory.events", "oom")
+        return self._number("memory/memory.failcnt") + self._number("memory/memory.memsw.failcnt")
+
+    def hides_memory_limit_hits(self) -> bool:
+        """Whether the limit has been reached without being counted, as some v1 kernels do."""
+        if self._unified or self.memory_limit_hits():
+            return False
+        limit = self._number("memory/memory.limit_in_bytes")
+        return self._number("memory/memory.memsw.max_usage_in_bytes") >= limit
+
+    def refused_forks(self) -> int:
+        """How often a new process or thread was refused."""
+        return self._number("pids.events" if self._unified else "pids/pids.events", "max")
+
+    def major_faults(self) -> int:
+        """How often a page had to be read from disk."""
+        return self._number("memory.stat" if self._unified else "memory/memory.stat", "pgmajfault")
+
+    def memory_is_full(self, room_bytes: int) -> bool:
+        """Whether less than `room_bytes` is left for the page cache, which holds program code."""
+        limit = self._number("memory.max" if self._unified else "memory/memory.limit_in_bytes")
+        most = limit - room_bytes
+        return limit > 0 and self._used_bytes() > most and self.held_bytes() > most
+
+    def held_bytes(self) -> int:
+        """Unreclaimable memory: what is in use, less the page cache."""
+        used, stat = self._used_bytes(), "memory.stat" if self._unified else "memory/memory.stat"
+        return max(0, used - self._number(stat, "active_file", "inactive_file"))
+
+    def _used_bytes(self) -> int:
+        return self._number("memory.current" if self._unified else "memory/memory.usage_in_bytes")
+
+    def _number(self, name: str, *keys: str) -> int:
+        """A file's only number, or the sum of those after `keys`. Zero where there is none."""
+        try:
+            words = fd_cache.text(f"{self._root}/{name}").split()
+            return sum(int(words[at]) for at in [words.index(k.encode()) + 1 for k in keys] or [0])
+        except (OSError, ValueError, IndexError):
+            return 0
+
+
+class CgroupMonitor:
+    """Monitors one run's memory and process limits through the cgroup.
+
+    It tells OOM kills at the run's own limit from those of the host or a parent cgroup. It also
+    detects thrashing: near the limit, Linux may keep evicting and rereading code, and kill nothing.
+    """
+
+    def __init__(self, cgroup: Cgroup) -> None:
+        self._cgroup = cgroup
+        self._kills = cgroup.memory_kills()
+        self._hits = cgroup.memory_limit_hits()
+        self._checks_since_hit = _CHECKS_FROM_HIT_TO_KILL
+        self._own_kills = self._host_kills = 0
+        self._refusals = cgroup.refused_forks()
+        self._faults_when_full: int | None = None
+
+    def out_of_memory(self) -> bool:
+        self._attribute_kills()
+        if not self._cgroup.memory_is_full(procfs.SLACK_BYTES):
+            self._faults_when_full = None
+            return False
+        faults = self._cgroup.major_faults()
+        if self._faults_when_full is None:
+            self._faults_when_full = faults
+        return faults - self._faults_when_full > _THRASHING_FAULTS
+
+    def main_process_ended(self) -> None:
+        pass
+
+    def counts(self) -> dict[str, int]:
+        self._attribute_kills()
+        return {
+            "memory_kills": self._own_kills,
+            "host_memory_kills": self._host_kills,
+            "refused_forks": self._cgroup.refused_forks() - self._refusals,
+        }
+
+    def _attribute_kills(self) -> None:
+        # Kills are read first, so the hit that caused a kill is never missed.
+        kills, hits = self._cgroup.memory_kills(), self._cgroup.memory_limit_hits()
+        self._checks_since_hit = 0 if hits > self._hits else self._checks_since_hit + 1
+        new_kills, self._kills, self._hits = kills - self._kills, kills, hits
+        if not new_kills:
+            return
+        recent_hit = self._checks_since_hit < _CHECKS_FROM_HIT_TO_KILL
+        if recent_hit or self._cgroup.hides_memory_limit_hits():
+            self._own_kills += new_kills
+        else:
+            self._host_kills += new_kills
