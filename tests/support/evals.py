@@ -3,9 +3,10 @@
 import json
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
-from sandpool import CaseResult, Event, Result
+from sandpool import CaseResult, Event, JobUpdate, NotFound, Result
 from sandpool.grading import evaluate
 from sandpool.runtimes import load_runtimes
 from tests.support.fleet import SANDPOOL
@@ -109,17 +110,24 @@ class StandIn:
         worker = SimpleNamespace(state="ready", slots=self._slots, runtimes=["python"])
         return SimpleNamespace(workers=[worker])
 
-    def submit(self, job):
-        if self._keep:
-            self.jobs.append(job)
+    def as_completed(self, jobs):
+        added = []
         return SimpleNamespace(
-            id=job.idempotency_key,
-            events=lambda: self._events(job),
-            cancel=lambda: self.cancel([job.idempotency_key]),
+            add=added.append, updates=lambda: self._updates(jobs, added), cancel=lambda: None
         )
 
-    def job(self, _job_id):
-        return SimpleNamespace(status=lambda: "running")
+    def _updates(self, jobs, added):
+        """One job at a time."""
+        while job := added.pop(0) if added else next(jobs, None):
+            if self._keep:
+                self.jobs.append(job)
+            update = partial(JobUpdate, job=job, job_id=job.idempotency_key)
+            yield update("queued")
+            try:
+                for event in self._events(job):
+                    yield update(event.type, case=event.case, result=event.result)
+            except NotFound as error:
+                yield update("error", error=error)
 
     def cancel(self, job_ids):
         self.cancelled += job_ids

@@ -17,7 +17,7 @@ from sandpool.evals.problems import collect_problems
 from sandpool.evals.records import read_records
 from sandpool.evals.reports import EvalProgress, EvalResult, TaskScore, pass_at_k
 from sandpool.evals.results_file import choose_out, write_results
-from sandpool.evals.runner import Dispatch
+from sandpool.evals.runner import EvalRunner
 from sandpool.evals.samples import Samples
 from sandpool.evals.state import Checkpoint
 from sandpool.evals.verdicts import PASSED, TIMED_OUT
@@ -116,10 +116,10 @@ class Evaluation:
         conditions = Conditions.choose(client.runtimes(), *self._wanted)
         with closing(Checkpoint(self._out, len(self._samples))) as state:
             self._resume(client, state, conditions)
-            dispatch = Dispatch(
+            runner = EvalRunner(
                 client, self._samples, conditions, state, isolate_each=self._isolate_each
             )
-            if unscored := dispatch.run(on_progress):
+            if unscored := runner.run(on_progress):
                 raise EvalIncomplete(unscored, len(self._samples))
             write_results(self._out, zip(self._samples, state.verdicts, strict=True))
             state.delete()

@@ -73,7 +73,10 @@ def test_ctrl_c_while_an_eval_reads_its_files_is_silent(interrupted, tmp_path):
 def test_a_job_that_was_queued_just_before_ctrl_c_is_cancelled_despite_a_second(
     interrupted, bare_fleet, waiting_command
 ):
-    interrupted("return:Client.submit call:Client.cancel", *waiting_command)
+    alone = "return:Client.submit call:Client.cancel"
+    in_a_stream = "return:_accepted call:ResultStream.cancel"
+
+    interrupted(alone if waiting_command[0] == "run" else in_a_stream, *waiting_command)
 
     assert [job.status for job in bare_fleet.client.jobs()] == ["cancelled"]
 
@@ -81,7 +84,7 @@ def test_a_job_that_was_queued_just_before_ctrl_c_is_cancelled_despite_a_second(
 def test_no_number_of_ctrl_cs_keeps_a_job_from_being_cancelled(
     interrupted, bare_fleet, waiting_command
 ):
-    interrupted("call:Handle.info call:Connection.run call:Connection._perform", *waiting_command)
+    interrupted("call:why_waiting call:Connection.run call:Connection._perform", *waiting_command)
 
     assert [job.status for job in bare_fleet.client.jobs()] == ["cancelled"]
 

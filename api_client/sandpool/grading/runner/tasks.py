@@ -1,117 +1,68 @@
-"""Drives many tasks through the queue, with a bounded number of jobs in flight."""
+"""Runs grading tasks, which are generators of jobs, through `Client.as_completed`."""
 
+import secrets
 import time
 from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
-from typing import Generic, TypeVar
+from functools import partial
+from typing import TypeVar
 
-from sandpool import (
-    Client,
-    InvalidJob,
-    Job,
-    NotFound,
-    QueueFull,
-    Result,
-    SandpoolError,
-    WaitTimeout,
-)
+from sandpool import Client, InvalidJob, Job, JobUpdate, Result
 
 T = TypeVar("T")
 Task = Generator[Job, Result, T]
-"""Yields a job, and gets its result or its `InvalidJob`. So the rules themselves do no I/O."""
-OnChange = Callable[[int, str], None]
-"""Gets the number of finished tasks, and why nothing is running."""
+"""Yields a job, and is sent its result or thrown its `InvalidJob`, so it does no I/O itself."""
 
-_GLANCE_S = 0.1
-_SURVEY_S = 2
-_FEWEST_IN_FLIGHT, _MOST_IN_FLIGHT = 4, 512
+_RESIZE_EVERY_S = 2
+_MIN_IN_FLIGHT, _MAX_IN_FLIGHT = 4, 512
 
 
-def run_tasks(client: Client, tasks: Iterable[Task[T]], on_change: OnChange) -> list[T]:
-    """Their values, in order. Any way of leaving early cancels the jobs in flight."""
-    scheduler: _Scheduler[T] = _Scheduler(client, on_change)
-    try:
-        return scheduler.run(tasks)
-    finally:
-        scheduler.abandon()
+def run_tasks(
+    client: Client, tasks: Iterable[Task[T]], on_progress: Callable[[int, str], None]
+) -> list[T]:
+    """Return the tasks' values, in order. Any early exit cancels the jobs in flight.
 
+    `on_progress` gets the number of finished tasks, and the reason if no job is running.
+    """
+    values: dict[int, T] = {}
+    suspended: dict[int, tuple[int, Task[T]]] = {}
 
-class _Scheduler(Generic[T]):
-    def __init__(self, client: Client, on_change: OnChange) -> None:
-        self._client = client
-        self._on_change = on_change
-        self._in_flight: dict[str, tuple[int, Task[T]]] = {}
-        self._values: dict[int, T] = {}
-        self._room = self._room_for_jobs()
-        self._surveyed_at = time.monotonic()
-        self._waiting = ""
-
-    def run(self, tasks: Iterable[Task[T]]) -> list[T]:
-        self._report()
-        for index, task in enumerate(tasks):
-            self._advance(index, task, None)
-            while len(self._in_flight) >= self._room:
-                self._collect()
-        while self._in_flight:
-            self._collect()
-        return [self._values[index] for index in sorted(self._values)]
-
-    def abandon(self) -> None:
-        if self._in_flight:
-            with suppress(SandpoolError):
-                self._client.cancel(self._in_flight)
-
-    def _advance(self, index: int, task: Task[T], result: Result | None) -> None:
+    def advance(index: int, task: Task[T], resume: Callable[[], Job]) -> Job | None:
         try:
-            job = next(task) if result is None else task.send(result)
-            while True:
-                try:
-                    self._in_flight[self._submit(job)] = index, task
-                    return
-                except InvalidJob as error:
-                    job = task.throw(error)
+            # The key lets `cancel` find a job whose submission was interrupted.
+            job = resume().model_copy(update={"idempotency_key": f"grade-{secrets.token_hex(16)}"})
         except StopIteration as finished:
-            self._values[index] = finished.value
-        self._waiting = ""
-        self._report()
+            values[index] = finished.value
+            on_progress(len(values), "")
+            return None
+        suspended[id(job)] = index, task
+        return job
 
-    def _submit(self, job: Job) -> str:
-        while True:
-            try:
-                return self._client.submit(job).id
-            except QueueFull as full:
-                self._on_change(len(self._values), str(full))
-                time.sleep(min(full.retry_after_s, _SURVEY_S))
+    on_progress(0, "")
+    first_jobs = (advance(index, task, task.__next__) for index, task in enumerate(tasks))
+    stream = client.as_completed(filter(None, first_jobs), max_in_flight=_window_size(client))
+    resized_at = time.monotonic()
+    try:
+        for update in stream.updates():
+            if update.type == "waiting":
+                on_progress(len(values), update.message)
+            elif update.type in ("finished", "error"):
+                index, task = suspended.pop(id(update.job))
+                if job := advance(index, task, partial(_resume, task, update)):
+                    stream.add(job)
+            if time.monotonic() - resized_at > _RESIZE_EVERY_S:
+                stream.max_in_flight, resized_at = _window_size(client), time.monotonic()
+    finally:
+        stream.cancel()
+    return [values[index] for index in sorted(values)]
 
-    def _collect(self) -> None:
-        """Results are taken in any order, so that one slow student holds up nobody."""
-        with suppress(WaitTimeout, NotFound):
-            self._client.job(next(iter(self._in_flight))).result(_GLANCE_S)
-        for job_id in list(self._in_flight):
-            if result := self._result(job_id):
-                self._advance(*self._in_flight.pop(job_id), result)
-        if self._in_flight and time.monotonic() - self._surveyed_at > _SURVEY_S:
-            self._survey()
 
-    def _result(self, job_id: str) -> Result | None:
-        handle = self._client.job(job_id)
-        try:
-            return None if handle.status() in ("queued", "running") else handle.result()
-        except NotFound as error:
-            return Result(status="failed", message=str(error))
+def _resume(task: Task[T], update: JobUpdate) -> Job:
+    if isinstance(update.error, InvalidJob):
+        return task.throw(update.error)
+    return task.send(update.result or Result(status="failed", message=str(update.error)))
 
-    def _survey(self) -> None:
-        self._surveyed_at, self._room = time.monotonic(), self._room_for_jobs()
-        with suppress(NotFound):
-            handles = [self._client.job(job_id) for job_id in self._in_flight]
-            stalled = all(handle.status() == "queued" for handle in handles)
-            self._waiting = handles[0].info().message if stalled else ""
-        self._report()
 
-    def _room_for_jobs(self) -> int:
-        """Enough for every slot to find its next job waiting."""
-        slots = sum(worker.slots for worker in self._client.status().workers)
-        return min(max(_FEWEST_IN_FLIGHT, 3 * slots), _MOST_IN_FLIGHT)
-
-    def _report(self) -> None:
-        self._on_change(len(self._values), self._waiting)
+def _window_size(client: Client) -> int:
+    """Enough jobs in flight for every slot to find its next one waiting."""
+    slots = sum(worker.slots for worker in client.status().workers)
+    return min(max(_MIN_IN_FLIGHT, 3 * slots), _MAX_IN_FLIGHT)

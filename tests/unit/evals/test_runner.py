@@ -2,12 +2,15 @@
 
 import pickle
 import threading
-from itertools import islice
+from itertools import count, islice
 
+import fakeredis
 import pytest
+import redis
 
-from sandpool import CaseResult, NotFound, QueueFull, RedisUnavailable
+from sandpool import CaseResult, NotFound
 from sandpool.grading import EvalIncomplete
+from sandpool.testing import FakeClient, FakeResult
 from tests.support.evals import RIGHT, WRONG, StandIn, ended, ran, reported
 
 
@@ -37,62 +40,82 @@ def test_isolate_each_gives_every_sample_a_job_under_the_chosen_limits(files):
     assert shapes == [(1, "python-data", 99)] * 5
 
 
+def answered(job):
+    """A script for the fake client, whose window of jobs is the real one."""
+    return FakeResult(cases=[FakeResult(stdout=reported(case).stdout_bytes) for case in job.cases])
+
+
 def test_a_slow_job_holds_up_no_other(files):
-    others_done = threading.Event()
-
-    def events(job):
-        if job.cases[0].name == "0":
-            assert others_done.wait(60)
-        yield from ran(job)
-
-    def watch(progress):
-        if progress.done == 19:
-            others_done.set()
+    def finish_the_first_job_last(progress):
+        client.hold = not client.submitted
+        for job_id, job in client.held.items():
+            if job.cases[0].name != "0" or progress.done == 19:
+                client.finish(job_id)
 
     files.complete(*[RIGHT] * 20)
 
-    assert files.evaluate(StandIn(events), isolate_each=True, on_progress=watch).passed == 20
+    with FakeClient(answered) as client:
+        result = files.evaluate(client, isolate_each=True, on_progress=finish_the_first_job_last)
+
+    assert result.passed == 20
 
 
-def test_few_jobs_are_in_flight_and_ctrl_c_cancels_them(files):
-    client = StandIn(lambda _: [], slots=3)
+def test_few_jobs_are_in_flight_a_stall_is_explained_and_ctrl_c_cancels_them(files, monkeypatch):
+    def interrupt(progress):
+        if progress.waiting:
+            raise KeyboardInterrupt(progress.waiting)
 
-    def interrupt(_):
-        if client.jobs:
-            raise KeyboardInterrupt
+    files.complete(*[RIGHT] * 50)
 
-    with pytest.raises(KeyboardInterrupt):
-        files.complete(*[RIGHT] * 50).evaluate(client, isolate_each=True, on_progress=interrupt)
+    with FakeClient(hold=True) as client:
+        monkeypatch.setattr(client, "status", StandIn(slots=3).status)
+        with pytest.raises(KeyboardInterrupt, match="holds jobs"):
+            files.evaluate(client, isolate_each=True, on_progress=interrupt)
 
-    assert len(client.jobs) == 6
-    assert client.cancelled == [job.idempotency_key for job in client.jobs]
-
-
-def test_ctrl_c_in_the_middle_of_a_submission_cancels_that_job_too(files):
-    class Interrupted(StandIn):
-        def submit(self, job):
-            handle = super().submit(job)
-            if len(self.jobs) == 1:
-                raise KeyboardInterrupt
-            return handle
-
-    with pytest.raises(KeyboardInterrupt):
-        files.complete(RIGHT).evaluate(client := Interrupted())
-
-    assert client.cancelled == [client.jobs[0].idempotency_key]
+        assert [job.status for job in client.jobs()] == ["cancelled"] * 6
 
 
-@pytest.mark.parametrize("error", [QueueFull("Full.", 0.01), RedisUnavailable("Away.")])
-def test_a_submission_that_is_refused_for_now_is_tried_again(files, error):
-    errors = [error]
+def test_ctrl_c_in_the_middle_of_a_submission_cancels_that_job_too(files, monkeypatch):
+    with FakeClient(hold=True) as client:
+        fail_after_submitting(monkeypatch, KeyboardInterrupt(), nth=1)
+        with pytest.raises(KeyboardInterrupt):
+            files.complete(RIGHT).evaluate(client)
 
-    class Refusing(StandIn):
-        def submit(self, job):
-            if self.jobs and errors:
-                raise errors.pop()
-            return super().submit(job)
+        assert [job.status for job in client.jobs()] == ["cancelled"]
 
-    assert files.complete(RIGHT, RIGHT).evaluate(Refusing()).passed == 2
+
+def test_a_submission_whose_reply_is_lost_is_tried_again(files, monkeypatch):
+    with FakeClient(answered) as client:
+        fail_after_submitting(monkeypatch, redis.ConnectionError(), nth=2)
+
+        assert files.complete(RIGHT, RIGHT).evaluate(client, isolate_each=True).passed == 2
+        assert len(client.jobs()) == 2
+
+
+def test_a_submission_to_a_full_queue_is_tried_again(files):
+    files.complete(RIGHT, RIGHT)
+
+    with FakeClient(answered, hold=True) as client:
+        result = files.evaluate(
+            client.scoped("course", max_queued=1),
+            isolate_each=True,
+            on_progress=lambda _: client.finish_all(),
+        )
+
+    assert result.passed == 2
+
+
+def fail_after_submitting(monkeypatch, error, nth):
+    """Redis queues the nth job, but the client gets `error` in place of the reply."""
+    evalsha, submissions = fakeredis.FakeRedis.evalsha, count(1)
+
+    def failing(*args):
+        reply = evalsha(*args)
+        if isinstance(reply, list) and reply[:1] == [b"accepted"] and next(submissions) == nth:
+            raise error
+        return reply
+
+    monkeypatch.setattr(fakeredis.FakeRedis, "evalsha", failing)
 
 
 def sleeping(for_s):
@@ -173,14 +196,10 @@ def test_an_installation_that_fails_every_job_is_not_sent_them_all(files):
     assert len(client.jobs) < 20
 
 
-def test_no_listener_outlives_the_eval(files):
-    listeners = []
+def test_no_thread_outlives_the_eval(files):
+    with FakeClient(answered) as client:
+        before = set(threading.enumerate())
 
-    def slow_to_end(job):
-        listeners.append(threading.current_thread())
-        yield from ran(job)
-        threading.Event().wait(0.2)
+        files.complete(RIGHT).evaluate(client)
 
-    files.complete(RIGHT).evaluate(StandIn(slow_to_end))
-
-    assert [listener.is_alive() for listener in listeners] == [False]
+        assert set(threading.enumerate()) <= before
