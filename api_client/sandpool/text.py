@@ -31,6 +31,11 @@ class Decoded(NamedTuple):
         """If false, a detected encoding may be wrong, so name it to the user."""
         return codecs.lookup(self.encoding).name in _UNICODE
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it is UTF-16 or UTF-32, in which even an ASCII character takes several bytes."""
+        return codecs.lookup(self.encoding).name.startswith(("utf-16", "utf-32"))
+
 
 def decode(data: bytes, encoding: str | None = None, errors: str = "replace") -> Decoded:
     """Decode a user's file in the stated encoding, or else in the one that chardet detects.

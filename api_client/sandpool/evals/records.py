@@ -1,10 +1,9 @@
-"""Streams the JSON objects of a file, however it was saved.
+"""Streams the JSON objects of a samples or problems file.
 
 JSON Lines, one array, and indented objects one after another are all a sequence of values, so one
 scanner reads them all, and holds only a piece of the file at a time.
 """
 
-import codecs
 import gzip
 import io
 import json
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from sandpool.evals.errors import InvalidEval
+from sandpool.text import decode
 
 _PIECE_CHARS = 64 * 1024
 _GZIP = b"\x1f\x8b"
@@ -27,17 +27,15 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"version https://git-lfs": "a Git LFS pointer",
 }
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 # `cat` leaves byte order marks between the files that it joins, and DOS tools end with Ctrl-Z.
-_GAP = re.compile(r"[\s\ufeff\x1a]*")
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_GAP = re.compile(r"(?:[\s\ufeff\x1a]|\xef\xbb\xbf)*+")
 _LONGEST_TOKEN = len(r"\ud83d\ude00")
 _FORMAT = "give one JSON object on each line, or one JSON array of objects"
 
 
 @dataclass(frozen=True)
 class Record:
-    """One object, and where it stands."""
+    """One JSON object, and its file and line for error messages."""
 
     fields: dict[str, Any]
     place: str
@@ -70,8 +68,8 @@ def read_records(path: Path, on_note: Callable[[str], None]) -> Iterator[Record]
         raise InvalidEval(f"{path} is not valid text ({error}); save it as UTF-8.") from None
     except OSError as error:
         raise InvalidEval(f"Cannot read {path} ({error.strerror}); check the path.") from None
-    if scanner.guessed_encoding:
-        on_note(f"{path} has bytes that are not UTF-8, which were read as Windows-1252.")
+    if guessed := ", ".join(sorted(scanner.guessed_encodings)):
+        on_note(f"{path} is not UTF-8, and was read as {guessed}; if that is wrong, convert it.")
 
 
 def _as_text(path: Path, file: io.BufferedReader) -> io.TextIOWrapper:
@@ -80,20 +78,16 @@ def _as_text(path: Path, file: io.BufferedReader) -> io.TextIOWrapper:
     for magic, what in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InvalidEval(f"{path} is {what}; {_FORMAT}, as plain text or gzipped.")
-    for encoding in _WIDE_ENCODINGS:
-        if start.startswith(tuple(first.encode(encoding) for first in "\ufeff{[ \t\r\n")):
-            return io.TextIOWrapper(data, encoding)
-    return io.TextIOWrapper(data, "utf-8", errors="surrogateescape")
-
-
-def _as_windows_1252(escaped: re.Match[str]) -> str:
-    byte = codecs.encode(escaped[0], "utf-8", "surrogateescape")
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1")
+    found = decode(start)
+    # Latin-1 passes bytes through. They are decoded piece by piece, as most files start as ASCII.
+    return io.TextIOWrapper(data, found.encoding if found.is_wide else "latin-1")
 
 
 class _Scanner:
+    """Parses JSON values from a buffer that it refills, and counts lines for error messages."""
+
     def __init__(self, path: Path, file: io.TextIOWrapper) -> None:
-        self.guessed_encoding = False
+        self.guessed_encodings: set[str] = set()
         self._path = path
         self._file = file
         self._decoder = json.JSONDecoder()
@@ -171,10 +165,22 @@ class _Scanner:
         piece = self._file.read(max(_PIECE_CHARS, len(self._text) - self._at))
         if not piece:
             return False
-        piece, guesses = _NOT_UTF8.subn(_as_windows_1252, piece)
-        self.guessed_encoding |= guesses > 0
+        if self._file.encoding == "latin-1":
+            piece = self._decode(piece)
         self._text, self._at = self._text[self._at :] + piece, 0
         return True
+
+    def _decode(self, piece: str) -> str:
+        data = bytearray(piece, "latin-1")
+        # Finish the last character. No encoding has a byte below "0" inside a character.
+        while data[-1] >= ord("0") and (more := self._file.read(1)):
+            data.append(ord(more))
+        found = decode(bytes(data))
+        if not found.is_unicode:
+            self.guessed_encodings.add(found.encoding)
+        elif found.text.count("\ufffd") > data.count("\ufffd".encode()):
+            self.guessed_encodings.add("UTF-8 with U+FFFD for invalid bytes")
+        return "\ufeff" * (found.encoding == "utf-8-sig") + found.text  # It may be inside a string.
 
 
 def _may_be_cut_short(error: json.JSONDecodeError) -> bool:

@@ -15,6 +15,7 @@ from typing import IO
 
 from sandpool.grading.text import one_line
 from sandpool.models.paths import MAX_DEPTH, clean_path
+from sandpool.text import decode
 from sandpool.zips import DAMAGE, LINK, read_at_most, zip_name, zip_problem
 from sandpool.zips import TooLarge as TooLarge
 
@@ -135,11 +136,8 @@ def _damage(error: Exception) -> str:
 
 
 def _disk_name(name: str) -> str:
-    raw = os.fsencode(name)
-    try:
-        return unicodedata.normalize("NFC", raw.decode())
-    except UnicodeError:
-        return raw.decode("cp1252", errors="replace")
+    text = name if name.isascii() else decode(os.fsencode(name)).text
+    return unicodedata.normalize("NFC", text)
 
 
 def _checked(entry: Member) -> Member:

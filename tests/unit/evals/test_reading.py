@@ -9,7 +9,10 @@ from sandpool.evals import records
 from sandpool.grading import InvalidEval
 from tests.support.evals import RIGHT, WRONG, StandIn, problem, read_lines, sample, write_lines
 
-SAMPLES = [sample(RIGHT, note="café\u2028😀", score=-1.5e-7), sample(WRONG, ok=False, n=None)]
+SAMPLES = [
+    sample(RIGHT, note="café\u2028😀 \ufeff", x=-1.5e-7),
+    sample(WRONG, ok=False, n=None),
+]
 LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in SAMPLES)
 GOOD = json.dumps(sample()) + "\n"
 
@@ -57,7 +60,22 @@ def test_windows_1252_is_read_and_mentioned(files, caplog):
     files.evaluate(StandIn())
 
     assert read_lines(files.results)[0]["by"] == "café €"
-    assert "read as Windows-1252" in caplog.text
+    assert "read as cp1252" in caplog.text
+
+
+def test_windows_1252_may_first_show_far_into_the_file(files):
+    late = GOOD * 3000 + GOOD.replace("}", ', "by": "it\u2019s a café"}')
+    files.samples.write_bytes(late.encode("cp1252"))
+
+    assert read(files.samples)[-1]["by"] == "it\u2019s a café"
+
+
+@pytest.mark.parametrize(("start", "end"), [(b"\xef\xbb\xbf", b""), (b"", b"\x1a")])
+def test_odd_mixtures_of_bytes_are_accepted_and_mentioned(files, caplog, start, end):
+    files.samples.write_bytes(start + GOOD.replace("}", ', "by": "é"}').encode("cp1252") + end)
+
+    assert files.evaluate(StandIn()).passed == 1
+    assert "is not UTF-8" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandpool.grading import GradingError
-from sandpool.grading.reports import sheets
 from sandpool.grading.reports.gradebooks import read_gradebook
 from sandpool.grading.reports.matcher import match
+from sandpool.grading.reports.sheets import Sheet
 from sandpool.grading.submissions.roster import Submission
+from sandpool.text import decode
 from tests.support.grading import DOUBLE, Course, write
 
 CANVAS = """\
@@ -29,6 +30,8 @@ FORMS = {
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "windows-1252": lambda text: text.encode("cp1252"),
     "tabs in utf-16": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "big-endian utf-16": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "unmarked utf-16": lambda text: text.encode("utf-16-le"),
     "semicolons": lambda text: text.replace(",", ";").replace(".", ",").encode(),
     "a title": lambda text: f"Grades\n\n{text},,,,,\n".encode(),
     "an exponent": lambda text: text.replace("10.00", "1.00E+01").encode(),
@@ -55,7 +58,7 @@ def test_only_the_grades_change_however_the_file_was_saved(form):
     data, warnings = filled(FORMS[form](BLANK), {"11": 4, "12": 1})
 
     assert data == FORMS[form](CANVAS.format("10", "2.5"))
-    assert "were scaled" in warnings[0]
+    assert "were scaled" in warnings[-1]
 
 
 def test_a_moodle_worksheet_may_be_in_another_language():
@@ -137,6 +140,23 @@ def test_a_blank_grade_stays_blank_and_absentees_are_listed(tmp_path):
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(st.lists(st.sampled_from(b'a,;" \r\n\0\xff\xfe\xc3\xa9\x81'), max_size=30).map(bytes))
 def test_any_file_is_written_back_byte_for_byte(data):
-    text, encoding = sheets.decode(data)
+    found = decode(data)
+    try:
+        assert Sheet(data, found, ",").encode() == data
+    except UnicodeDecodeError:
+        assert found.is_wide
+        with pytest.raises(GradingError, match="not valid text"):
+            read_gradebook(data, "Lab 1")
 
-    assert sheets.Sheet(sheets.split(text, ","), ",", encoding).encode() == data
+
+def test_a_code_page_with_two_codes_for_a_character_keeps_its_bytes_and_is_named():
+    def saved(text):
+        japanese = text.replace("Un, Élève", "高橋, さくら")
+        japanese = japanese.replace(",A,", ",プログラミング入門,")
+        return japanese.encode("cp932").replace("高".encode("cp932"), b"\xfb\xfc")
+
+    data, warnings = filled(saved(BLANK), {"11": 4, "12": 1})
+
+    assert data == saved(CANVAS.format("10", "2.5"))
+    assert read_gradebook(data, "Lab 1").people[0].name == "髙橋, さくら"
+    assert "read as cp932" in warnings[0]

@@ -8,6 +8,7 @@ from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.programs import Expectations, importable, runnable
 from sandpool.grading.text import with_plain_spaces
 from sandpool.runtimes import load_runtimes
+from sandpool.text import encode_source
 
 RUNTIMES = {name: runtime.info for name, runtime in load_runtimes().items()}
 SOURCE = 'def name():\n    return "Zoé"\n'
@@ -43,6 +44,33 @@ def notebook(*cells):
 )
 def test_the_tests_find_the_students_module(contents):
     assert importable(files_of(contents), WANTS_LAB).files["lab.py"] == SOURCE.encode()
+
+
+def test_a_guessed_encoding_is_named():
+    files = files_of({"lab.py": SOURCE.encode("cp1252")})
+
+    importable(files, WANTS_LAB)
+
+    assert files.notes == ["lab.py is not UTF-8, and was read as cp1252."]
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "cp1251", "koi8-r"])
+def test_a_file_that_declares_its_encoding_stays_as_it_is(encoding):
+    source = b"# coding: %b\nprint('\xe9\xe0')\n" % encoding.encode()
+    files = files_of({"lab.py": source})
+
+    assert importable(files, WANTS_LAB).files["lab.py"] == source
+    assert files.notes == []
+    code = runnable(files_of({"a.py": source}), Expectations(), RUNTIMES).code
+    assert encode_source(code, "main.py") == source
+
+
+def test_a_coding_line_in_a_notebook_garbles_nothing():
+    contents, found = {"lab.ipynb": notebook("# coding: latin-1\na = 'é'")}, {}
+
+    exec(importable(files_of(contents), WANTS_LAB).files["lab.py"], found)
+
+    assert found["a"] == "é"
 
 
 def test_a_lone_file_takes_the_tests_name_and_the_student_is_told():

@@ -16,7 +16,7 @@ from sandpool.grading.assignments.weights import looks_hidden
 from sandpool.grading.errors import GradingError, some
 from sandpool.grading.text import with_plain_spaces
 from sandpool.models.paths import folders_of
-from sandpool.text import decode_text
+from sandpool.text import decode_source
 
 DATA_LIBRARIES = frozenset(
     "IPython PIL cv2 matplotlib numpy openpyxl pandas pydantic pytest scipy seaborn skimage "  # noqa: SIM905
@@ -48,7 +48,7 @@ class ModuleInfo:
 
 
 def source_of(path: str, data: StaffFile) -> str:
-    return with_plain_spaces(decode_text(data.read()).removesuffix("\x1a"), path)
+    return with_plain_spaces(decode_source(data.read()).removesuffix("\x1a"), path)
 
 
 def without_relative_imports(source: str) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sandpool.grading.errors import GradingError, some
-from sandpool.grading.reports import sheets
-from sandpool.grading.reports.sheets import Row, Sheet
+from sandpool.grading.reports.sheets import SEPARATORS, Row, Sheet
 from sandpool.grading.submissions.roster import Origin
 from sandpool.grading.text import number, squashed
+from sandpool.text import decode
 
 _HEADER_WITHIN_ROWS = 30
 _ASSIGNMENT = re.compile(r"(.*?)[ _]*[(\uff08](\d+)[)\uff09]")
@@ -96,12 +96,20 @@ def read_gradebook(data: bytes, title: str, column: str | None = None) -> Gradeb
     """The column is `column`, else the only assignment's, else the one called `title`."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise GradingError("The gradebook is a spreadsheet's own file; save it as CSV.")
-    text, encoding = sheets.decode(data)
-    options = [Sheet(sheets.split(text, each), each, encoding) for each in sheets.SEPARATORS]
+    found = decode(data)
+    try:
+        options = [Sheet(data, found, separator) for separator in SEPARATORS]
+    except UnicodeError as error:
+        raise GradingError(f"The gradebook is not valid text ({error}); export it again.") from None
     for read in (_canvas, _moodle):
         for sheet in options:
             for at in range(min(len(sheet.rows), _HEADER_WITHIN_ROWS)):
                 if book := read(sheet, at, title, column):
+                    if not found.is_unicode:
+                        book.warnings.append(
+                            f"The gradebook was read as {found.encoding}; if names look wrong, "
+                            "save it as UTF-8."
+                        )
                     return _checked(book, sheet.rows[at])
     raise GradingError(
         "The gradebook has neither Canvas's columns (Student, ID) nor Moodle's (Identifier, "

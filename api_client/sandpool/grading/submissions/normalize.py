@@ -9,7 +9,7 @@ from sandpool.grading.archives import Unreadable
 from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.notebooks import script_of
 from sandpool.grading.text import squashed, with_plain_spaces
-from sandpool.text import decode_source, encode_source
+from sandpool.text import declared_encoding, decode, decode_source, encode_source, tidy_text
 
 HEADERS = (".h", ".hpp", ".hh")
 _COPY_SUFFIX = re.compile(r"(?:-(\d{1,2})| ?\((\d{1,2})\))+$")
@@ -111,7 +111,7 @@ def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequen
         script = path.removesuffix(".ipynb") + ".py"
         if not scripts or _loose(script) in missing:
             try:
-                files.contents[script] = script_of(files.contents[path]).encode(errors="replace")
+                files.contents[script] = encode_source(script_of(files.contents[path]), script)
                 files.note(f"The code cells of {basename(path)} were run as a script.")
             except Unreadable as error:
                 files.note(f"Left out {path}, which {error}.")
@@ -119,12 +119,15 @@ def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequen
 
 def _fix_encodings(files: Files, code: tuple[str, ...]) -> None:
     for path in [path for path in files.contents if path.endswith(code)]:
-        data = files.contents[path]
-        text = decode_source(data).rstrip("\0\x1a").encode(errors="replace").decode()
+        declared = declared_encoding(files.contents[path])
+        found = decode(files.contents[path], declared)
+        text = tidy_text(found.text).rstrip("\0\x1a").encode(errors="replace").decode()
         if "\0" in text or text.startswith(("{\\rtf", "%PDF-")):
             del files.contents[path]
             files.note(f"Left out {path}, which is not plain text.")
             continue
+        if not (declared or found.is_unicode):
+            files.note(f"{path} is not UTF-8, and was read as {found.encoding}.")
         plain = with_plain_spaces(text, path)
         if plain != text:
             files.note(f"No-break and zero-width spaces in {path} were made plain.")

@@ -29,7 +29,7 @@ def script_of(notebook: bytes) -> str:
 
 
 def _text(cell: dict[str, Any]) -> str:
-    return tidy_text("".join(cell["source"]))
+    return tidy_text("".join(cell["source"])).encode(errors="replace").decode()
 
 
 def _plain_python(cell: str) -> str:
