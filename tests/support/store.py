@@ -101,7 +101,7 @@ class Store:
         for _ in range(seconds):
             self.jump(1)
             self.run(leases.renew(renewing))
-            lapsed += [lapse.job_id for lapse in self.reap().lapsed]
+            lapsed += [lapse.job_id for lapse in self.reap().expired]
         return lapsed
 
     @property

@@ -44,7 +44,7 @@ class Reaper:
         self._settled = False
         reaping = self._redis.run(leases.reap(), 0)
         self._settled = reaping.settled
-        for lapse in reaping.lapsed:
+        for lapse in reaping.expired:
             with about_job(lapse.job_id):
                 logger.warning("Its worker stopped answering; the job is now %s.", lapse.status)
             self._metrics.ended(lapse.runtime, lapse.status)

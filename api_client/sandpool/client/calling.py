@@ -14,8 +14,7 @@ from sandpool.errors import NotFound, SessionLost
 from sandpool.models.result import Event, Result
 from sandpool.store import output, sessions
 from sandpool.store.commands import Operation, ReadStream
-from sandpool.store.jobs import Record
-from sandpool.store.records import check_format
+from sandpool.store.records import Record, check_format
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.sessions import CallRequest
 

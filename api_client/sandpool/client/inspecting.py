@@ -12,8 +12,7 @@ from sandpool.models.result import STATUSES, Status
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.store import fleet, jobs, sessions, webhooks
 from sandpool.store.commands import Operation
-from sandpool.store.jobs import Record, moment
-from sandpool.store.records import JOB_FORMAT
+from sandpool.store.records import JOB_FORMAT, Record, moment
 
 _INFO_FIELDS = (
     "status runtime priority attempts submitted_at started_at finished_at worker message batch "

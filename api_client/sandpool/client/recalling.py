@@ -13,9 +13,8 @@ from sandpool.models.file import File
 from sandpool.models.job import Job
 from sandpool.store import jobs
 from sandpool.store.commands import Operation, blocking
-from sandpool.store.jobs import Record
 from sandpool.store.outlines import StoredSpec
-from sandpool.store.records import CaseSpec, CaseSpecs, Content, ProgramSpec, limits_from
+from sandpool.store.records import CaseSpec, CaseSpecs, Content, ProgramSpec, Record, limits_from
 from sandpool.text import decode_source
 
 

@@ -1,1 +1,1 @@
-"""Everything that is kept in Redis or in the blob store. Nothing here is public."""
+"""The private storage layer: records in Redis, and large content in the blob store."""

@@ -1,4 +1,4 @@
-"""Where Redis is."""
+"""Finds Redis's URL, including the Unix socket of an embedded Redis."""
 
 import hashlib
 import os
@@ -34,7 +34,7 @@ def socket_path(folder: Path) -> Path:
 
 
 def without_secrets(url: str) -> str:
-    """A URL that is fit for a message."""
+    """The URL without its login and options, for use in messages."""
     # Not by the URL's grammar, which takes an unescaped `/` or `#` for the end of a password.
     scheme, _, rest = url.partition("://")
     place = rest.partition("password=")[0].rpartition("@")[2]

@@ -1,20 +1,24 @@
-"""Stored files. The rules are in lua/files.lua; this adds types."""
+"""The records of uploaded files. A typed wrapper of lua/files.lua."""
 
 from collections.abc import Sequence
 
 from sandpool.models.file import StoredFile
-from sandpool.store.commands import Operation, as_text, call
-from sandpool.store.jobs import Record, moment
-from sandpool.store.records import FORMAT, Content, check_format
-
-_IDS_PER_CALL = 500
+from sandpool.store.commands import Operation, as_fields, call
+from sandpool.store.jobs import id_pages
+from sandpool.store.records import FORMAT, Content, Record, check_format, moment, ttl_ms
 
 
 def add(file_id: str, name: str, blob: Content, ttl_s: float) -> Operation[StoredFile | None]:
     """Returns None if the blob has been collected."""
-    ttl_ms = max(1, round(ttl_s * 1000))
-    pairs = yield from call("add_file", file_id, name, blob.digest, blob.size_bytes, ttl_ms)
-    return _describe(file_id, as_text(pairs)) if pairs else None
+    pairs = yield from call(
+        "add_file",
+        id=file_id,
+        name=name,
+        digest=blob.digest,
+        size_bytes=blob.size_bytes,
+        ttl_ms=ttl_ms(ttl_s),
+    )
+    return _describe(file_id, as_fields(pairs)) if pairs else None
 
 
 def read(file_id: str) -> Operation[StoredFile | None]:
@@ -27,21 +31,19 @@ def read(file_id: str) -> Operation[StoredFile | None]:
 
 def latest(count: int | None) -> Operation[list[StoredFile]]:
     """The caller's latest `count` files, or all, newest first."""
-    ids = [id.decode() for id in (yield from call("latest_files", count or 0))]
+    ids = [id.decode() for id in (yield from call("latest_files", count=count or 0))]
     pairs = zip(ids, (yield from _records(ids)), strict=True)
     return [_describe(id, record) for id, record in pairs if record and int(record["v"]) <= FORMAT]
 
 
 def delete(file_id: str) -> Operation[None]:
-    yield from call("delete_file", file_id)
+    yield from call("delete_file", id=file_id)
 
 
 def _records(ids: Sequence[str]) -> Operation[list[Record]]:
     records: list[Record] = []
-    for start in range(0, len(ids), _IDS_PER_CALL):
-        records += map(
-            as_text, (yield from call("read_files", *ids[start : start + _IDS_PER_CALL]))
-        )
+    for page in id_pages(ids):
+        records += map(as_fields, (yield from call("read_files", ids=page)))
     return records
 
 

@@ -1,4 +1,4 @@
-"""Which workers are alive, and what they publish for producers."""
+"""Workers' heartbeats, the configuration that they publish, and the state of the queues."""
 
 import base64
 import os
@@ -15,7 +15,7 @@ from sandpool.models.base import Frozen
 from sandpool.models.reports import QueueDepth, WorkerInfo
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.settings import Settings
-from sandpool.store.commands import Operation, ReadInfo, call
+from sandpool.store.commands import Operation, ReadInfo, as_fields, call
 from sandpool.store.queues import TIERS, parse_queue
 
 
@@ -29,6 +29,8 @@ class QueuePolicy(Frozen):
 
 @dataclass(frozen=True)
 class FleetConfig:
+    """What workers publish for producers."""
+
     policy: QueuePolicy
     runtimes: dict[str, RuntimeInfo]
     """Empty until a worker has started."""
@@ -36,6 +38,8 @@ class FleetConfig:
 
 @dataclass(frozen=True)
 class QueueSnapshot:
+    """Job counts and queue depths at one instant."""
+
     now_ms: int
     queued: int
     running: int
@@ -47,17 +51,18 @@ class QueueSnapshot:
 def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Operation[None]:
     """Announce a worker's policy and runtimes. They stay when it has gone."""
     secret = settings.webhook_secret
-    yield from call("publish_replicas", settings.redis_replicas)
     yield from call(
         "publish",
-        _policy_of(settings, {}).model_dump_json(),
-        *((secret.get_secret_value(), 1) if secret else (_new_secret(), 0)),
-        *(part for runtime in runtimes for part in (runtime.name, runtime.model_dump_json())),
+        policy=_policy_of(settings, {}).model_dump_json(),
+        replicas=settings.redis_replicas or "",
+        secret=secret.get_secret_value() if secret else _new_secret(),
+        replace_secret=bool(secret),
+        runtimes=[{"name": each.name, "info": each.model_dump_json()} for each in runtimes],
     )
 
 
 def published(settings: Settings) -> Operation[FleetConfig]:
-    """What the workers have announced, under whatever `settings` gives itself."""
+    """What the workers have published. Values that are set in `settings` take precedence."""
     policy, described = yield from call("published")
     theirs = QueuePolicy.model_validate_json(policy).model_dump() if policy else {}
     runtimes = sorted(map(RuntimeInfo.model_validate_json, described), key=lambda info: info.name)
@@ -74,7 +79,7 @@ def webhook_secret(settings: Settings) -> Operation[str]:
     """The configured secret, else the installation's own."""
     if settings.webhook_secret:
         return settings.webhook_secret.get_secret_value()
-    return str((yield from call("constant", "webhook_secret", _new_secret())).decode())
+    return (yield from _constant("webhook_secret", _new_secret()))
 
 
 def _new_secret() -> str:
@@ -82,8 +87,12 @@ def _new_secret() -> str:
 
 
 def installation_id() -> Operation[str]:
-    """What tells this installation's containers from others on the same daemon."""
-    return str((yield from call("constant", "installation", uuid.uuid4().hex[:16])).decode())
+    """The id that tells this installation's containers from others on the same daemon."""
+    return _constant("installation", uuid.uuid4().hex[:16])
+
+
+def _constant(name: str, initial: str) -> Operation[str]:
+    return str((yield from call("constant", name=name, initial=initial)).decode())
 
 
 def check_primary() -> Operation[None]:
@@ -92,12 +101,12 @@ def check_primary() -> Operation[None]:
 
 
 def beat(worker: WorkerInfo) -> Operation[bool]:
-    """Say that the worker lives. Returns True if Redis did not know it."""
-    return bool((yield from call("beat", worker.name, worker.model_dump_json())))
+    """Record a heartbeat. Returns True if Redis did not know it."""
+    return bool((yield from call("beat", name=worker.name, info=worker.model_dump_json())))
 
 
 def leave(name: str) -> Operation[None]:
-    yield from call("leave", name)
+    yield from call("leave", name=name)
 
 
 def workers() -> Operation[list[WorkerInfo]]:
@@ -106,7 +115,7 @@ def workers() -> Operation[list[WorkerInfo]]:
         try:
             found.append(WorkerInfo.model_validate_json(described))
         except ValidationError:
-            continue  # A later release's worker, in a state that this one has no word for.
+            continue  # A later release's worker, in a state that this release does not know.
     return sorted(found, key=lambda worker: worker.name)
 
 
@@ -116,9 +125,9 @@ def worker_names() -> Operation[set[str]]:
 
 
 def overview() -> Operation[QueueSnapshot]:
-    now_ms, queued, running, failed, depths, oldest = yield from call("overview")
+    fields = as_fields((yield from call("overview")))
     named: Counter[tuple[str, str]] = Counter()
-    for queue, jobs in depths:  # Each format has a queue of its own.
+    for queue, jobs in fields["queues"]:  # Each format has a queue of its own.
         named[parse_queue(queue.decode())] += jobs
     queues = [
         QueueDepth(priority=tier, runtime=runtime, jobs=jobs)
@@ -126,13 +135,11 @@ def overview() -> Operation[QueueSnapshot]:
         for (its_tier, runtime), jobs in sorted(named.items())
         if its_tier == tier
     ]
-    return QueueSnapshot(
-        now_ms, queued, running, failed, queues, oldest[0].decode() if oldest else None
-    )
+    return QueueSnapshot(**fields | {"queues": queues, "oldest_id": fields["oldest_id"] or None})
 
 
 def redis_warnings() -> Operation[list[str]]:
-    """What in Redis's own configuration could lose accepted jobs."""
+    """Warnings about Redis settings that could lose accepted jobs."""
     try:
         info = {**(yield ReadInfo("memory")), **(yield ReadInfo("persistence"))}
     except RedisUnavailable:

@@ -1,25 +1,23 @@
-"""A producer's side of the records. The rules are in lua/submit.lua; this adds types."""
+"""Submits, cancels and reads jobs and batches. A typed wrapper of submit.lua and reading.lua."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from sandpool.errors import NotFound, SandpoolError
 from sandpool.models.job import Job
-from sandpool.store.commands import Argument, Operation, as_text, call
+from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.connection.errors import Unconfirmed
-from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, check_format
-
-Record = dict[str, str]
-"""Those of the fields asked for that a job's hash has."""
+from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, Record, check_format, ttl_ms
 
 _IDS_PER_CALL = 500
 
 
 @dataclass(frozen=True)
 class NewJob:
+    """A validated and encoded job, ready to submit."""
+
     id: str
     job: Job
     spec: JobSpec
@@ -27,18 +25,18 @@ class NewJob:
     stored_spec: str
     """The record's `spec` field."""
     digests: Collection[str]
-    """Every blob that the spec leads to."""
+    """Every blob that the spec refers to, directly or not."""
 
 
 @dataclass(frozen=True)
 class SubmitRequest:
-    """One job, or one batch."""
+    """One job or one batch, with the limits that apply to it."""
 
     id: str
     jobs: Sequence[NewJob]
     is_batch: bool
     idempotency_hash: str
-    """The hashed idempotency key, or nothing."""
+    """The hashed idempotency key, or empty."""
     fingerprint: str
     ttl_s: float
     max_queued: int
@@ -46,7 +44,7 @@ class SubmitRequest:
     owner_max_queued: int | None = None
 
 
-def submit(submission: SubmitRequest) -> Operation[tuple[str, str]]:
+def submit(request: SubmitRequest) -> Operation[tuple[str, str]]:
     """A verdict and its detail.
 
     `accepted` and `conflict` have an id, `full` and `owner_full` seconds, and `expired` a digest.
@@ -54,40 +52,48 @@ def submit(submission: SubmitRequest) -> Operation[tuple[str, str]]:
     try:
         verdict, detail = yield from call(
             "submit",
-            *("batch" if submission.is_batch else "job", submission.id),
-            *(
-                submission.idempotency_hash,
-                submission.fingerprint,
-                max(1, round(submission.ttl_s * 1000)),
-            ),
-            *(submission.max_queued, submission.owner_max_queued or 0, submission.batch_webhook),
-            *(part for new in submission.jobs for part in _arguments(new)),
+            kind="batch" if request.is_batch else "job",
+            id=request.id,
+            jobs=[_job_fields(new) for new in request.jobs],
+            idempotency_hash=request.idempotency_hash,
+            fingerprint=request.fingerprint,
+            ttl_ms=ttl_ms(request.ttl_s),
+            max_queued=request.max_queued,
+            owner_quota=request.owner_max_queued or 0,
+            batch_webhook=request.batch_webhook,
         )
     except Unconfirmed:
         # Without a key, the caller cannot find these jobs, and its next try would make them twice.
-        if not submission.idempotency_hash:
+        if not request.idempotency_hash:
             with suppress(SandpoolError):
-                yield from _cancel_all("withdraw", [new.id for new in submission.jobs])
+                yield from _cancel_all("withdraw", [new.id for new in request.jobs])
         raise
     return verdict.decode(), detail.decode()
 
 
-def _arguments(new: NewJob) -> tuple[Argument, ...]:
+def _job_fields(new: NewJob) -> dict[str, str | int]:
     job = new.job
-    return (
-        *(new.id, new.job_format, new.spec.runtime, job.priority, new.stored_spec),
-        json.dumps(job.metadata, ensure_ascii=False) if job.metadata else "",
-        " ".join(new.digests),
-        *(job.webhook_url or "", job.webhook_format or ""),
-        round(job.start_within_s * 1000) if job.start_within_s else "",
-    )
+    return {
+        "id": new.id,
+        "v": new.job_format,
+        "runtime": new.spec.runtime,
+        "priority": job.priority,
+        "spec": new.stored_spec,
+        "metadata": json.dumps(job.metadata, ensure_ascii=False) if job.metadata else "",
+        "blobs": " ".join(new.digests),
+        "webhook": job.webhook_url or "",
+        "webhook_format": job.webhook_format or "",
+        "start_within_ms": round(job.start_within_s * 1000) if job.start_within_s else "",
+    }
 
 
 def retry(
     old_id: str, new_id: str, max_queued: int, owner_max_queued: int | None
 ) -> Operation[tuple[str, str]]:
     """Returns what `submit` does, or `unknown`, or `unfinished`."""
-    verdict, detail = yield from call("retry", old_id, new_id, max_queued, owner_max_queued or 0)
+    verdict, detail = yield from call(
+        "retry", id=old_id, new_id=new_id, max_queued=max_queued, owner_quota=owner_max_queued or 0
+    )
     return verdict.decode(), detail.decode()
 
 
@@ -100,10 +106,9 @@ def _cancel_all(operation: str, ids: Sequence[str]) -> Operation[int]:
     """Repeats the operation, which stops when its budget is spent, until it has seen every job."""
     count = 0
     # Last first, so that a slot which a cancelled job frees finds no other of them still queued.
-    for start in reversed(range(0, len(ids), _IDS_PER_CALL)):
-        left = ids[start : start + _IDS_PER_CALL][::-1]
+    for left in id_pages(ids[::-1]):
         while left:
-            seen, cancelled = yield from call(operation, *left)
+            seen, cancelled = yield from call(operation, ids=left)
             left, count = left[seen:], count + cancelled
     return count
 
@@ -111,8 +116,8 @@ def _cancel_all(operation: str, ids: Sequence[str]) -> Operation[int]:
 def read_jobs(ids: Sequence[str], names: str) -> Operation[list[Record]]:
     """The named fields of each job. An unknown job has none."""
     records = []
-    for start in range(0, len(ids), _IDS_PER_CALL):
-        rows = yield from call("read_jobs", names, *ids[start : start + _IDS_PER_CALL])
+    for page in id_pages(ids):
+        rows = yield from call("read_jobs", ids=page, fields=names.split())
         records += [_record(names, row) for row in rows]
     return records
 
@@ -125,29 +130,31 @@ def read_job(job_id: str, names: str) -> Operation[Record]:
 
 def poll(job_id: str, names: str) -> Operation[tuple[Record, bytes]]:
     """As `read_job`, with the id of its last event from the same instant."""
-    row, last_event = yield from call("poll", f"v {names}", job_id)
+    row, last_event = yield from call("poll", id=job_id, fields=["v", *names.split()])
     return _readable(_record(f"v {names}", row), f"job {job_id[:80]!r}", JOB_FORMAT), last_event
 
 
 def position(job_id: str) -> Operation[tuple[int, float]]:
     """How many jobs of its tier and runtime are ahead, and the seconds left of its back-off."""
-    ahead, delay_ms = yield from call("position", job_id)
+    ahead, delay_ms = yield from call("position", id=job_id)
     return ahead, delay_ms / 1000
 
 
 def latest(statuses: Sequence[str], count: int | None) -> Operation[list[str]]:
     """The ids of the latest `count` jobs of each status, or of all."""
-    return [id.decode() for id in (yield from call("latest", count or 0, *statuses))]
+    return [
+        id.decode() for id in (yield from call("latest", count=count or 0, statuses=list(statuses)))
+    ]
 
 
 def read_batch(batch_id: str) -> Operation[Record]:
-    pairs = yield from call("read_batch", batch_id)
-    return _readable(as_text(pairs), f"batch {batch_id[:80]!r}", FORMAT)
+    pairs = yield from call("read_batch", id=batch_id)
+    return _readable(as_fields(pairs), f"batch {batch_id[:80]!r}", FORMAT)
 
 
 def batch_jobs(batch_id: str) -> Operation[list[str]]:
     yield from read_batch(batch_id)
-    return [id.decode() for id in (yield from call("batch_jobs", batch_id))]
+    return [id.decode() for id in (yield from call("batch_jobs", id=batch_id))]
 
 
 def batch_counts(batch: Record) -> dict[str, int]:
@@ -155,8 +162,9 @@ def batch_counts(batch: Record) -> dict[str, int]:
     return {name[6:]: int(count) for name, count in batch.items() if name.startswith("count:")}
 
 
-def moment(milliseconds: str | bytes | int) -> datetime:
-    return datetime.fromtimestamp(int(milliseconds) / 1000, UTC)
+def id_pages(ids: Sequence[str]) -> Iterator[list[str]]:
+    """The ids, as many at a time as one script call should handle."""
+    return (list(ids[at : at + _IDS_PER_CALL]) for at in range(0, len(ids), _IDS_PER_CALL))
 
 
 def _record(names: str, row: list[bytes | None]) -> Record:

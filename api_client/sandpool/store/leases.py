@@ -1,15 +1,15 @@
-"""A worker's side of a job's record. The rules are in lua/lifecycle.lua; this adds types."""
+"""Claims, renews and finishes jobs for a worker. A typed wrapper of lua/lifecycle.lua."""
 
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from sandpool.models.result import FINAL_STATUSES
 from sandpool.store import output
-from sandpool.store.commands import Operation, call
+from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.queues import parse_queue
-from sandpool.store.records import StoredRun, to_json
+from sandpool.store.records import StoredRun
 
 LEASE_S = 6
 """Also in lua/prelude.lua."""
@@ -53,78 +53,79 @@ class ExpiredLease:
 
 @dataclass(frozen=True)
 class ReapResult:
+    """What one run of the reaper found."""
+
     settled: bool
     """Whether Redis has been reachable for long enough to tell a dead worker from a live one."""
-    lapsed: list[ExpiredLease]
+    expired: list[ExpiredLease]
     lost: list[str]
+    """The jobs whose message was lost, and has been sent again."""
 
 
 def peek(job_id: str) -> Operation[QueuedJob | None]:
     """The job, if it waits for a worker and is in a format that this release reads."""
-    row = yield from call("peek", job_id)
-    if not row:
+    job = as_fields((yield from call("peek", id=job_id)) or [])
+    if not job:
         return None
-    queue, priority, job_format, spec, queue_ahead = (part.decode() for part in row[:5])
-    tier, runtime = parse_queue(queue)
-    return QueuedJob(
-        runtime, priority, tier, int(job_format), spec, bool(row[5]), queue_ahead or None
-    )
+    tier, runtime = parse_queue(job["queue"])
+    needs_blobs, ahead = job["needs_blobs"] == "1", job["queue_ahead"] or None
+    return QueuedJob(runtime, job["priority"], tier, int(job["v"]), job["spec"], needs_blobs, ahead)
 
 
 def put_back(job_id: str) -> Operation[None]:
     """Return the job's message to the head of its queue."""
-    yield from call("put_back", job_id)
+    yield from call("put_back", id=job_id)
 
 
 def decline(job_id: str) -> Operation[None]:
     """Leave the job to other workers. It goes to the back of its queue a little later."""
-    yield from call("decline", job_id)
+    yield from call("decline", id=job_id)
 
 
 def claim(job_id: str, worker: str, task_id: str = "") -> Operation[Lease | None]:
     """Start an attempt, unless the job is not waiting for one."""
     token = uuid.uuid4().hex
-    reply = yield from call("claim", job_id, token, worker, task_id)
+    reply = yield from call("claim", id=job_id, lease=token, worker=worker, task=task_id)
     return Lease(job_id, token, reply[0], reply[1] / 1000) if reply else None
 
 
 def renew(leases: Sequence[Lease]) -> Operation[list[LeaseState]]:
-    pairs = [part for lease in leases for part in (lease.job_id, lease.token)]
-    return [answer.decode() for answer in (yield from call("renew", *pairs))]
+    pairs = [{"id": lease.job_id, "lease": lease.token} for lease in leases]
+    return [answer.decode() for answer in (yield from call("renew", leases=pairs))]
 
 
 def add_output(lease: Lease, chunks: list[output.Chunk]) -> Operation[None]:
-    yield from call("output", lease.job_id, lease.token, output.pack(chunks))
+    yield from _call("output", lease, chunks=output.pack(chunks))
 
 
 def attach_blobs(lease: Lease, digests: Collection[str]) -> Operation[None]:
     """Keep committed blobs for as long as the job's record, however long it goes on running."""
     if digests:
-        yield from call("attach_blobs", lease.job_id, lease.token, " ".join(digests))
+        yield from _call("attach_blobs", lease, digests=" ".join(digests))
 
 
 def finish(lease: Lease, run: StoredRun, unsent: Sequence[output.Chunk] = ()) -> Operation[bool]:
     """Store the result, whose blobs must be committed. Return False if the lease was lost."""
-    accepted = yield from call(
-        "finish",
-        *(lease.job_id, lease.token, run.status, run.message, to_json(run), " ".join(run.digests)),
-        *(int(run.interleaves), output.pack(unsent) if run.interleaves else b""),
-    )
-    return bool(accepted)
+    args = output.result_arguments(run, unsent)
+    return bool((yield from _call("finish", lease, status=run.status, message=run.message, **args)))
 
 
 def give_up(
     lease: Lease, cause: str, *, back_off: bool = True, needs_blobs: bool = False
 ) -> Operation[str | None]:
-    """End an attempt that failed through our fault. Return the job's new status."""
-    status = yield from call(
-        "give_up", lease.job_id, lease.token, cause, int(back_off), int(needs_blobs)
+    """End an attempt that failed through a fault in sandpool. Return the job's new status."""
+    status = yield from _call(
+        "give_up", lease, cause=cause, back_off=back_off, needs_blobs=needs_blobs
     )
     return status.decode() if status else None
 
 
 def reap() -> Operation[ReapResult]:
-    """Move on every job that nobody else is moving."""
-    settled, lapsed, lost = yield from call("reap", *FINAL_STATUSES)
-    lapses = [ExpiredLease(*(part.decode() for part in row)) for row in lapsed]
-    return ReapResult(bool(settled), lapses, [id.decode() for id in lost])
+    """Requeue jobs whose worker or message was lost, and act on every timer that is due."""
+    settled, rows, lost = yield from call("reap", final_statuses=list(FINAL_STATUSES))
+    expired = [ExpiredLease(**as_fields(row)) for row in rows]
+    return ReapResult(bool(settled), expired, [id.decode() for id in lost])
+
+
+def _call(operation: str, lease: Lease, **args: Any) -> Operation[Any]:
+    return call(operation, id=lease.job_id, lease=lease.token, **args)

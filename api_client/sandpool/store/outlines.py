@@ -87,7 +87,7 @@ class StoredSpec:
         return spec.model_copy(update={"checkers": list(checkers)})
 
     def load_apart(self, read: Callable[[Content], bytes]) -> tuple[JobSpec, Sequence[ProgramSpec]]:
-        """The spec without its checkers, and those, each of which may be parsed only when used."""
+        """The spec without its checkers, and a sequence that parses each checker on demand."""
         if self.inline is not None:
             return self.inline.model_copy(update={"checkers": []}), self.inline.checkers
         first, *others = io.BytesIO(read(self.outline.blob or Content()))
@@ -95,7 +95,7 @@ class StoredSpec:
 
 
 class _Checkers(Sequence[ProgramSpec]):
-    """Kept as JSON, since the files of them all would lengthen every garbage collection."""
+    """Checkers kept as JSON, since parsing all their files would slow every garbage collection."""
 
     def __init__(self, lines: list[bytes]) -> None:
         self._lines = lines

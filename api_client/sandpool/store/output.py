@@ -1,8 +1,10 @@
-"""A running job's live news, packed into one entry of its event stream."""
+"""Packs a running job's output and finished cases into entries of its event stream."""
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
+
+from sandpool.store.records import StoredRun, to_json
 
 Kind = Literal["stdout", "stderr", "case"]
 
@@ -23,6 +25,16 @@ def pack(chunks: Iterable[Chunk]) -> bytes:
     return b"".join(
         _HEADER.pack(_KINDS.index(kind), offset, len(data)) + data for kind, offset, data in chunks
     )
+
+
+def result_arguments(run: StoredRun, unsent: Iterable[Chunk]) -> dict[str, Any]:
+    """The script arguments that store the result of a job or of a session's call."""
+    return {
+        "result": to_json(run),
+        "digests": " ".join(run.digests),
+        "keep_output": run.interleaves,
+        "last_output": pack(unsent) if run.interleaves else b"",
+    }
 
 
 def unpack(packed: bytes) -> Iterator[Chunk]:

@@ -1,10 +1,11 @@
-"""The JSON inside a job's record.
+"""The types that are stored as JSON in a job's record, and helpers that all records share.
 
 A released format never changes its meaning. A reader ignores fields that it does not know, so a
 field may be added if old workers can safely overlook it; anything more needs a new format.
 """
 
 import hashlib
+from datetime import UTC, datetime
 
 from pydantic import ConfigDict, Field
 
@@ -17,16 +18,19 @@ from sandpool.models.result import ExitInfo, Grade
 from sandpool.store.case_lists import join_cases
 
 FORMAT = 1
-"""Of batches, files and sessions. Also in lua/prelude.lua."""
+"""The record format of batches, files and sessions. Also in lua/prelude.lua."""
 JOB_FORMAT = 2
-"""The latest of jobs, which outlines.py describes. Also in lua/prelude.lua."""
+"""The latest job format, which outlines.py describes. Also in lua/prelude.lua."""
+
+Record = dict[str, str]
+"""Fields of a Redis hash."""
 
 INLINE_BYTES = 32 * KIB
 """Content up to this size stays in Redis. Anything larger is a blob."""
 
 
 class Content(Frozen):
-    """Some bytes: here, or in the blob store."""
+    """Bytes that are stored either inline or as a blob."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -62,6 +66,8 @@ class ProgramSpec(Frozen):
 
 
 class CaseSpec(Frozen):
+    """The stored form of a `Case`."""
+
     name: str
     stdin: Content = Field(default_factory=Content)
     args: list[str] = Field(default_factory=list)
@@ -78,7 +84,7 @@ class CaseSpec(Frozen):
 
 
 class CaseSpecs(Frozen):
-    """Stored as one piece of content, so that jobs with the same cases share it."""
+    """A job's cases. They are one `Content`, so that jobs with the same cases share a blob."""
 
     cases: list[CaseSpec]
 
@@ -97,13 +103,13 @@ class JobSpec(ProgramSpec):
     cases: Content | None = None
     """`CaseSpecs`, as JSON."""
     case_files_bytes: int = 0
-    """The room that the files of the largest case take."""
+    """The total size of the files of the largest case."""
     checkers: list[ProgramSpec] = Field(default_factory=list)
     stop_on_failure: bool = False
 
 
 class StoredRun(ExitInfo):
-    """What a worker leaves of a run."""
+    """The stored result of one run."""
 
     stdout: Content = Field(default_factory=Content)
     stderr: Content = Field(default_factory=Content)
@@ -127,7 +133,7 @@ class StoredRun(ExitInfo):
 
 
 class StoredCase(Grade, StoredRun):
-    pass
+    """The stored result of one case."""
 
 
 class StoredCases(Frozen):
@@ -151,6 +157,14 @@ def to_json(record: Frozen) -> str:
 def cases_json(cases: list[CaseSpec]) -> bytes:
     """`to_json` of their `CaseSpecs`, made one case at a time so that other threads get turns."""
     return b"".join(join_cases(to_json(case).encode() for case in cases))
+
+
+def moment(milliseconds: str | bytes | int) -> datetime:
+    return datetime.fromtimestamp(int(milliseconds) / 1000, UTC)
+
+
+def ttl_ms(ttl_s: float) -> int:
+    return max(1, round(ttl_s * 1000))
 
 
 def check_format(version: str, what: str, latest: int = FORMAT) -> None:

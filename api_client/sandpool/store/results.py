@@ -10,8 +10,7 @@ from sandpool.formatting import MIB
 from sandpool.models.file import File
 from sandpool.models.result import CaseResult, Result, output_text
 from sandpool.store.case_lists import split_cases
-from sandpool.store.jobs import Record
-from sandpool.store.records import Content, StoredCase, StoredRun
+from sandpool.store.records import Content, Record, StoredCase, StoredRun
 
 RESULT_FIELDS = "status message result attempts metadata submitted_at started_at finished_at"
 
@@ -25,7 +24,7 @@ def stored_run(record: Record) -> StoredRun:
 
 @dataclass(frozen=True)
 class ResultReader:
-    """Without `open_blob`, what is in the blob store is left out and files cannot be opened."""
+    """Builds one job's results. Without `open_blob`, it omits blobs, and files cannot be opened."""
 
     job_id: str
     open_blob: Callable[[str], BinaryIO] | None = None

@@ -1,4 +1,4 @@
-"""Sessions and their calls. The rules are in lua/sessions.lua; this adds types."""
+"""Stores sessions, and carries their calls. A typed wrapper of lua/sessions.lua."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -10,12 +10,13 @@ from pydantic import Field
 from sandpool.models.base import Frozen
 from sandpool.models.session import SessionInfo
 from sandpool.store import output
-from sandpool.store.commands import Operation, ReadStream, as_text, call
-from sandpool.store.jobs import Record, moment
-from sandpool.store.records import FORMAT, Content, StoredRun, to_json
+from sandpool.store.commands import Operation, ReadStream, as_fields, call
+from sandpool.store.records import FORMAT, Content, Record, StoredRun, moment, to_json, ttl_ms
 
 
 class SessionSpec(Frozen):
+    """What a worker needs to open a session."""
+
     runtime: str
     limits: dict[str, int | float | None]
     idle_timeout_s: float
@@ -23,7 +24,7 @@ class SessionSpec(Frozen):
 
 
 class CallRequest(Frozen):
-    """One call."""
+    """One call on a session."""
 
     kind: Literal["open", "python", "shell", "write", "read", "list"]
     spec: SessionSpec | None = None
@@ -38,10 +39,9 @@ class CallRequest(Frozen):
 
 @dataclass(frozen=True)
 class CallMessage:
-    """An entry of a worker's stream.
+    """An entry of a worker's call stream.
 
-    One without a request says that its call was abandoned or, without a call too, that the session
-    was closed.
+    Without a request, it abandons the call. Without a call either, it closes the session.
     """
 
     entry_id: bytes
@@ -54,11 +54,14 @@ class CallMessage:
 def create(
     session_id: str, worker: str, spec: SessionSpec, ttl_s: float, metadata: Mapping[str, object]
 ) -> Operation[None]:
-    ttl_ms = max(1, round(ttl_s * 1000))
     yield from call(
         "create_session",
-        *(session_id, worker, spec.runtime, to_json(spec), ttl_ms),
-        json.dumps(metadata, ensure_ascii=False) if metadata else "",
+        id=session_id,
+        worker=worker,
+        runtime=spec.runtime,
+        spec=to_json(spec),
+        ttl_ms=ttl_ms(ttl_s),
+        metadata=json.dumps(metadata, ensure_ascii=False) if metadata else "",
     )
 
 
@@ -66,29 +69,34 @@ def send(
     session_id: str, call_id: str, request: CallRequest, digests: Collection[str]
 ) -> Operation[bool]:
     """Returns False if the session is unknown or has ended."""
-    return bool(
-        (yield from call("send_call", session_id, call_id, to_json(request), " ".join(digests)))
+    sent = yield from call(
+        "send_call",
+        id=session_id,
+        call_id=call_id,
+        request=to_json(request),
+        digests=" ".join(digests),
     )
+    return bool(sent)
 
 
 def abandon(session_id: str, call_id: str) -> Operation[None]:
     """Have the call interrupted, or skipped if it has not begun."""
-    yield from call("abandon_call", session_id, call_id)
+    yield from call("abandon_call", id=session_id, call_id=call_id)
 
 
 def read(session_id: str) -> Operation[tuple[Record, bool]]:
     """The record, which has a `reason` once it has ended, and whether its worker is silent."""
-    pairs, silent = yield from call("read_session", session_id)
-    return as_text(pairs), bool(silent)
+    pairs, silent = yield from call("read_session", id=session_id)
+    return as_fields(pairs), bool(silent)
 
 
 def end(session_id: str, reason: str, *, tell_worker: bool = False) -> Operation[None]:
-    """The first reason stands. Calls that wait are answered as lost."""
-    yield from call("end_session", session_id, reason, int(tell_worker))
+    """End the session, unless it has ended already. Its pending calls are answered as lost."""
+    yield from call("end_session", id=session_id, reason=reason, tell_worker=tell_worker)
 
 
 def list_all() -> Operation[list[SessionInfo]]:
-    records = [(id.decode(), as_text(pairs)) for id, pairs in (yield from call("list_sessions"))]
+    records = [(id.decode(), as_fields(pairs)) for id, pairs in (yield from call("list_sessions"))]
     infos = [describe(*each) for each in records if int(each[1].get("v", FORMAT + 1)) <= FORMAT]
     return sorted(infos, key=lambda info: info.opened_at)
 
@@ -124,38 +132,41 @@ def receive(worker: str, after: bytes, wait_s: float) -> Operation[list[CallMess
     ]
 
 
-def begin(worker: str, posted: CallMessage) -> Operation[int | None]:
+def begin(worker: str, message: CallMessage) -> Operation[int | None]:
     """Take the entry off the stream. Returns the time, or None if its session has ended."""
     started_at_ms: int | None = yield from call(
-        "begin_call", worker, posted.entry_id, posted.session_id
+        "begin_call", worker=worker, entry_id=message.entry_id, id=message.session_id
     )
     return started_at_ms
 
 
 def add_output(call_id: str, chunks: list[output.Chunk]) -> Operation[None]:
-    yield from call("call_output", call_id, output.pack(chunks))
+    yield from call("call_output", call_id=call_id, chunks=output.pack(chunks))
 
 
 def answer(
-    posted: CallMessage,
+    message: CallMessage,
     started_at_ms: int,
     run: StoredRun,
     unsent: Sequence[output.Chunk] = (),
-    ending: str = "",
+    end_reason: str = "",
 ) -> Operation[None]:
-    """With an `ending`, the session ends for that reason in the same step."""
+    """Store a call's result. With an `end_reason`, end the session in the same step."""
     yield from call(
         "answer_call",
-        *(posted.session_id, posted.call_id, to_json(run), " ".join(run.digests)),
-        *(posted.sent_at_ms, started_at_ms),
-        *(int(run.interleaves), output.pack(unsent) if run.interleaves else b"", ending),
+        id=message.session_id,
+        call_id=message.call_id,
+        sent_at=message.sent_at_ms,
+        started_at=started_at_ms,
+        end_reason=end_reason,
+        **output.result_arguments(run, unsent),
     )
 
 
 def sync(worker: str) -> Operation[set[str]]:
     """End the sessions of dead workers, and return those that this one still has."""
-    return {id.decode() for id in (yield from call("sync_sessions", worker))}
+    return {id.decode() for id in (yield from call("sync_sessions", worker=worker))}
 
 
 def end_all(worker: str, reason: str) -> Operation[None]:
-    yield from call("end_sessions_of", worker, reason)
+    yield from call("end_sessions_of", worker=worker, reason=reason)

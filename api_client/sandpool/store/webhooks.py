@@ -1,10 +1,10 @@
-"""Webhooks that are waiting to be sent. The rules are in lua/webhooks.lua; this adds types."""
+"""The queue of webhooks to send, and their delivery logs. A typed wrapper of lua/webhooks.lua."""
 
 from dataclasses import dataclass
 
 from sandpool.models.reports import Delivery, WebhookInfo
-from sandpool.store.commands import Operation, as_text, call
-from sandpool.store.jobs import Record, moment
+from sandpool.store.commands import Operation, as_fields, call
+from sandpool.store.records import Record, moment
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class DueWebhook:
 
 def take(hold_s: float) -> Operation[DueWebhook | None]:
     """A webhook that is due. Unless it is reported on within `hold_s`, it comes due again."""
-    reply = yield from call("take_webhook", round(hold_s * 1000))
-    return DueWebhook(reply[0].decode(), as_text(reply[1])) if reply else None
+    reply = yield from call("take_webhook", hold_ms=round(hold_s * 1000))
+    return DueWebhook(reply[0].decode(), as_fields(reply[1])) if reply else None
 
 
 def report(
@@ -27,8 +27,11 @@ def report(
     """Log one try. `state` is `delivered`, `abandoned`, or `pending` for another."""
     yield from call(
         "report_webhook",
-        *(hook.subject_id, hook.record["tries"], delivery.model_dump_json()),
-        *(state, round(retry_in_s * 1000)),
+        id=hook.subject_id,
+        tries=hook.record["tries"],
+        delivery=delivery.model_dump_json(),
+        state=state,
+        delay_ms=round(retry_in_s * 1000),
     )
 
 
@@ -36,7 +39,7 @@ def read(subject_id: str, subject: Record) -> Operation[WebhookInfo | None]:
     """The webhook of a job or a batch, if it has one."""
     if "webhook" not in subject:
         return None
-    state, lines, next_try_ms = yield from call("read_webhook", subject_id)
+    state, lines, next_try_ms = yield from call("read_webhook", id=subject_id)
     return WebhookInfo(
         url=subject["webhook"],
         state=state.decode() if state else "waiting",

@@ -123,7 +123,9 @@ class _Fake(ABC):
         match step:
             case ScriptCall("cancel"):
                 self._worker.catch_up()
-            case ScriptCall("retry", (str(old_id), str(new_id), *_)) if reply[1].decode() == new_id:
+            case ScriptCall("retry", {"id": old_id, "new_id": new_id}) if (
+                reply[1].decode() == new_id
+            ):
                 self._worker.receive([(new_id, self._worker.jobs[old_id])])
         return reply
 

@@ -25,7 +25,7 @@ def blob_store() -> Path:
 
 
 def adopt_blob_store() -> Operation[None]:
-    yield from call("blob_marker", _MARKER, str(blob_store()))
+    yield from call("blob_marker", id=_MARKER, place=str(blob_store()))
 
 
 def check_target(url: str, allow: str) -> None:

@@ -77,7 +77,7 @@ def test_the_blobs_of_a_collector_that_died_are_freed_for_writers_and_collectors
     wanted = store.put(LARGE).digest
     store.put(b"unwanted")
     store.jump(RESERVATION_S)
-    store.run(call("doom_blobs"))
+    store.run(call("mark_blobs"))
     writer = Stepper(store, blobs.put(store.folder, [LARGE]))
     assert not writer.finish()
 

@@ -28,7 +28,7 @@ def test_reapers_that_work_at_once_send_one_message(store):
     with ThreadPoolExecutor(8) as pool:
         reapings = list(pool.map(lambda _: store.reap(), range(8)))
 
-    assert sum(len(reaping.lapsed) for reaping in reapings) == 1
+    assert sum(len(reaping.expired) for reaping in reapings) == 1
     assert store.messages("retry") == [job]
 
 

@@ -137,7 +137,7 @@ def test_repeating_a_submit_that_was_not_confirmed_makes_one_job(group, impatien
     perform = client._connection._perform
 
     def fail_midway(action):
-        step = getattr(action, "step", None)
+        step = getattr(action, "command", None)
         if isinstance(step, ScriptCall) and step.operation == "submit":
             group.hold_back(replica)
             undo.append(impatient())

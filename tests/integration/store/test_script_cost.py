@@ -5,7 +5,7 @@ import pytest
 from sandpool import File, Job, RedisUnavailable
 from sandpool.client import sync
 from sandpool.store import blobs, leases
-from sandpool.store.connection.replication import TooFewReplicas
+from sandpool.store.connection.errors import TooFewReplicas
 from sandpool.store.output import Chunk
 from tests.support.store import DAY_S
 

@@ -99,7 +99,7 @@ class Installation(RuleBasedStateMachine):
     @rule()
     def suffer_an_outage(self):
         self.store.jump(700)
-        assert self.store.reap().lapsed == []
+        assert self.store.reap().expired == []
         self.store.collect()
 
     @invariant()

@@ -32,6 +32,7 @@ from sandpool.settings import Settings, load_settings
 from sandpool.store import fleet, jobs
 from sandpool.store.address import redis_url, without_secrets
 from sandpool.store.connection import Connection
+from sandpool.store.records import Record
 from sandpool_worker.celery.app import broker_url, forget_foreign_settings, make_app
 from sandpool_worker.celery.dashboard_rows import (
     COLUMNS,
@@ -182,7 +183,7 @@ class _JobEvents(Events):  # type: ignore[misc]
             receiver.on_iteration = self.listening.set
             receiver.capture(limit=None, timeout=None, wakeup=True)
 
-    def _record(self, event: CeleryEvent) -> jobs.Record:
+    def _record(self, event: CeleryEvent) -> Record:
         with suppress(SandpoolError):
             return self._redis.run(jobs.read_job(job_id_of(event), RECORD_FIELDS))
         return {}

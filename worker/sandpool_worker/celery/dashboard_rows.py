@@ -6,7 +6,7 @@ event, says how the job stands. Only the fields named here ever reach the dashbo
 
 from typing import Any
 
-from sandpool.store.jobs import Record
+from sandpool.store.records import Record
 
 CeleryEvent = dict[str, Any]
 

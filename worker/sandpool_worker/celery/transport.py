@@ -12,8 +12,8 @@ from kombu.transport import redis as kombu_redis
 from redis import exceptions
 from redis.connection import parse_url
 
-from sandpool.store.connection.errors import is_demotion
-from sandpool.store.connection.pool import Demoted, greet
+from sandpool.store.connection.errors import Demoted, is_demotion
+from sandpool.store.connection.pool import greet
 from sandpool.store.connection.primary import Primary
 
 

@@ -110,7 +110,9 @@ class SessionManager:
         redis = self._services.redis
         now_ms = redis.run(sessions.begin(self._services.worker, posted), retry_for_s) or 0
         run = StoredRun(status="failed", message=refusal)
-        redis.run(sessions.answer(posted, now_ms, run, ending="its worker refused it"), retry_for_s)
+        redis.run(
+            sessions.answer(posted, now_ms, run, end_reason="its worker refused it"), retry_for_s
+        )
 
     def _refusal(self, spec: SessionSpec) -> str | None:
         worker, runtime = (

@@ -5,7 +5,8 @@ import hmac
 import json
 from typing import Any
 
-from sandpool.store.jobs import batch_counts, moment
+from sandpool.store.jobs import batch_counts
+from sandpool.store.records import moment
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.webhooks import DueWebhook
 

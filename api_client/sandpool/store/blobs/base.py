@@ -1,4 +1,4 @@
-"""What every kind of blob store does. Blobs are named by their SHA-256."""
+"""The interface that the directory and S3 blob stores implement."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _ABANDONED_AFTER_S = 24 * 3600
 
 @dataclass(frozen=True)
 class StagedBlob:
-    """Content that is written, but has no name yet."""
+    """Content that is in a temporary file, and not yet committed."""
 
     path: Path
     sha256: str
@@ -25,9 +25,9 @@ class StagedBlob:
 
 
 class BlobStorage(ABC):
-    """One installation's folder in the blob store. Its name is the marker that Redis also holds.
+    """One installation's folder in the blob store, named by a random marker that Redis also holds.
 
-    Each method raises `BlobStoreError` if the store cannot be used, or is another one.
+    Each method raises `BlobStoreError` if the store cannot be used, or lacks the marker.
     """
 
     @abstractmethod
@@ -57,7 +57,7 @@ class BlobStorage(ABC):
 
     @abstractmethod
     def sweep_staging(self) -> None:
-        """Remove what writers that died have left."""
+        """Remove the temporary files of writers that died."""
 
     def stage(self, chunks: Iterable[bytes]) -> StagedBlob:
         """Write content to a temporary name. An error from `chunks` passes through as it is."""

@@ -17,9 +17,9 @@ _STAGING = "staging"
 
 
 class FilesystemBlobs(BlobStorage):
-    """Users that can write to the store can share it.
+    """Blob storage in a directory, which several users can share.
 
-    Whatever is made here takes the store's own permissions and group, whatever the umask.
+    New files and folders take the directory's permissions and group, whatever the umask.
     """
 
     def __init__(self, store: Path, marker: str, first_seen_at: str = "") -> None:
@@ -28,7 +28,7 @@ class FilesystemBlobs(BlobStorage):
         self._first_seen_at = first_seen_at
 
     def create(self) -> None:
-        """Make every folder at once, so that no other user meets one half made."""
+        """Make every folder at once, so that no other user finds the tree incomplete."""
         with self._translated():
             self._store.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._make_folder(self._folder)
@@ -84,7 +84,7 @@ class FilesystemBlobs(BlobStorage):
     def _new_staging_file(self) -> tuple[Path, int]:
         path = self._folder / _STAGING / uuid.uuid4().hex
         if self._folder.is_dir() and not path.parent.is_dir():
-            self.create()  # The operator has made the marker anew.
+            self.create()  # The operator has recreated the folder.
         return path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
     def _staging_errors(self) -> AbstractContextManager[None]:

@@ -32,7 +32,7 @@ _TRUST_A_CHECK_S = 30
 
 
 class _Bucket:
-    """What a process keeps of one store."""
+    """A process's S3 clients for one store: one that retries, and one that fails fast."""
 
     def __init__(self, url: str) -> None:
         endpoints = (os.environ.get(f"AWS_ENDPOINT{end}", "") for end in ("_URL_S3", "_URL", ""))
@@ -40,13 +40,13 @@ class _Bucket:
         self.where = f"{url} at {endpoint}" if endpoint else url
         self.checked_at: dict[str, float] = {}
         options: Any = {"allow_http": endpoint.startswith("http://"), "connect_timeout": "3s"}
-        self.patient = S3Store.from_url(
+        self.retrying = S3Store.from_url(
             url,
             client_options=options | {"timeout": "120s"},
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         )
         # A deletion must end while lua/blobs.lua still keeps writers off its blob.
-        self.prompt = S3Store.from_url(
+        self.fail_fast = S3Store.from_url(
             url,
             client_options=options | {"timeout": "5s"},
             retry_config={"max_retries": 0},
@@ -59,12 +59,12 @@ _bucket = functools.cache(_Bucket)
 
 
 @functools.cache
-def _first_user() -> int:
+def _first_pid() -> int:
     return os.getpid()
 
 
 class S3Blobs(BlobStorage):
-    """Content is staged in the system's temporary folder, since its name is its digest."""
+    """Blob storage in S3. Content is staged in a local file, since its key is its digest."""
 
     def __init__(self, url: str, marker: str, first_seen_at: str = "") -> None:
         self._url = url
@@ -72,12 +72,12 @@ class S3Blobs(BlobStorage):
         self._first_seen_at = first_seen_at
 
     def create(self) -> None:
-        with self._reaching() as bucket:
-            bucket.patient.put(f"{self._marker}/{_MARKER}", b"")
+        with self._request() as bucket:
+            bucket.retrying.put(f"{self._marker}/{_MARKER}", b"")
 
     def remove(self) -> None:
-        with suppress(BlobStoreError), self._reaching() as bucket:
-            bucket.prompt.delete(f"{self._marker}/{_MARKER}")
+        with suppress(BlobStoreError), self._request() as bucket:
+            bucket.fail_fast.delete(f"{self._marker}/{_MARKER}")
 
     def check_writable(self) -> None:
         self.discard(self.stage([bytes(64 * 1024)]))
@@ -93,15 +93,15 @@ class S3Blobs(BlobStorage):
         return self._exists(self._key(digest))
 
     def open(self, digest: str) -> BinaryIO:
-        with self._reaching() as bucket, suppress(FileNotFoundError):
-            file = obstore.open_reader(bucket.patient, self._key(digest), buffer_size=8 * MIB)
+        with self._request() as bucket, suppress(FileNotFoundError):
+            file = obstore.open_reader(bucket.retrying, self._key(digest), buffer_size=8 * MIB)
             return cast(BinaryIO, io.BufferedReader(_Reader(file, self)))
         self._check_marker()
         raise expired(digest)
 
     def delete(self, digest: str) -> None:
-        with self._reaching() as bucket, suppress(FileNotFoundError):
-            bucket.prompt.delete(self._key(digest))
+        with self._request() as bucket, suppress(FileNotFoundError):
+            bucket.fail_fast.delete(self._key(digest))
 
     def sweep_staging(self) -> None:
         self._check()
@@ -112,18 +112,18 @@ class S3Blobs(BlobStorage):
         return f"{self._marker}/{digest[:2]}/{digest}"
 
     def _exists(self, key: str) -> bool:
-        with self._reaching() as bucket, suppress(FileNotFoundError):
-            return bool(bucket.patient.head(key))
+        with self._request() as bucket, suppress(FileNotFoundError):
+            return bool(bucket.retrying.head(key))
         return False
 
     def _upload(self, item: StagedBlob) -> None:
         if item.size_bytes < MIB or not self.has(item.sha256):  # Asking costs as much as sending.
-            with self._reaching() as bucket:
-                bucket.patient.put(self._key(item.sha256), item.path, max_concurrency=4)
+            with self._request() as bucket:
+                bucket.retrying.put(self._key(item.sha256), item.path, max_concurrency=4)
 
     def _check(self) -> None:
         """Prove that this is the installation's bucket, and that it takes writes."""
-        with self._reaching() as bucket:
+        with self._request() as bucket:
             checked_at = bucket.checked_at.get(self._marker, float("-inf"))
         if time.monotonic() - checked_at > _TRUST_A_CHECK_S:
             self._check_marker()
@@ -153,8 +153,8 @@ class S3Blobs(BlobStorage):
             ) from error
 
     @contextmanager
-    def _reaching(self) -> Iterator[_Bucket]:
-        if _first_user() != os.getpid():
+    def _request(self) -> Iterator[_Bucket]:
+        if _first_pid() != os.getpid():
             # obstore's threads are not copied by a fork, and any call would wait for them for ever.
             raise BlobStoreError(
                 "This process was forked after its parent had used S3, which obstore does not "
@@ -170,9 +170,11 @@ class S3Blobs(BlobStorage):
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, file: "ReadableFile", folder: S3Blobs) -> None:
+    """An S3 object as a seekable stream that raises `BlobStoreError`."""
+
+    def __init__(self, file: "ReadableFile", storage: S3Blobs) -> None:
         self._file = file
-        self._folder = folder
+        self._storage = storage
 
     def readable(self) -> bool:
         return True
@@ -181,17 +183,17 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        with self._folder._reaching():
+        with self._storage._request():
             return self._file.seek(offset, whence)
 
     def readinto(self, buffer: Any, /) -> int:
-        with self._folder._reaching():
+        with self._storage._request():
             data = self._file.read(min(len(buffer), max(0, self._file.size - self._file.tell())))
         buffer[: len(data)] = memoryview(data)
         return len(data)
 
     def readall(self) -> bytes:
-        with self._folder._reaching():
+        with self._storage._request():
             return bytes(self._file.readall())
 
 

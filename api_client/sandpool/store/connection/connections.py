@@ -1,13 +1,13 @@
-"""Carries out steps against Redis, from threads or from an event loop."""
+"""Runs operations against Redis, from threads or from an event loop, retrying through outages."""
 
 import asyncio
-import functools
 import math
 import sys
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -23,44 +23,44 @@ from sandpool.store.commands import (
     Computation,
     Operation,
     Pause,
-    ReadInfo,
-    ReadStream,
     ScriptCall,
     T,
+    intercept,
+    script_call,
 )
-from sandpool.store.connection.errors import is_demotion, may_pass, translate
+from sandpool.store.connection.errors import TooFewReplicas, is_demotion, may_pass, translate
 from sandpool.store.connection.pool import (
     CONNECT_TIMEOUT_S,
     Pool,
+    RedisCommand,
     RedisRequest,
     open_async_client,
     open_client,
 )
 from sandpool.store.connection.primary import Route, primary_of
-from sandpool.store.connection.replication import Confirmation, TooFewReplicas, needs_confirmation
+from sandpool.store.connection.replication import Confirmation, needs_confirmation
 from sandpool.threads import in_own_thread, in_owners_thread
 
-# Each uses only those before it.
+# Each file may use the local functions of those before it.
 _LUA_FILES = "prelude queue blobs files webhooks lifecycle submit reaper fleet sessions reading"
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3
-"""Tried again whatever the time: a burst can stall an event loop for longer than the timeout."""
+"""Connect timeouts that are always retried, since a burst can stall an event loop that long."""
 _POLICY_FRESH_FOR_S = 5
 
-_RedisStep = ScriptCall | ReadStream | ReadInfo
 _Action = RedisRequest | Blocking | Pause
 _Actions = Generator[_Action, Any, T]
 
 
-@functools.cache
+@cache
 def lua_source() -> str:
     folder = files("sandpool.store") / "lua"
     parts = [(folder / f"{name}.lua").read_text("utf-8") for name in _LUA_FILES.split()]
-    return "\n".join([*parts, "return ops[ARGV[1]]()"])
+    return "\n".join([*parts, "return ops[ARGV[1]](named_arguments())"])
 
 
-class _Base:
-    """All that the two connections share. Neither connects before its first step."""
+class _BaseConnection:
+    """The retry and replication logic of both connections. Neither connects until it is used."""
 
     def __init__(self, settings: Settings) -> None:
         self._url = redis_url(settings)
@@ -72,71 +72,56 @@ class _Base:
         is_own = "redis_replicas" in settings.model_fields_set
         self._replicas_fresh_until = math.inf if is_own else -math.inf
 
-    def _guarded(self, steps: Operation[T], retry_for_s: float, owner: str) -> _Actions[T]:
-        """`steps`, riding out outages of up to `retry_for_s`, with redis-py's errors translated."""
-        resume: Callable[[Any], Command] = steps.send
-        outcome: Any = None
-        while True:
-            try:
-                step = resume(outcome)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            if owner and isinstance(step, ScriptCall):
-                step = ScriptCall(step.operation, step.args, owner)
-            try:
-                resume, outcome = steps.send, (yield from self._persist(step, retry_for_s))
-            except Exception as error:
-                resume, outcome = steps.throw, error
-
-    def _persist(self, step: Command, retry_for_s: float) -> _Actions[Any]:
-        if isinstance(step, Blocking | Pause):
-            return (yield step)
+    def _with_retries(self, retry_for_s: float, owner: str, command: Command) -> _Actions[Any]:
+        """Perform a command, retrying for up to `retry_for_s`. Translates redis-py's errors."""
+        if isinstance(command, Blocking | Pause):
+            return (yield command)
         give_up_at = time.monotonic() + retry_for_s
-        excuses = _SLOW_CONNECTS if retry_for_s >= CONNECT_TIMEOUT_S else 0
+        slow_connects = _SLOW_CONNECTS if retry_for_s >= CONNECT_TIMEOUT_S else 0
         while True:
             try:
-                return (yield from self._try(step))
+                return (yield from self._try(command, owner))
             except (exceptions.RedisError, OSError) as error:
-                excused = excuses > 0 and "Timeout connecting" in str(error)
-                excuses -= excused
-                patient = excused or time.monotonic() < give_up_at
-                if not (patient and self._is_outage(error)):
+                is_slow = slow_connects > 0 and "Timeout connecting" in str(error)
+                slow_connects -= is_slow
+                may_retry = is_slow or time.monotonic() < give_up_at
+                if not (may_retry and self._is_outage(error)):
                     raise translate(error, self._url, configured=self._configured) from error
                 yield Pause(_RETRY_EVERY_S)
 
     def _is_outage(self, error: Exception) -> bool:
         """A Redis that has never answered is more likely a wrong address than an outage."""
-        hopeful = (
+        was_reachable = (
             self._has_answered
             or (self._primary.has_sentinels and self._primary.is_known)
             or isinstance(error, exceptions.BusyLoadingError | TooFewReplicas)
             or is_demotion(error)
         )
-        return hopeful and may_pass(error)
+        return was_reachable and may_pass(error)
 
-    def _try(self, step: _RedisStep) -> _Actions[Any]:
+    def _try(self, command: RedisCommand, owner: str) -> _Actions[Any]:
         if self._primary.claim_lookup():
             yield Blocking(self._primary.look_up, open_ended=True)
-        replicas = (yield from self._wanted_replicas()) if needs_confirmation(step) else 0
+        replicas = (yield from self._wanted_replicas()) if needs_confirmation(command) else 0
         if not replicas:
-            return (yield from self._exchange(step))
+            return (yield from self._exchange(command, owner))
         confirmation = Confirmation(f"{self._prefix}replicated", replicas)
-        if isinstance(step, ScriptCall) and step.operation == "submit":
+        if isinstance(command, ScriptCall) and command.operation == "submit":
             # While replicas are missing, a submit is refused before it has queued anything.
-            yield from self._exchange(ScriptCall("check_primary", ()), confirmation)
-        return (yield from self._exchange(step, confirmation))
+            yield from self._exchange(script_call("check_primary"), owner, confirmation)
+        return (yield from self._exchange(command, owner, confirmation))
 
     def _wanted_replicas(self) -> _Actions[int]:
         """This process's own setting, else what the workers have published."""
         if time.monotonic() >= self._replicas_fresh_until:
-            self._replicas = int((yield from self._exchange(ScriptCall("replicas", ()))))
+            self._replicas = int((yield from self._exchange(script_call("replicas"))))
             self._replicas_fresh_until = time.monotonic() + _POLICY_FRESH_FOR_S
         return self._replicas
 
     def _exchange(
-        self, step: _RedisStep, confirmation: Confirmation | None = None
+        self, command: RedisCommand, owner: str = "", confirmation: Confirmation | None = None
     ) -> _Actions[Any]:
-        request = RedisRequest(step, self._primary.route, self._prefix, confirmation)
+        request = RedisRequest(command, self._primary.route, self._prefix, owner, confirmation)
         try:
             reply = yield request
             if confirmation:
@@ -153,43 +138,44 @@ class _Base:
         return reply
 
 
-class Connection(_Base):
-    """Safe to share between threads, and to inherit through a fork."""
+class Connection(_BaseConnection):
+    """The blocking connection. Safe to share between threads, and to inherit through a fork."""
 
     def __init__(self, settings: Settings, client: redis.Redis | None = None) -> None:
         super().__init__(settings)
         self._given_client = client
         self._pool = self._open(self._primary.route)
 
-    def run(self, steps: Operation[T], retry_for_s: float = 1, owner: str = "") -> T:
-        guarded = self._guarded(steps, retry_for_s, owner)
+    def run(self, operation: Operation[T], retry_for_s: float = 1, owner: str = "") -> T:
+        """Run `operation`. With an `owner`, it sees only that owner's records."""
+        actions = intercept(operation, partial(self._with_retries, retry_for_s, owner))
         try:
-            step = next(guarded)
+            command = next(actions)
             while True:
                 try:
-                    outcome = self._perform(step)
+                    outcome = self._perform(command)
                 except Exception as error:
-                    step = guarded.throw(error)
+                    command = actions.throw(error)
                 else:
-                    step = guarded.send(outcome)
+                    command = actions.send(outcome)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
     def close(self) -> None:
         self._pool.client.close()
 
-    def _perform(self, step: _Action) -> Any:
-        if isinstance(step, Blocking):
-            return step.function()
-        if isinstance(step, Pause):
-            return time.sleep(step.seconds)
+    def _perform(self, command: _Action) -> Any:
+        if isinstance(command, Blocking):
+            return command.function()
+        if isinstance(command, Pause):
+            return time.sleep(command.seconds)
         pool = self._pool
         if pool.route is not self._primary.route:
             old, pool = pool, self._open(self._primary.route)
             self._pool = pool
             old.close_idle()
         try:
-            return pool.send(step)
+            return pool.send(command)
         finally:
             if pool is not self._pool:  # It was replaced while this connection was in use.
                 pool.close_idle()
@@ -201,29 +187,29 @@ class Connection(_Base):
         return Pool(client, route, lua_source())
 
 
-class AsyncConnection(_Base):
-    """Works from any event loop, with a pool for each."""
+class AsyncConnection(_BaseConnection):
+    """The asyncio connection. It works from any event loop, with a pool for each."""
 
     def __init__(
         self, settings: Settings, opener: Callable[[], redis.asyncio.Redis] | None = None
     ) -> None:
         super().__init__(settings)
-        if self._primary.has_sentinels:  # Check the options, which the Sentinels are sent first.
+        if self._primary.has_sentinels:  # Validate the options before a Sentinel is sent them.
             open_client(self._primary.route.url, needs_primary=True).close()
         self._opener = opener
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
 
-    async def run(self, steps: Operation[T], retry_for_s: float = 1, owner: str = "") -> T:
-        guarded = self._guarded(steps, retry_for_s, owner)
+    async def run(self, operation: Operation[T], retry_for_s: float = 1, owner: str = "") -> T:
+        actions = intercept(operation, partial(self._with_retries, retry_for_s, owner))
         try:
-            step = next(guarded)
+            command = next(actions)
             while True:
                 try:
-                    outcome = await self._perform(step)
+                    outcome = await self._perform(command)
                 except Exception as error:
-                    step = guarded.throw(error)
+                    command = actions.throw(error)
                 else:
-                    step = guarded.send(outcome)
+                    command = actions.send(outcome)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
 
@@ -231,17 +217,19 @@ class AsyncConnection(_Base):
         if pool := self._pools.pop(asyncio.get_running_loop(), None):
             await pool.client.aclose()
 
-    async def _perform(self, step: _Action) -> Any:
-        if isinstance(step, Computation):
-            return await in_owners_thread(step.owner, step.function)
-        if isinstance(step, Blocking):
-            return await (in_own_thread if step.open_ended else asyncio.to_thread)(step.function)
-        if isinstance(step, Pause):
-            return await asyncio.sleep(step.seconds)
+    async def _perform(self, command: _Action) -> Any:
+        if isinstance(command, Computation):
+            return await in_owners_thread(command.owner, command.function)
+        if isinstance(command, Blocking):
+            return await (in_own_thread if command.open_ended else asyncio.to_thread)(
+                command.function
+            )
+        if isinstance(command, Pause):
+            return await asyncio.sleep(command.seconds)
         task = asyncio.current_task()
         cancels = task.cancelling() if task else 0
         try:
-            return await self._send(step)
+            return await self._send(command)
         finally:
             # Python 3.11's wait_for, which redis-py writes under, can swallow a cancellation.
             if (

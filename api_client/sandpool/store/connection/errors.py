@@ -1,4 +1,4 @@
-"""What redis-py's errors mean to a user, and which of them are worth waiting out."""
+"""Translates redis-py's errors into sandpool's, and tells which of them are worth a retry."""
 
 import re
 import ssl
@@ -7,18 +7,31 @@ from redis import exceptions
 
 from sandpool.errors import ConfigError, QueueFull, RedisUnavailable, SandpoolError
 from sandpool.store.address import without_secrets
-from sandpool.store.connection.pool import Demoted, WrongMode
-from sandpool.store.connection.replication import TooFewReplicas
-from sandpool.store.connection.sentinel import NoPrimary
 
-_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "TRYAGAIN")
-_OF_A_REPLICA = (
+_TRANSIENT = ("BUSY", "MISCONF", "NOREPLICAS", "TRYAGAIN")
+_REPLICA_ERRORS = (
     "UNBLOCKED force unblock",  # A blocking read, or WAIT, at the moment of the demotion.
     "against a read only replica",  # READONLY, which older servers wrap in a script's error.
     "Link with MASTER is down",  # MASTERDOWN.
     "WAIT cannot be used with replica",
 )
 _DENIED = re.compile("The user executing the script|ACL failure in script")
+
+
+class WrongMode(exceptions.RedisError):
+    """The server runs as `cluster` or `sentinel`, which is this error's text."""
+
+
+class Demoted(exceptions.ConnectionError):
+    """The server is a replica."""
+
+
+class NoPrimary(exceptions.ConnectionError):
+    """No Sentinel has named a primary. The message has the cause and the remedy."""
+
+
+class TooFewReplicas(exceptions.RedisError):
+    """WAIT timed out. `args` are the number of replicas found, and the number wanted."""
 
 
 class Unconfirmed(RedisUnavailable):
@@ -30,20 +43,21 @@ def is_demotion(error: Exception) -> bool:
     if isinstance(error, Demoted | exceptions.ReadOnlyError):
         return True
     is_reply = isinstance(error, exceptions.ResponseError)
-    return is_reply and any(text in str(error) for text in _OF_A_REPLICA)
+    return is_reply and any(text in str(error) for text in _REPLICA_ERRORS)
 
 
 def may_pass(error: Exception) -> bool:
+    """Whether the error may be transient."""
     if isinstance(
         error, exceptions.AuthenticationError | exceptions.AuthorizationError | WrongMode
     ):
         return False
     if isinstance(error, exceptions.ResponseError):
-        return is_demotion(error) or str(error).startswith(_PASSING)
+        return is_demotion(error) or str(error).startswith(_TRANSIENT)
     return True
 
 
-def _of_topology(error: Exception, where: str) -> SandpoolError | None:
+def _topology_error(error: Exception, where: str) -> SandpoolError | None:
     """What is wrong with the servers' modes and roles, if that is what the error means."""
     if isinstance(error, NoPrimary):
         return RedisUnavailable(str(error))
@@ -66,8 +80,8 @@ def _of_topology(error: Exception, where: str) -> SandpoolError | None:
         return RedisUnavailable(f"Redis at {where} is a replica, not the primary; {remedy}.")
     if isinstance(error, TooFewReplicas):
         return Unconfirmed(
-            f"Redis at {where} has too few replicas that keep up ({error.found}, and "
-            f"SANDPOOL_REDIS_REPLICAS is {error.wanted}); bring a replica back, or lower that "
+            f"Redis at {where} has too few replicas that keep up ({error.args[0]}, and "
+            f"SANDPOOL_REDIS_REPLICAS is {error.args[1]}); bring a replica back, or lower that "
             "setting."
         )
     return None
@@ -75,7 +89,7 @@ def _of_topology(error: Exception, where: str) -> SandpoolError | None:
 
 def translate(error: Exception, url: str, *, configured: bool) -> SandpoolError:
     where = without_secrets(url)
-    if translated := _of_topology(error, where):
+    if translated := _topology_error(error, where):
         return translated
     if isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in str(error):
         return QueueFull(

@@ -1,10 +1,11 @@
-"""Opens redis-py's connection pools, and sends single steps through them."""
+"""Opens redis-py's connection pools, checks each new connection, and sends single commands."""
 
 import functools
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import redis
@@ -12,7 +13,8 @@ import redis.asyncio
 from redis import exceptions
 
 from sandpool.errors import ConfigError
-from sandpool.store.commands import ReadInfo, ReadStream, ScriptCall
+from sandpool.store.commands import ReadInfo, ReadStream, ScriptCall, as_fields
+from sandpool.store.connection.errors import Demoted, WrongMode
 from sandpool.store.connection.primary import Route
 from sandpool.store.connection.replication import Confirmation
 
@@ -26,21 +28,25 @@ _OPTIONS: dict[str, Any] = {
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
+RedisCommand = ScriptCall | ReadStream | ReadInfo
+
+
 @dataclass(frozen=True, slots=True)
 class RedisRequest:
-    """A step for Redis, and how it is to be sent."""
+    """A command for Redis, and how it is to be sent."""
 
-    step: ScriptCall | ReadStream | ReadInfo
+    command: RedisCommand
     route: Route
-    """The route when it was made. It is sent on a later one, if there is any by then."""
+    """The route when the request was made. If that has changed, the new one is used."""
     prefix: str
+    owner: str
     confirmation: Confirmation | None = None
     with_source: bool = False
-    """Send the script itself, which this server has not seen. Only a pipeline needs telling."""
+    """Use EVAL after a NOSCRIPT error. Outside a pipeline, redis-py does so by itself."""
 
 
 class Pool:
-    """A sync or async client of one route, with the Lua script."""
+    """A sync or async client for one route, with the Lua script."""
 
     def __init__(self, client: Any, route: Route, source: str) -> None:
         self.client = client
@@ -52,16 +58,19 @@ class Pool:
 
         With a confirmation, it is the list of the pipeline's replies.
         """
-        step, prefix, confirmation = request.step, request.prefix, request.confirmation
-        if isinstance(step, ReadInfo):
-            return self.client.info(step.section)
+        command, prefix, confirmation = request.command, request.prefix, request.confirmation
+        if isinstance(command, ReadInfo):
+            return self.client.info(command.section)
         target = self.client.pipeline(transaction=False) if confirmation else self.client
-        if isinstance(step, ReadStream):
-            wait_ms = max(1, round(step.wait_s * 1000))
-            streams = {prefix + key: after for key, after in ((step.key, step.after), *step.others)}
-            reply = target.xread(streams, step.count, wait_ms)
+        if isinstance(command, ReadStream):
+            wait_ms = max(1, round(command.wait_s * 1000))
+            streams = {
+                prefix + key: after
+                for key, after in ((command.key, command.after), *command.others)
+            }
+            reply = target.xread(streams, command.count, wait_ms)
         else:
-            args = (step.operation, prefix, step.owner, *step.args)
+            args = (command.operation, prefix, request.owner, *command.encoded)
             if not confirmation:
                 reply = self._script(args=args)
             elif request.with_source:
@@ -98,7 +107,7 @@ def _open(open_url: Callable[..., Any], url: str, on_connect: Callable[[Any], An
 
 
 def _check_options(pool: Any) -> None:
-    """redis-py would find these faults only as it connects, and raise them as they come."""
+    """Check the URL's options now, since redis-py would raise obscure errors as it connects."""
     options = pool.connection_kwargs
     try:
         pool.connection_class(**options)
@@ -114,37 +123,24 @@ def _check_options(pool: Any) -> None:
             raise ValueError(f"{options[name]} cannot be read; correct {name}.")
 
 
-class WrongMode(exceptions.RedisError):
-    """The server runs as `cluster` or `sentinel`, which is this error's text."""
-
-
-class Demoted(exceptions.ConnectionError):
-    """The server is a replica."""
-
-
 def greet(connection: Any, *, needs_primary: bool) -> None:
-    """A `redis_connect_func`. It asks with HELLO, which no ACL can forbid."""
+    """A `redis_connect_func` that checks mode and role with HELLO, which no ACL can forbid."""
     connection.on_connect()
     connection.send_command("HELLO", check_health=False)
     with suppress(exceptions.ResponseError):  # A proxy, or a Redis before 6.2, does not say.
-        _check(connection.read_response(), needs_primary)
+        _check_hello(connection.read_response(), needs_primary)
 
 
 async def greet_async(connection: Any, *, needs_primary: bool) -> None:
     await connection.on_connect()
     await connection.send_command("HELLO", check_health=False)
     with suppress(exceptions.ResponseError):
-        _check(await connection.read_response(), needs_primary)
+        _check_hello(await connection.read_response(), needs_primary)
 
 
-def _check(reply: Any, needs_primary: bool) -> None:
-    pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=False)
-    facts = {_text(name): _text(value) for name, value in pairs}
+def _check_hello(reply: Any, needs_primary: bool) -> None:
+    facts = as_fields([*chain(*reply.items())] if isinstance(reply, dict) else reply)
     if facts.get("mode") in ("cluster", "sentinel"):
         raise WrongMode(facts["mode"])
     if needs_primary and facts.get("role") == "replica":
         raise Demoted("The server is a replica.")
-
-
-def _text(value: object) -> object:
-    return value.decode() if isinstance(value, bytes) else value

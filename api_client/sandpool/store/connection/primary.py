@@ -5,7 +5,8 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sandpool.store.connection.sentinel import NoPrimary, Sentinels, is_sentinel_url
+from sandpool.store.connection.errors import NoPrimary
+from sandpool.store.connection.sentinel import Sentinels, is_sentinel_url
 
 _ASK_EVERY_S = 1
 """In a planned failover, the old primary takes writes for some seconds more, and loses them."""
@@ -21,7 +22,7 @@ class Route:
 
 
 class Primary:
-    """Where the primary of one SANDPOOL_REDIS_URL is. Safe to share between threads."""
+    """Tracks the primary's address for one SANDPOOL_REDIS_URL. Safe to share between threads."""
 
     def __init__(self, url: str) -> None:
         self._sentinels = Sentinels(url) if is_sentinel_url(url) else None
@@ -80,5 +81,5 @@ _primaries: weakref.WeakValueDictionary[str, Primary] = weakref.WeakValueDiction
 
 
 def primary_of(url: str) -> Primary:
-    """One for all of a process's connections, so that what one of them learns moves them all."""
+    """The process's shared `Primary`, so that a failover seen by one connection moves them all."""
     return _primaries.get(url) or _primaries.setdefault(url, Primary(url))

@@ -1,52 +1,45 @@
-"""SANDPOOL_REDIS_REPLICAS: a reply counts only once enough replicas hold all that it rests on.
+"""SANDPOOL_REDIS_REPLICAS: holds back a reply until enough replicas have the data behind it.
 
 Waiting after writes alone would not do. Others can read a result before its writer's WAIT has
 returned, and a repeated write finds its work done and writes nothing. WAIT covers only what its
-own connection wrote. So a step, be it a read or a write, is followed on the same connection by a
+own connection wrote. So each command, read or write, is followed on the same connection by a
 PUBLISH and then WAIT. Redis replicates in order, so a replica that has that message also has
-everything that the step wrote or saw. PUBLISH is replicated like a write, but stores nothing, and
-a full Redis allows it.
+everything that the command wrote or saw. PUBLISH is replicated like a write, but stores nothing,
+and a full Redis allows it.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
-from redis import exceptions
-
 from sandpool.store.commands import Command, ReadStream, ScriptCall
+from sandpool.store.connection.errors import TooFewReplicas
 
 _WAIT_MS = 2000
 """Well below the socket's timeout."""
 
 _UNCONFIRMED = frozenset(
     {
-        # Signs of life must not be held up, or a slow replica would cost jobs their leases.
+        # Heartbeats must not be delayed, or a slow replica would cost jobs their leases.
         *("beat", "leave", "renew", "reap", "sync_sessions", "end_sessions_of", "check_primary"),
         # What a failover loses of these is done again, or comes with the result.
         *("put_back", "decline", "output", "call_output", "forget_blobs", "withdraw"),
         # These say nothing of any job, and let a worker start before the replicas have.
-        *("publish", "published", "publish_replicas", "replicas", "constant", "blob_marker"),
+        *("publish", "published", "replicas", "constant", "blob_marker"),
         *("workers", "worker_names"),
     }
 )
 """Every other operation of the script is confirmed."""
 
 
-class TooFewReplicas(exceptions.RedisError):
-    def __init__(self, found: int, wanted: int) -> None:
-        super().__init__(found, wanted)
-        self.found, self.wanted = found, wanted
-
-
-def needs_confirmation(step: Command) -> bool:
-    if isinstance(step, ScriptCall):
-        return step.operation not in _UNCONFIRMED
-    return isinstance(step, ReadStream)
+def needs_confirmation(command: Command) -> bool:
+    if isinstance(command, ScriptCall):
+        return command.operation not in _UNCONFIRMED
+    return isinstance(command, ReadStream)
 
 
 @dataclass(frozen=True, slots=True)
 class Confirmation:
-    """The commands that follow a step in its pipeline."""
+    """The PUBLISH and WAIT that follow a command in its pipeline."""
 
     channel: str
     replicas: int
@@ -56,7 +49,7 @@ class Confirmation:
         pipeline.wait(self.replicas, _WAIT_MS)
 
     def reply_of(self, replies: list[Any]) -> Any:
-        """The step's own reply. Raises the pipeline's first error, or `TooFewReplicas`."""
+        """The command's own reply. Raises the pipeline's first error, or `TooFewReplicas`."""
         for reply in replies:
             if isinstance(reply, Exception):
                 raise reply

@@ -11,6 +11,7 @@ from redis import exceptions
 from redis.connection import parse_url
 
 from sandpool.errors import ConfigError
+from sandpool.store.connection.errors import NoPrimary
 
 _FORM = "redis+sentinel://HOST:PORT[,HOST:PORT]/NAME[/DB]"
 _URL = re.compile(
@@ -22,16 +23,12 @@ _DEFAULT_PORT = 26379
 _ANSWER_WITHIN_S = 1
 
 
-class NoPrimary(exceptions.ConnectionError):
-    """No Sentinel has named a primary. The message has the cause and the remedy."""
-
-
 def is_sentinel_url(url: str) -> bool:
     return url.partition("://")[0].endswith("+sentinel")
 
 
 class Sentinels:
-    """The Sentinels of one URL. Safe to share between threads. Raises `ConfigError`."""
+    """A thread-safe client for the Sentinels of one URL. Raises `ConfigError`."""
 
     def __init__(self, url: str) -> None:
         parts = _URL.fullmatch(url)

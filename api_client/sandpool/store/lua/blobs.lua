@@ -1,20 +1,29 @@
--- Which blobs must be kept. A writer reserves a digest before it writes, and a collector dooms one
--- before it deletes, so the two never meet on one blob. Each writer has a reservation of its own,
--- and ends it once a record names the blobs, which then last exactly as long as that record.
+-- Reference counts ("pins") and expiry times of blobs. A writer reserves a digest before it writes,
+-- and a collector marks one before it deletes, so the two never race on a blob. A writer ends its
+-- reservation once a record names the blobs, which then last exactly as long as that record.
 
 local RESERVE_MS = 600 * 1000
-local DOOM_MS = 20 * 1000
+local MARK_MS = 20 * 1000
 local BLOBS_AT_ONCE = 200
 
-local function keep_blob(digest, until_ms)
-  if tonumber(call('ZSCORE', P .. 'blobs', digest) or 0) < until_ms then
-    call('ZADD', P .. 'blobs', int(until_ms), digest)
+local function keep_blobs(digests, until_ms)
+  for digest in words(digests) do
+    if tonumber(call('ZSCORE', P .. 'blobs', digest) or 0) < until_ms then
+      call('ZADD', P .. 'blobs', int(until_ms), digest)
+    end
   end
 end
 
-local function pin_blobs(digests)
+local function pin_blob(digest, count)
+  call('HINCRBY', P .. 'blob-pins', digest, int(count))
+end
+
+-- Adds the digests to a set, and pins those that are new to it.
+local function pin_in_set(key, digests)
   for digest in words(digests) do
-    call('HINCRBY', P .. 'blob-pins', digest, 1)
+    if call('SADD', key, digest) == 1 then
+      pin_blob(digest, 1)
+    end
   end
 end
 
@@ -45,8 +54,8 @@ local function unpin_blobs(digests, until_ms)
     if call('HINCRBY', P .. 'blob-pins', digest, -1) <= 0 then
       call('HDEL', P .. 'blob-pins', digest)
     end
-    keep_blob(digest, until_ms)
   end
+  keep_blobs(digests, until_ms)
 end
 
 local function missing_blob(digests)
@@ -66,17 +75,13 @@ local function pin_inputs(jobs)
     return missing
   end
   for _, digest in ipairs(digests) do
-    call('HINCRBY', P .. 'blob-pins', digest, int(counts[digest]))
+    pin_blob(digest, counts[digest])
   end
 end
 
 -- A reservation pins its blobs, so that a collector of any release leaves them alone.
 local function reserve(id, digests, until_ms)
-  for digest in words(digests) do
-    if call('SADD', P .. 'reserved:' .. id, digest) == 1 then
-      pin_blobs(digest)
-    end
-  end
+  pin_in_set(P .. 'reserved:' .. id, digests)
   call('ZADD', P .. 'reservations', int(until_ms), id)
 end
 
@@ -100,9 +105,9 @@ local function unpin_ended_reservations()
 end
 
 -- Returns 0, having reserved nothing, while one of the blobs is being deleted.
-function ops.reserve_blobs()
+function ops.reserve_blobs(args)
   even_when_full()
-  local id, digests = arg(), arg()
+  local digests = args.digests
   for digest in words(digests) do
     if tonumber(call('ZSCORE', P .. 'blobs-doomed', digest) or 0) > now then
       return 0
@@ -111,49 +116,47 @@ function ops.reserve_blobs()
   for digest in words(digests) do
     call('ZREM', P .. 'blobs-doomed', digest)
   end
-  reserve(id, digests, now + RESERVE_MS)
+  reserve(args.id, digests, now + RESERVE_MS)
   return 1
 end
 
-function ops.release_blobs()
+function ops.release_blobs(args)
   even_when_full()
-  end_reservation(arg())
+  end_reservation(args.id)
 end
 
--- Returns the digests that the caller is to delete, those of a collector that died included; its
--- deadline; and whether more may be due.
-function ops.doom_blobs()
+-- Marks expired blobs for deletion, and takes over those of a collector that died. Returns their
+-- digests, the caller's deadline, and whether more may be due.
+function ops.mark_blobs()
   even_when_full()
   local more = unpin_ended_reservations()
-  local doomed, expired = due('blobs-doomed', BLOBS_AT_ONCE), due('blobs', BLOBS_AT_ONCE)
+  local marked, expired = due('blobs-doomed', BLOBS_AT_ONCE), due('blobs', BLOBS_AT_ONCE)
   for _, digest in ipairs(expired) do
     call('ZREM', P .. 'blobs', digest)  -- A pinned one is listed again when it is unpinned.
     if call('HEXISTS', P .. 'blob-pins', digest) == 0 then
-      doomed[#doomed + 1] = digest
+      marked[#marked + 1] = digest
     end
   end
-  for _, digest in ipairs(doomed) do
-    call('ZADD', P .. 'blobs-doomed', int(now + DOOM_MS), digest)
+  for _, digest in ipairs(marked) do
+    call('ZADD', P .. 'blobs-doomed', int(now + MARK_MS), digest)
   end
-  return {doomed, int(now + DOOM_MS), (more or #expired == BLOBS_AT_ONCE) and 1 or 0}
+  return {marked, int(now + MARK_MS), (more or #expired == BLOBS_AT_ONCE) and 1 or 0}
 end
 
--- A collector that overran its deadline must not let writers at what another is now deleting.
-function ops.forget_blobs()
-  local digests, deadline = arg(), tonumber(arg())
-  for digest in words(digests) do
-    if tonumber(call('ZSCORE', P .. 'blobs-doomed', digest) or 0) == deadline then
+-- Clears the caller's marks. If it overran its deadline, another collector's marks must stay.
+function ops.forget_blobs(args)
+  for digest in words(args.digests) do
+    if tonumber(call('ZSCORE', P .. 'blobs-doomed', digest) or 0) == tonumber(args.deadline) then
       call('ZREM', P .. 'blobs-doomed', digest)
     end
   end
 end
 
--- Returns the marker and its place. The first caller to offer one sets it.
-function ops.blob_marker()
-  local id, place = arg(), arg()
-  if id ~= '' and call('EXISTS', P .. 'blob-store') == 0 then
+-- Returns the installation's marker and where it was created. The first caller to give one sets it.
+function ops.blob_marker(args)
+  if args.id ~= '' and call('EXISTS', P .. 'blob-store') == 0 then
     even_when_full()
-    call('HSET', P .. 'blob-store', 'id', id, 'place', place)
+    call('HSET', P .. 'blob-store', 'id', args.id, 'place', args.place)
   end
   return call('HMGET', P .. 'blob-store', 'id', 'place')
 end

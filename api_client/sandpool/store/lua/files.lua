@@ -19,40 +19,38 @@ local function drop_file(id)
 end
 
 -- Returns the record, which is empty if the blob has been collected.
-function ops.add_file()
-  local id, name, digest, size, ttl_ms = arg(), arg(), arg(), arg(), tonumber(arg())
+function ops.add_file(args)
+  local id, digest, ttl_ms = args.id, args.digest, tonumber(args.ttl_ms)
   local key = file_key(id)
   if missing_blob(digest) then
     return {}
   end
   if call('EXISTS', key) == 0 then
-    call('HSET', key, 'v', int(FORMAT), 'name', name, 'sha256', digest, 'size_bytes', size,
-      'created_at', int(now), 'expires_at', int(now + ttl_ms))
+    call('HSET', key, 'v', int(FORMAT), 'name', args.name, 'sha256', digest,
+      'size_bytes', args.size_bytes, 'created_at', int(now), 'expires_at', int(now + ttl_ms))
     set_if_given(key, 'owner', OWNER)
-    pin_blobs(digest)
+    pin_blob(digest, 1)
     call('ZADD', P .. 'files', int(now + ttl_ms), id)
     call('ZADD', P .. 'files:' .. OWNER, int(now), id)
   end
   return call('HGETALL', key)
 end
 
--- Takes a count. Returns the ids of the caller's latest files.
-function ops.latest_files()
-  return call('ZREVRANGE', P .. 'files:' .. OWNER, 0, int(tonumber(arg()) - 1))
+function ops.latest_files(args)
+  return call('ZREVRANGE', P .. 'files:' .. OWNER, 0, int(tonumber(args.count) - 1))
 end
 
-function ops.read_files()
+function ops.read_files(args)
   local records = {}
-  while more_args() do
-    records[#records + 1] = file_record(arg())
+  for index, id in ipairs(args.ids) do
+    records[index] = file_record(id)
   end
   return records
 end
 
-function ops.delete_file()
+function ops.delete_file(args)
   even_when_full()
-  local id = arg()
-  if tonumber(call('HGET', visible(file_key(id)), 'v') or FORMAT + 1) <= FORMAT then
-    drop_file(id)
+  if tonumber(call('HGET', visible(file_key(args.id)), 'v') or FORMAT + 1) <= FORMAT then
+    drop_file(args.id)
   end
 end

@@ -1,38 +1,27 @@
--- Workers' liveness, and what they publish. Celery's own heartbeats stop during a drain.
+-- Workers' heartbeats, and what they publish. Celery's own heartbeats stop during a drain.
 
 -- Returns 1 if the worker was not listed, in which case Redis may have lost what it published.
-function ops.beat()
+function ops.beat(args)
   even_when_full()
-  local name = arg()
-  call('HSET', P .. 'worker-info', name, arg())
-  return call('ZADD', P .. 'workers', int(now + LEASE_MS), name)
+  call('HSET', P .. 'worker-info', args.name, args.info)
+  return call('ZADD', P .. 'workers', int(now + LEASE_MS), args.name)
 end
 
-function ops.leave()
-  local name = arg()
-  call('ZREM', P .. 'workers', name)
-  call('HDEL', P .. 'worker-info', name)
+function ops.leave(args)
+  call('ZREM', P .. 'workers', args.name)
+  call('HDEL', P .. 'worker-info', args.name)
 end
 
--- Takes the policy, a webhook secret and whether it replaces the stored one, then pairs of
--- runtime name and description.
-function ops.publish()
+function ops.publish(args)
   even_when_full()
-  call('HSET', P .. 'policy', 'settings', arg())
-  local secret = arg()
-  call(arg() == '1' and 'HSET' or 'HSETNX', P .. 'policy', 'webhook_secret', secret)
-  while more_args() do
-    call('HSET', P .. 'runtimes', arg(), arg())
-  end
-end
-
--- Apart from the other settings, since a reader of those refuses a field that it does not know.
-function ops.publish_replicas()
-  even_when_full()
-  call('HDEL', P .. 'policy', 'replicas')
-  local count = arg()
-  if count ~= '0' then
-    call('HSET', P .. 'policy', 'replicas', count)
+  local key = P .. 'policy'
+  call('HSET', key, 'settings', args.policy)
+  call(args.replace_secret == '1' and 'HSET' or 'HSETNX', key, 'webhook_secret', args.secret)
+  -- Not in `settings`, since a reader of those refuses a field that it does not know.
+  call('HDEL', key, 'replicas')
+  set_if_given(key, 'replicas', args.replicas)
+  for _, runtime in ipairs(args.runtimes) do
+    call('HSET', P .. 'runtimes', runtime.name, runtime.info)
   end
 end
 
@@ -49,12 +38,11 @@ function ops.published()
   return {call('HGET', P .. 'policy', 'settings'), call('HVALS', P .. 'runtimes')}
 end
 
--- Returns a value that lasts as long as the installation. The first caller's offer becomes it.
-function ops.constant()
+-- Returns a value that lasts as long as the installation. The first caller sets it.
+function ops.constant(args)
   even_when_full()
-  local name = arg()
-  call('HSETNX', P .. 'policy', name, arg())
-  return call('HGET', P .. 'policy', name)
+  call('HSETNX', P .. 'policy', args.name, args.initial)
+  return call('HGET', P .. 'policy', args.name)
 end
 
 function ops.workers()
@@ -70,24 +58,21 @@ function ops.worker_names()
   return call('ZRANGE', P .. 'workers', 0, -1)
 end
 
--- Cancels the jobs of a submit that the replicas did not confirm, and does not wait for them.
-ops.withdraw = ops.cancel
-
--- The set orders jobs from one millisecond by id, so among those the head of a queue wins.
+-- Jobs from the same millisecond sort by id, so break such ties by sequence number.
 local function oldest_queued()
   local id, since = unpack(call('ZRANGE', P .. 'status:queued', 0, 0, 'WITHSCORES'))
-  local lowest_stamp = math.huge
+  local lowest = math.huge
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
-    local head, stamp = unpack(call('ZRANGE', P .. 'waiting:' .. queue, 0, 0, 'WITHSCORES'))
+    local head, sequence = unpack(call('ZRANGE', P .. 'waiting:' .. queue, 0, 0, 'WITHSCORES'))
     local its_since = head and call('ZSCORE', P .. 'status:queued', head)
-    if its_since and tonumber(its_since) == tonumber(since) and tonumber(stamp) < lowest_stamp then
-      id, lowest_stamp = head, tonumber(stamp)
+    if its_since and tonumber(its_since) == tonumber(since) and tonumber(sequence) < lowest then
+      id, lowest = head, tonumber(sequence)
     end
   end
   return id
 end
 
--- Readiness rests on this, so it fails on a replica.
+-- The readiness check uses this, so it must fail on a replica.
 function ops.overview()
   ops.check_primary()
   local queues = {}
@@ -95,11 +80,11 @@ function ops.overview()
     queues[#queues + 1] = {queue, call('ZCARD', P .. 'waiting:' .. queue)}
   end
   return {
-    now,
-    call('ZCARD', P .. 'status:queued'),
-    call('ZCARD', P .. 'status:running'),
-    call('ZCOUNT', P .. 'status:failed', int(now), '+inf'),
-    queues,
-    {oldest_queued()},
+    'now_ms', now,
+    'queued', call('ZCARD', P .. 'status:queued'),
+    'running', call('ZCARD', P .. 'status:running'),
+    'failed', call('ZCOUNT', P .. 'status:failed', int(now), '+inf'),
+    'queues', queues,
+    'oldest_id', oldest_queued() or '',
   }
 end

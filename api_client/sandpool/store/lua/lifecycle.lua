@@ -1,5 +1,5 @@
 -- A job's states:  queued -> running -> one final status, which never changes.
--- A fault of ours, or a lapsed lease, leads from running back to queued.
+-- A fault in sandpool, or an expired lease, leads from running back to queued.
 
 local MAX_ATTEMPTS = 4
 local BACK_OFF_MS = {1000, 3000, 9000}
@@ -8,8 +8,8 @@ local function events_key(id)
   return P .. 'events:' .. id
 end
 
--- No reaper knows the owners, so their lists of ended jobs are trimmed here, and expire.
-local function list_for_owner(owner, id, old, new, score)
+-- Reapers cannot list the owners, so each owner's index of ended jobs is trimmed here, and expires.
+local function index_for_owner(owner, id, old, new, score)
   local key = status_key(new, owner)
   call('ZREM', status_key(old, owner), id)
   call('ZADD', key, int(score), id)
@@ -22,15 +22,15 @@ end
 local function set_status(id, old, new, score)
   local owner = call('HGET', job_key(id), 'owner')
   if owner then
-    list_for_owner(owner, id, old, new, score)
+    index_for_owner(owner, id, old, new, score)
   end
   call('ZREM', P .. 'status:' .. old, id)
   call('ZADD', P .. 'status:' .. new, int(score), id)
   call('HSET', job_key(id), 'status', new)
 end
 
--- Redis gives a stream 4 KB of room to grow, twice what the rest of a finished job takes. A copy
--- has none. A Redis without COPY (before 6.2) just keeps the room.
+-- Redis preallocates 4 KB for a stream, twice what the rest of a finished job takes. A copy has no
+-- such slack. Redis before 6.2 has no COPY, and keeps it.
 local function shrink(stream)
   if redis.pcall('COPY', stream, P .. 'copy', 'REPLACE') == 1 then
     call('RENAME', P .. 'copy', stream)
@@ -51,7 +51,7 @@ local function count_in_batch(id, status)
   call('HSET', key, 'finished_at', int(now))
   call('XADD', P .. 'batch-done:' .. id, '*', 'type', 'finished')
   if batch.webhook then
-    announce(id, 'batch', key)
+    queue_webhook(id, 'batch', key)
   end
   for _, name in ipairs({'batch:', 'batch-jobs:', 'batch-done:'}) do
     call('PEXPIRE', P .. name .. id, batch.ttl_ms)
@@ -61,6 +61,7 @@ local function count_in_batch(id, status)
   end
 end
 
+-- Gives the job its final status. Returns the time at which its record expires.
 local function end_job(id, status, note)
   local key = job_key(id)
   local job = fields_of(key, 'status', 'ttl_ms', 'blobs', 'once', 'batch', 'webhook')
@@ -75,7 +76,7 @@ local function end_job(id, status, note)
   unpin_blobs(table.concat(call('SMEMBERS', P .. 'job-blobs:' .. id), ' '), expiry)
   call('DEL', P .. 'job-blobs:' .. id)
   if job.webhook then
-    announce(id, 'job', key)
+    queue_webhook(id, 'job', key)
   end
   if job.batch then
     count_in_batch(job.batch, status)
@@ -91,7 +92,7 @@ local function end_job(id, status, note)
   return expiry
 end
 
--- Output can be large, and a reader takes what it misses from the result.
+-- Deletes output events, which can be large. A reader finds what it missed in the result.
 local function drop_output(id)
   for _, entry in ipairs(call('XRANGE', events_key(id), '-', '+')) do
     if entry[2][2] == 'output' then
@@ -105,11 +106,20 @@ local function add_output(id, packed)
   call('XADD', events_key(id), '*', 'type', 'output', 'chunks', packed)
 end
 
+-- Completes the output events, or deletes them if the result has all that they show.
+local function settle_output(id, args)
+  if args.keep_output ~= '1' then
+    drop_output(id)
+  elseif args.last_output ~= '' then
+    add_output(id, args.last_output)
+  end
+end
+
 local function miss_deadline(id)
   end_job(id, 'cancelled', 'No worker started the job within its start_within_s.')
 end
 
--- The running attempt came to nothing. Returns the job's new status.
+-- Ends an attempt that gave no result. Returns the job's new status.
 local function end_attempt(id, cause, back_off)
   local job = job_of(id, 'attempts', 'cancel', 'submitted_at')
   local attempts = tonumber(job.attempts)
@@ -134,15 +144,16 @@ local function end_attempt(id, cause, back_off)
   return 'queued'
 end
 
+-- The job, if it is running under this lease.
 local function held(id, lease)
   local job = job_of(id, 'lease', 'cancel')
   return job and job.status == 'running' and job.lease == lease and job
 end
 
 -- Returns the attempt's number and the time that the job waited, or nil if it is not to run.
-function ops.claim()
+function ops.claim(args)
   even_when_full()
-  local id, lease, worker, task = arg(), arg(), arg(), arg()
+  local id, lease = args.id, args.lease
   local job = job_of(id, 'queue', 'attempts', 'submitted_at')
   if held(id, lease) then  -- The first reply was lost, and the worker has renewed nothing since.
     call('ZADD', P .. 'status:running', int(now + LEASE_MS), id)
@@ -159,97 +170,81 @@ function ops.claim()
   call('ZREM', P .. 'deadlines', id)
   set_status(id, 'queued', 'running', now + LEASE_MS)
   local attempt = call('HINCRBY', job_key(id), 'attempts', 1)
-  call('HSET', job_key(id), 'lease', lease, 'worker', worker, 'task', task)
+  call('HSET', job_key(id), 'lease', lease, 'worker', args.worker, 'task', args.task)
   call('HSETNX', job_key(id), 'started_at', int(now))
   call('XADD', events_key(id), '*', 'type', 'started', 'attempt', int(attempt))
   return {attempt, now - tonumber(job.submitted_at)}
 end
 
--- Takes pairs of job and lease. Answers 'held', 'cancel' or 'lost' for each.
-function ops.renew()
+-- Returns 'held', 'cancel' or 'lost' for each lease.
+function ops.renew(args)
   even_when_full()
   local answers = {}
-  while more_args() do
-    local id = arg()
-    local job = held(id, arg())
+  for index, each in ipairs(args.leases) do
+    local job = held(each.id, each.lease)
     if job then
-      call('ZADD', P .. 'status:running', int(now + LEASE_MS), id)
+      call('ZADD', P .. 'status:running', int(now + LEASE_MS), each.id)
     end
-    answers[#answers + 1] = job and (job.cancel and 'cancel' or 'held') or 'lost'
+    answers[index] = job and (job.cancel and 'cancel' or 'held') or 'lost'
   end
   return answers
 end
 
--- A full Redis refuses this one: the result will carry the output anyway.
-function ops.output()
-  local id = arg()
-  if held(id, arg()) then
-    add_output(id, arg())
+-- A full Redis may refuse this, since the result will carry the output anyway.
+function ops.output(args)
+  if held(args.id, args.lease) then
+    add_output(args.id, args.chunks)
   end
 end
 
--- A worker can take longer than its reservation lasts. No record may then name those blobs.
+-- Ends the attempt if its reservation expired and a blob was collected, which no record may name.
 local function lost_its_blobs(id, digests)
   return missing_blob(digests)
     and end_attempt(id, 'Its files were collected before its result was stored.', false)
 end
 
-function ops.attach_blobs()
+function ops.attach_blobs(args)
   even_when_full()
-  local id, lease, digests = arg(), arg(), arg()
-  if held(id, lease) and not lost_its_blobs(id, digests) then
-    for digest in words(digests) do
-      if call('SADD', P .. 'job-blobs:' .. id, digest) == 1 then
-        pin_blobs(digest)
-      end
-    end
+  if held(args.id, args.lease) and not lost_its_blobs(args.id, args.digests) then
+    pin_in_set(P .. 'job-blobs:' .. args.id, args.digests)
   end
 end
 
 -- Only the lease's holder can write the result. Returns whether this lease's result stands.
-function ops.finish()
+function ops.finish(args)
   even_when_full()
-  local id, lease, status, note, result, blobs = arg(), arg(), arg(), arg(), arg(), arg()
-  local keep_output, last_output = arg() == '1', arg()
+  local id, lease = args.id, args.lease
   if not held(id, lease) then
     local job = job_of(id, 'lease')
     return job and job.lease == lease and 1 or 0
   end
-  if lost_its_blobs(id, blobs) then
+  if lost_its_blobs(id, args.digests) then
     return 0
   end
-  if not keep_output then
-    drop_output(id)
-  elseif last_output ~= '' then
-    add_output(id, last_output)
-  end
-  call('HSET', job_key(id), 'result', result)
-  local expiry = end_job(id, status, note)
-  for digest in words(blobs) do
-    keep_blob(digest, expiry)
-  end
+  settle_output(id, args)
+  call('HSET', job_key(id), 'result', args.result)
+  keep_blobs(args.digests, end_job(id, args.status, args.message))
   return 1
 end
 
 -- The holder gives the job back. Returns its new status, or nil if the lease was lost.
-function ops.give_up()
+function ops.give_up(args)
   even_when_full()
-  local id, lease, cause, back_off, needs_blobs = arg(), arg(), arg(), arg(), arg()
-  if held(id, lease) then
-    if needs_blobs == '1' then
-      call('HSET', job_key(id), 'needs_blobs', 1)
+  if held(args.id, args.lease) then
+    if args.needs_blobs == '1' then
+      call('HSET', job_key(args.id), 'needs_blobs', 1)
     end
-    return end_attempt(id, cause, back_off == '1')
+    return end_attempt(args.id, args.cause, args.back_off == '1')
   end
 end
 
--- Takes job ids. Returns how many of them it came to, and how many of those had not ended.
-function ops.cancel()
+-- Returns how many of the ids it handled within the budget, and how many of those had not ended.
+function ops.cancel(args)
   even_when_full()
   local seen, count = 0, 0
-  while more_args() and budget > 0 do
-    local id = arg()
+  while seen < #args.ids and budget > 0 do
     seen = seen + 1
+    local id = args.ids[seen]
     local job = job_of(id) or {}
     if job.status == 'queued' then
       end_job(id, 'cancelled', 'The job was cancelled while it waited.')
@@ -261,3 +256,6 @@ function ops.cancel()
   end
   return {seen, count}
 end
+
+-- Cancels the jobs of a submit that the replicas did not confirm, and does not wait for them.
+ops.withdraw = ops.cancel

@@ -1,19 +1,20 @@
 -- The files of this folder run as one script, so every change of state is one atomic step.
--- ARGV is the operation's name, the key prefix, the caller's owner, then the operation's own
--- arguments. A caller with an owner sees only that owner's records; one without sees them all.
--- Every operation may be repeated, since a reply can be lost. Times are Redis's, in milliseconds.
+-- ARGV is the operation's name, the key prefix, the caller's owner, then the named arguments.
+-- A caller with an owner sees only that owner's records; one without sees them all. Operations are
+-- idempotent, since a reply can be lost. Times are from Redis's clock, in milliseconds.
 --
 -- Keys, each after "<namespace>:". docs/architecture.md describes the records.
---   job:<id>              hash    the record, which is the truth about a job
+--   job:<id>              hash    the job's record, the only source of truth
 --   events:<id>           stream  what has happened since the job was queued
 --   status:<status>       zset    job ids; by submission if queued, by lease end if running,
 --                                 else by expiry
 --   status:<status>:<owner>       zset: the same for one owner's jobs, but running ones by start
 --   queue:<v>:<tier>:<runtime>    list of Celery messages; a tier is a priority, or "retry"
---   waiting:<queue>       zset    the jobs that should have a message in that list, by stamp
+--   waiting:<queue>       zset    the jobs that should have a message in that list, by its
+--                                 sequence number
 --   queues                set     the queues in which jobs wait
---   stamp                 string  counts messages
---   delayed, deadlines    zset    queued jobs, by the end of their back-off or time to start
+--   stamp                 string  the last sequence number given to a message
+--   delayed, deadlines    zset    queued jobs, by the end of their back-off, or start_within_s
 --   once:<key>            string  the job or batch that has an idempotency key; for an owner,
 --                                 once:<owner>:<key>
 --   batch:<id>, batch-jobs:<id>, batch-done:<id>    hash, list, stream
@@ -24,43 +25,32 @@
 --   reserved:<id>         set     the blobs of one writer, or of one call on a session
 --   reservations          zset    those ids, by the time at which each ends
 --   job-blobs:<id>        set     the blobs of a running job's finished cases
---   blobs-doomed          zset    digests that a collector is deleting, by its deadline
---   blob-store            hash    the marker's id, and where its first host saw it
+--   blobs-doomed          zset    digests marked for deletion, by their collector's deadline
+--   blob-store            hash    this installation's marker, and where it was created
 --   file:<id>             hash    a stored file's record
 --   files, files:<owner>  zset    file ids: all by expiry; one owner's, or nobody's, by upload
---   workers, worker-info  zset by end of liveness; hash of descriptions
+--   workers, worker-info  zset by heartbeat expiry; hash of descriptions
 --   runtimes, policy      hash    what workers publish for producers
 --   session:<id>          hash    a session's record; a call's answer is on events:<call id>
 --   calls:<worker>        stream  the calls that a worker has yet to begin
 --   sessions-of:<worker>, session-workers    sets of open sessions, and of their workers
 --   sessions:<owner>      set     one owner's open sessions
---   reaper, suspects      hash    the reapers' shared memory
+--   reaper, suspects      hash    the reapers' state: their last run, and suspect queues
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 
-local FORMAT = 1  -- Of batches, files and sessions.
-local JOB_FORMAT = 2  -- The latest of jobs. Each is written in the oldest that can hold it.
+local FORMAT = 1  -- The record format of batches, files and sessions.
+local JOB_FORMAT = 2  -- The latest job format. Each job uses the oldest that can hold it.
 local LATEST = {file = FORMAT, job = JOB_FORMAT, webhook = JOB_FORMAT}  -- A webhook has its job's.
 local LEASE_MS = 6000
 
-local P, OWNER = ARGV[2], ARGV[3]
+local P, OWNER = ARGV[2], ARGV[3]  -- P is the prefix of every key.
 local call = redis.call
 local clock = call('TIME')
 local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
 local ops = {}
 
-local cursor = 3
-local function arg()
-  cursor = cursor + 1
-  return ARGV[cursor]
-end
-
-local function more_args()
-  return cursor < #ARGV
-end
-
--- Redis serves nobody else during a script, and one job can have thousands of blobs or megabytes of
--- output. So an operation that ends many jobs stops once its budget is spent, and leaves the rest
--- to its next call. Unpinning one blob costs 1.
+-- A script blocks Redis, and one job can have thousands of blobs or megabytes of output. So an
+-- operation that ends many jobs stops once this budget is spent. Unpinning one blob costs 1.
 local budget = 5000
 
 local function int(number)
@@ -69,6 +59,26 @@ end
 
 local function words(text)
   return string.gmatch(text or '', '%S+')
+end
+
+-- The operation's arguments by name. `ScriptCall` in commands.py describes their encoding.
+local function named_arguments()
+  local args, at = {}, 4
+  local function take()
+    at = at + 1
+    return ARGV[at]
+  end
+  for name, length, fields in string.gmatch(ARGV[4], '([%w_]+):?(%d*):?(%S*)') do
+    args[name] = length == '' and take() or {}
+    for index = 1, tonumber(length) or 0 do
+      local item = fields == '' and take() or {}
+      for field in string.gmatch(fields, '[%w_]+') do
+        item[field] = take()
+      end
+      args[name][index] = item
+    end
+  end
+  return setmetatable(args, {__index = function(_, name) error('no argument ' .. name) end})
 end
 
 local function fields_of(key, ...)
@@ -87,7 +97,7 @@ local function is_visible(key)
   return OWNER == '' or call('HGET', key, 'owner') == OWNER
 end
 
--- The key to read a record from. Another owner's reads as one that does not exist.
+-- The key to read a record from. Another owner's record reads as one that does not exist.
 local function visible(key)
   return is_visible(key) and key or P .. 'nothing'
 end
@@ -102,7 +112,7 @@ local function set_if_given(key, name, value)
   end
 end
 
--- The given fields of a job, or nil if it is unknown or a later release's to handle.
+-- The given fields of a job, or nil if it is unknown or in a newer format.
 local function job_of(id, ...)
   local job = fields_of(visible(job_key(id)), 'v', 'status', ...)
   if job.v and tonumber(job.v) <= JOB_FORMAT then
@@ -114,8 +124,8 @@ local function due(key, most)
   return call('ZRANGEBYSCORE', P .. key, '-inf', int(now), 'LIMIT', 0, most)
 end
 
--- The due ids of a set whose records, each at `kind:<id>`, this release can handle. A later
--- release's are passed over however many they are, and one whose record was evicted is unlisted.
+-- Like `due`, for ids whose records are at `kind:<id>`. It skips records in a newer format, however
+-- many they are, and removes ids whose record was evicted.
 local function due_records(key, kind, most)
   local ids, skip = {}, 0
   repeat
@@ -134,8 +144,8 @@ local function due_records(key, kind, most)
   return ids
 end
 
--- A full Redis refuses a script's first write if that write could grow memory, and then allows the
--- rest. Work that was accepted must go on, since only that empties the queue.
+-- At maxmemory, Redis refuses a script whose first write could grow memory, so begin with a no-op
+-- write. Accepted work must go on, since only that empties the queue.
 local function even_when_full()
   call('DEL', P .. 'nothing')
 end

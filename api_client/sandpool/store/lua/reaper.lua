@@ -1,12 +1,12 @@
--- Finds jobs that nobody is moving. Every worker calls this; each finding is acted on in the same
--- step, so two reapers never both send a job.
+-- The reaper recovers stuck jobs and acts on timers. Every worker runs it. It finds and requeues a
+-- job in one step, so two reapers never both send it.
 
 local OUTAGE_MS = 3000
 local LOST_AFTER_MS = 3000
 local MOST = 500
 
 -- Leases cannot be renewed while Redis is down, frozen or cut off. All three show as a gap between
--- reapers' calls, after which workers get one whole lease to be heard from.
+-- reapers' calls, after which workers get a grace period of one lease. Returns whether it is over.
 local function settled()
   local reaper = fields_of(P .. 'reaper', 'last', 'settled_at')
   local gap = now - tonumber(reaper.last or 0)
@@ -17,10 +17,10 @@ local function settled()
   return now >= tonumber(reaper.settled_at)
 end
 
--- A job stamped below its queue's oldest message has no message. A worker may be about to claim it,
--- so it counts as lost only if it is still there a while later.
+-- A waiting job that is older than its queue's oldest message has no message. A worker may be about
+-- to claim it, so it counts as lost only if it still waits a while later.
 local function resend_lost(queue, lost)
-  local waiting, bound = P .. 'waiting:' .. queue, oldest_stamp(queue)
+  local waiting, bound = P .. 'waiting:' .. queue, oldest_sequence(queue)
   local suspicion = call('HGET', P .. 'suspects', queue) or ''
   local since, old_bound = string.match(suspicion, '(%d+) (%d+)')
   if since then
@@ -57,19 +57,18 @@ local function each_due(key, act)
   end
 end
 
--- Takes the final statuses. Returns whether Redis has settled, the jobs whose lease had lapsed,
--- and those whose message was lost.
-function ops.reap()
+-- See `ReapResult` in leases.py.
+function ops.reap(args)
   even_when_full()
-  local is_settled, lapsed, lost = settled(), {}, {}
+  local is_settled, expired, lost = settled(), {}, {}
   if is_settled then
     each_due('status:running', function(id, job)
       local status = end_attempt(id, 'Worker ' .. job.worker .. ' stopped answering.', false)
-      lapsed[#lapsed + 1] = {id, job.task, job.runtime, status}
+      expired[#expired + 1] = {'job_id', id, 'task_id', job.task, 'runtime', job.runtime,
+        'status', status}
     end)
     for _, name in ipairs(due('workers', MOST)) do
-      call('ZREM', P .. 'workers', name)
-      call('HDEL', P .. 'worker-info', name)
+      ops.leave({name = name})
     end
   end
   each_due('delayed', function(id, job) send(id, job.next_tier) end)
@@ -82,8 +81,8 @@ function ops.reap()
       resend_lost(queue, lost)
     end
   end
-  while more_args() do
-    call('ZREMRANGEBYSCORE', P .. 'status:' .. arg(), '-inf', int(now))
+  for _, status in ipairs(args.final_statuses) do
+    call('ZREMRANGEBYSCORE', P .. 'status:' .. status, '-inf', int(now))
   end
-  return {is_settled and 1 or 0, lapsed, lost}
+  return {is_settled and 1 or 0, expired, lost}
 end
