@@ -42,6 +42,8 @@ class _Echo:
 
 
 class _EmptyEngine:
+    engine_name = "the empty engine"
+
     def available_runtimes(self) -> set[str]:
         return set(load_runtimes())
 

@@ -3,8 +3,9 @@
 from collections import deque
 
 from sandpool_worker.sandbox import protocol
-from sandpool_worker.sandbox.channel import Resources
+from sandpool_worker.sandbox.engine import Capabilities, Resources
 from sandpool_worker.sandbox.interface import Observer
+from sandpool_worker.sandbox.policy import Guard
 from sandpool_worker.sandbox.protocol import BrokenChannel
 from sandpool_worker.sandbox.supervised import SupervisedSandbox
 
@@ -28,8 +29,10 @@ def file_frames(path, data=b"x"):
 class FakeContainer:
     """After its `reads` it ends, falls silent (`b""`), or repeats the bytes of `then` for ever."""
 
-    resizable = True
-    native = False  # So its frames may be the program's own work, as under gVisor.
+    # Its frames may be the program's own work, as under gVisor.
+    capabilities = Capabilities(
+        shows_cgroup=False, measures_cpu=False, missing_guards=frozenset({Guard.SUPERVISOR})
+    )
 
     def __init__(self, reads, then=None, *, read_s=0.05, send_s=0.0):
         self.size = Resources(0, 0, 0)

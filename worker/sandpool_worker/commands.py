@@ -1,5 +1,6 @@
-"""The commands that need Docker or Celery. Each imports what it needs only when it runs."""
+"""The worker package's `sandpool` commands. Their imports are lazy, for a quick start."""
 
+import json
 import os
 import sys
 from enum import StrEnum
@@ -15,10 +16,11 @@ from sandpool.local import dashboard_access
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
-from sandpool_worker.doctor.command import doctor
+from sandpool_worker.finding import Finding
 
 _BUILT_BY_DEFAULT = ("python", "bash")
-_PUSH_SILENCE_S = 600  # A registry says nothing while it stores a large layer.
+_PUSH_TIMEOUT_S = 600  # A registry sends nothing while it stores a large layer.
+_VERDICT_STYLES = {"ok": "green", "note": "dim", "warn": "yellow", "fail": "bold red"}
 
 
 class LogFormat(StrEnum):
@@ -27,10 +29,8 @@ class LogFormat(StrEnum):
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(flower)
-    app.command()(worker)
-    app.command()(build)
-    app.command()(doctor)
+    for command in (flower, worker, build, doctor):
+        app.command()(command)
 
 
 def worker(
@@ -63,7 +63,7 @@ def worker(
         note(str(error))
         code = 1
     sys.stderr.flush()
-    os._exit(code)  # A thread that waits for Redis or Docker must not hold up the exit.
+    os._exit(code)  # A thread that waits for Redis or the engine must not hold up the exit.
 
 
 def build(
@@ -88,10 +88,10 @@ def build(
     from sandpool_worker.images import build_images
     from sandpool_worker.images.registry import Repository, pull_images, push_images
 
-    runtimes = _chosen(names, everything)
+    runtimes = _chosen_runtimes(names, everything)
     source, target = (None if name is None else Repository(name) for name in (pull, push))
     raise_on_termination()
-    with connect(_PUSH_SILENCE_S) if target else connect() as api, Activity(keep=True) as activity:
+    with connect(_PUSH_TIMEOUT_S) if target else connect() as api, Activity(keep=True) as activity:
         if source:
             images = pull_images(api, runtimes, source, refresh=refresh, progress=activity.show)
         else:
@@ -123,7 +123,37 @@ def flower(
     serve(settings, host, port, on_ready=announce)
 
 
-def _chosen(names: list[str] | None, everything: bool) -> list[Runtime]:
+def doctor(
+    runtime: Annotated[str, typer.Option(help="The Python runtime to run the jobs in.")] = "python",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Check this host, and prove with real jobs that each limit and guard takes effect."""
+    from rich.console import Console
+
+    from sandpool_worker.doctor.checks import run_checks
+
+    with Console(stderr=True).status("Checking this host"):
+        findings = list(run_checks(load_settings(), runtime))
+    if as_json:
+        print(json.dumps([finding._asdict() for finding in findings]))
+    else:
+        _print_findings(findings)
+    raise typer.Exit(int(any(finding.verdict == "fail" for finding in findings)))
+
+
+def _print_findings(findings: list[Finding]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table("CHECK", "RESULT", Column("DETAIL", overflow="fold"), box=None, pad_edge=False)
+    for check, verdict, detail, fix in findings:
+        text = Text.assemble(detail, (f"\nFix: {fix}" if fix else "", "bold"))
+        table.add_row(Text(check), Text(verdict, _VERDICT_STYLES[verdict]), text)
+    Console().print(table)
+
+
+def _chosen_runtimes(names: list[str] | None, everything: bool) -> list[Runtime]:
     if names and everything:
         raise ConfigError("Give either runtime names or --all.")
     known = load_runtimes(load_settings().runtimes)

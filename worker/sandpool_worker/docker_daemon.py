@@ -24,7 +24,7 @@ DOCKER_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.
 
 def connect(timeout_s: int = 30) -> docker.APIClient:
     """A client of a Docker daemon that answers. Raises `DockerUnavailable`."""
-    with reaching_docker():
+    with as_unavailable():
         endpoint = _endpoint()
         _refuse_ssh(endpoint["base_url"] or "")
         api = docker.APIClient(**endpoint, timeout=timeout_s, max_pool_size=_CONNECTIONS)
@@ -41,12 +41,12 @@ def connect(timeout_s: int = 30) -> docker.APIClient:
 
 
 def socket_of(stream: Any) -> socket.socket:
-    """Of what `attach_socket` returned. docker-py hands a plain one over in a read-only file."""
+    """The socket of an attach stream. Without TLS, docker-py wraps it in a read-only file."""
     return getattr(stream, "_sock", stream)  # type: ignore[no-any-return]
 
 
 def hang_up(stream: Any) -> None:
-    """Close what `attach_socket` returned. Closing only that makes Python 3.13 print an error."""
+    """Close an attach stream and its response, without which Python 3.13 prints an error."""
     connection = socket_of(stream)
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
@@ -56,8 +56,8 @@ def hang_up(stream: Any) -> None:
 
 
 @contextmanager
-def reaching_docker() -> Iterator[None]:
-    """Turn a failure to reach the daemon into one sentence. Its own refusals pass through."""
+def as_unavailable() -> Iterator[None]:
+    """Raise `DockerUnavailable` if the daemon cannot be reached. Its `APIError`s pass through."""
     try:
         yield
     except APIError:

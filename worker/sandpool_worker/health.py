@@ -1,4 +1,4 @@
-"""What this worker can run right now, and why not the rest.
+"""Tracks which runtimes this worker can run right now, and why not the others.
 
 A worker with a broken part takes no job that needs it. It would otherwise fail jobs faster than
 the healthy workers could run them.
@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from sandpool.errors import BlobStoreError, DockerUnavailable, SandpoolError
+from sandpool.errors import BlobStoreError, SandpoolError
 from sandpool.models.runtime import Runtime
 from sandpool.settings import BlobLocation
 from sandpool.store import blobs
@@ -24,11 +24,14 @@ _BUILD_AGAIN_AFTER_S = 30
 
 
 class Health:
-    """With `builds`, a job for a missing image starts its build, and fails if that fails."""
+    """The state of the engine, the images and the blob store, checked every few seconds.
+
+    With `builds`, a job for a missing image starts its build, and fails if the build does.
+    """
 
     def __init__(
         self,
-        engine: SandboxProvider,
+        provider: SandboxProvider,
         runtimes: Mapping[str, Runtime],
         redis: Connection,
         store: BlobLocation,
@@ -41,7 +44,7 @@ class Health:
         self.building: dict[str, str] = {}
         self.with_image: set[str] = set()
         self.on_change: Callable[[], None] = lambda: None
-        self._engine = engine
+        self._provider = provider
         self._runtimes = runtimes
         self._redis = redis
         self._store = store
@@ -49,13 +52,13 @@ class Health:
         self._suspects: set[str] = set()
         self._failed_builds: dict[str, tuple[str, float]] = {}
         self._lock = threading.Lock()
-        self._engine_task = PeriodicTask("Docker check", _CHECK_EVERY_S, self.check_engine)
-        self.periodic_tasks = [
-            self._engine_task,
-            PeriodicTask("blob check", _CHECK_EVERY_S, self.check_blobs),
-        ]
+        check = f"{provider.engine_name} check"
+        self._engine_task = PeriodicTask(check, _CHECK_EVERY_S, self.check_engine)
+        blob_task = PeriodicTask("blob check", _CHECK_EVERY_S, self.check_blobs)
+        self.periodic_tasks = [self._engine_task, blob_task]
 
     def listens_for(self, runtime: str) -> bool:
+        """Whether to take this runtime's jobs from the queue, if only to start its build."""
         if self.problem or runtime in self.building or runtime in self._suspects:
             return False
         return self._builds or self.can_run(runtime)
@@ -74,30 +77,30 @@ class Health:
         return self.runtime_problems.get(runtime)
 
     def want(self, runtime: str) -> None:
-        """A job is waiting for this runtime."""
+        """Start to build the image of a waiting job's runtime, if it is missing."""
         with self._lock:
             if self.listens_for(runtime) and runtime not in self.with_image:
                 self.building[runtime] = "starting"
                 threading.Thread(target=self._build, args=[runtime], daemon=True).start()
 
     def suspect(self, runtime: str) -> None:
-        """A sandbox has failed. Take no such job until another has been seen to start."""
+        """After a sandbox has failed, take no job of its runtime until a trial sandbox starts."""
         self._suspects.add(runtime)
         self._engine_task.wake()
 
     def check_engine(self) -> None:
-        before = self._summary()
+        before, engine = self._summary(), self._provider.engine_name
         try:
-            self.with_image = self._engine.available_runtimes()
-        except DockerUnavailable as error:
+            self.with_image = self._provider.available_runtimes()
+        except EngineError as error:
             if not self.problem:
-                logger.error("Taking no jobs until Docker is back. %s", error)
+                logger.error("Taking no jobs until %s is back. %s", engine, error)
             self.problem = str(error)
         else:
             for name in self._suspects | self.runtime_problems.keys():
                 self._try_runtime(name)
             if self.problem:
-                logger.info("Docker is back; taking jobs again.")
+                logger.info("%s is back; taking jobs again.", engine)
             self.problem = None
         if self._summary() != before:
             self.on_change()
@@ -121,7 +124,7 @@ class Health:
         runtime = self._runtimes[name]
         try:
             if name in self.with_image:
-                self._engine.open(runtime, runtime.limits, 0).close()
+                self._provider.open(runtime, runtime.limits, 0).close()
         except EngineError as error:
             if name not in self.runtime_problems:
                 logger.error("Taking no %s jobs until a sandbox starts. %s", name, error)
@@ -136,11 +139,11 @@ class Health:
 
         logger.info("Building the %s image.", name)
         try:
-            self._engine.build(self._runtimes[name], progress)
-            self.with_image = self._engine.available_runtimes()
+            self._provider.build(self._runtimes[name], progress)
+            self.with_image = self._provider.available_runtimes()
             logger.info("Built the %s image.", name)
         except Exception as error:
-            logger.error("%s", error, exc_info=not isinstance(error, SandpoolError))
+            logger.error("%s", error, exc_info=not isinstance(error, SandpoolError | EngineError))
             self._failed_builds[name] = str(error), time.monotonic()
         finally:
             del self.building[name]

@@ -1,4 +1,4 @@
-"""Puts a worker together, runs it, and takes it down."""
+"""The worker's process: assembles its parts, serves until a signal, then drains."""
 
 import logging
 import os
@@ -7,7 +7,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -26,58 +26,55 @@ from sandpool_worker.admission import Capacity, PriorityWatcher, Sizing, size_wo
 from sandpool_worker.attempts import Attempts
 from sandpool_worker.celery.app import forget_foreign_settings
 from sandpool_worker.celery.consumer import CeleryWorker
-from sandpool_worker.engines.docker.containers import WorkerLabels
-from sandpool_worker.engines.docker.engine import DockerEngine, reach_daemon
+from sandpool_worker.engines import engine_class
 from sandpool_worker.health import Health
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.output_stream import OutputSender
 from sandpool_worker.periodic import PeriodicTask
 from sandpool_worker.reaper import Reaper
 from sandpool_worker.runner import Runner
+from sandpool_worker.sandbox.engine import WorkerLabels
 from sandpool_worker.sandbox.interface import SandboxProvider
+from sandpool_worker.sandbox.provider import PooledProvider
 from sandpool_worker.sessions.manager import SessionManager
 from sandpool_worker.sessions.session import SessionServices
 from sandpool_worker.webhooks.sender import WebhookSender
 
 logger = logging.getLogger(__name__)
 
-_REDIS_LOADS_WITHIN_S = 120
-_HAND_BACK_WITHIN_S = 10
+_REDIS_LOADING_TIMEOUT_S = 120
+_REQUEUE_TIMEOUT_S = 10
 
 
 def run_worker(
     settings: Settings, *, builds: bool = False, on_ready: Callable[[], None] = lambda: None
 ) -> None:
-    """Serve in this process until a signal. Raises if Redis or Docker is unusable at the start."""
+    """Serve until a signal. Raises if Redis or the engine is unusable at the start."""
     forget_foreign_settings()
     name = f"{socket.gethostname().partition('.')[0]}-{os.getpid()}-{secrets.token_hex(2)}"
     set_up_logging(settings, "sandpool_worker", name)
     logging.captureWarnings(True)
     runtimes = load_runtimes(settings.runtimes)
-    daemon = reach_daemon()
+    engine = engine_class()()
     redis = Connection(settings)
-    installation = redis.run(fleet.installation_id(), _REDIS_LOADS_WITHIN_S)
-    for warning in (*daemon.host.warnings, *redis.run(fleet.redis_warnings())):
+    installation = redis.run(fleet.installation_id(), _REDIS_LOADING_TIMEOUT_S)
+    for warning in (*engine.host.warnings, *redis.run(fleet.redis_warnings())):
         logger.warning("%s", warning)
-    sizing = size_worker(settings, daemon.host)
-    engine = DockerEngine(
-        daemon, WorkerLabels(settings.namespace, installation, name), runtimes, sizing.warm
-    )
-    try:
-        Worker(settings, name, runtimes, engine, sizing, builds=builds).serve(on_ready)
-    finally:
-        engine.close()
+    sizing = size_worker(settings, engine.host)
+    labels = WorkerLabels(settings.namespace, installation, name)
+    with closing(PooledProvider(engine, labels, runtimes, sizing.warm)) as provider:
+        Worker(settings, name, runtimes, provider, sizing, builds=builds).serve(on_ready)
 
 
 class Worker:
-    """SIGTERM or Ctrl-C drains it. A second one, or SIGQUIT, hands the running jobs back."""
+    """A running worker. SIGTERM or Ctrl-C drains it; a second one, or SIGQUIT, stops it now."""
 
     def __init__(
         self,
         settings: Settings,
         name: str,
         runtimes: Mapping[str, Runtime],
-        engine: SandboxProvider,
+        provider: SandboxProvider,
         sizing: Sizing,
         *,
         builds: bool = False,
@@ -85,7 +82,7 @@ class Worker:
         self._settings = settings
         self._name = name
         self._runtimes = runtimes
-        self._engine = engine
+        self._provider = provider
         self._started_at = datetime.now(UTC)
         self._published = False
         self._signals = 0
@@ -96,24 +93,20 @@ class Worker:
         output_sender = OutputSender(redis)
         self._attempts = attempts = Attempts(redis, output_sender)
         store = settings.blob_store
-        self._health = health = Health(engine, runtimes, redis, store, builds=builds)
-        runner = Runner(name, redis, store, runtimes, engine, capacity, health, attempts, metrics)
+        self._health = health = Health(provider, runtimes, redis, store, builds=builds)
+        runner = Runner(name, redis, store, runtimes, provider, capacity, health, attempts, metrics)
         watcher = PriorityWatcher(redis, capacity, health.listens_for)
         self._celery = CeleryWorker(
             settings, name, capacity, watcher, runtimes, health.listens_for, runner.handle
         )
-        services = SessionServices(name, redis, store, runtimes, engine, health, output_sender)
+        services = SessionServices(name, redis, store, runtimes, provider, health, output_sender)
         self._sessions = SessionManager(services, capacity, settings.max_sessions)
         self._webhooks = WebhookSender(settings, metrics)
         self._heartbeat = PeriodicTask("heartbeat", 1, self._beat)
-        reaper = Reaper(redis, engine, store, metrics, self._celery.tell_flower)
-        self._periodic_tasks = [
-            self._heartbeat,
-            *attempts.periodic_tasks,
-            *health.periodic_tasks,
-            *reaper.periodic_tasks,
-        ]
-        self._periodic_tasks += [output_sender.task, watcher.task, *self._sessions.periodic_tasks]
+        reaper = Reaper(redis, provider, store, metrics, self._celery.tell_flower)
+        self._periodic_tasks = [self._heartbeat, output_sender.task, watcher.task]
+        for part in (attempts, health, reaper, self._sessions):
+            self._periodic_tasks += part.periodic_tasks
         health.on_change = self._on_change
 
     def serve(self, on_ready: Callable[[], None]) -> None:
@@ -126,7 +119,7 @@ class Worker:
                 pass
             self._drain()
         finally:
-            self._leave()
+            self._stop()
         if not self._signals:
             raise StartupError("The worker's Celery consumer has stopped; see the log above.")
 
@@ -144,7 +137,7 @@ class Worker:
             runtime_problems=dict(health.runtime_problems),
             slots=capacity.slots,
             busy=min(capacity.busy, capacity.slots),
-            warm=self._engine.warm_count(),
+            warm=self._provider.warm_count(),
             memory_mb=capacity.memory_mb,
             memory_free_mb=capacity.free_mb,
             runtimes=sorted(health.with_image - health.runtime_problems.keys()),
@@ -176,7 +169,7 @@ class Worker:
 
     def _drain(self) -> None:
         self._capacity.close()
-        self._engine.stop_warming()
+        self._provider.stop_warming()
         self._sessions.end_all(interrupt=False)
         self._heartbeat.wake()
         if busy := self._capacity.busy:
@@ -187,10 +180,10 @@ class Worker:
                 return
         self._attempts.stop_all()
         self._sessions.end_all(interrupt=True)
-        self._capacity.wait_until_idle(_HAND_BACK_WITHIN_S)
-        self._sessions.wait_until_none(_HAND_BACK_WITHIN_S)
+        self._capacity.wait_until_idle(_REQUEUE_TIMEOUT_S)
+        self._sessions.wait_until_none(_REQUEUE_TIMEOUT_S)
 
-    def _leave(self) -> None:
+    def _stop(self) -> None:
         for task in self._periodic_tasks:
             task.stop()
         if self._celery.alive:
@@ -213,7 +206,7 @@ class Worker:
         threading.Thread(target=self._signalled.set).start()
 
     def _beat(self) -> None:
-        # After any failure too, since a lost reply may have been the one that asked for it.
+        # Publish the settings when Redis asks, and after a failed beat, whose reply may have asked.
         published, self._published = self._published, False
         if self._redis.run(fleet.beat(self.describe()), 0) or not published:
             infos = [runtime.info for runtime in self._runtimes.values()]

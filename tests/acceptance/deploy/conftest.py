@@ -8,7 +8,7 @@ import pytest
 from deploy.image.build import packages_layer
 from sandpool_worker.images.build import ensure_layer
 from sandpool_worker.images.layer import Layer, Run
-from sandpool_worker.images.lock import building
+from sandpool_worker.images.lock import build_lock
 from tests.support.compose_project import Project
 from tests.support.tools import CHECKOUT, DEPLOY, run
 
@@ -17,7 +17,7 @@ from tests.support.tools import CHECKOUT, DEPLOY, run
 def service_image(base_images):
     """deploy/Dockerfile. It is kept, so that Docker's cache spares the next run."""
     tag = f"sandpool-test-service:{hashlib.sha256(bytes(CHECKOUT)).hexdigest()[:12]}"
-    with building(tag, lambda: None):
+    with build_lock(tag, lambda: None):
         run(sys.executable, DEPLOY / "image/build.py", tag)
     return tag
 

@@ -1,4 +1,4 @@
-"""Each option of engines/docker/config.py, met from inside a real container."""
+"""The guards of sandbox/policy.py, met from inside a real container."""
 
 import errno
 import platform
@@ -6,6 +6,7 @@ import platform
 import pytest
 
 from sandpool import Case
+from sandpool_worker.sandbox.policy import Guard
 from tests.support.jobs import bash, program, python, runs
 
 # Where it can, each call has arguments that would get another answer without the filter.
@@ -84,13 +85,15 @@ def test_the_root_is_read_only_and_only_scratch_space_is_writable(result):
 
 
 @runs(program("c", CALLS % " ".join(f"TRY({call})" for call in REFUSED)))
-def test_each_dangerous_family_of_system_calls_is_refused(result):
+def test_each_dangerous_family_of_system_calls_is_refused(result, needs):
+    needs(Guard.SECCOMP)
     assert dict(zip(REFUSED, map(int, result.stdout.split()), strict=True)) == REFUSED
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="The program is x86 assembly.")
 @runs(program("c", FOREIGN_GETPID, cases=[Case(name="i386"), Case(name="x32", args=["x32"])]))
-def test_a_call_through_a_foreign_architecture_kills_the_program(result):
+def test_a_call_through_a_foreign_architecture_kills_the_program(result, needs):
+    needs(Guard.SECCOMP)
     i386, x32 = (case.signal for case in result.cases)
     assert x32 == 31
     assert i386 in (31, 11)  # A kernel without that interface faults before the filter.
@@ -105,10 +108,10 @@ def test_loopback_is_the_only_interface_that_is_up_and_there_is_no_route(result)
 def test_nothing_of_the_host_is_mounted_and_scratch_space_has_its_flags(result):
     rows = [line.split() for line in result.stdout.splitlines()]
     flags = {row[1]: set(row[3].split(",")) for row in rows}
-    dockers_own = {"/", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
+    engines_own = {"/", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
     others = {path for path in flags if not path.startswith(("/proc", "/sys", "/dev"))}
-    assert others - dockers_own == {"/workspace", "/tmp"}
-    assert all("ro" in flags[path] for path in others & dockers_own)
+    assert others - engines_own == {"/workspace", "/tmp"}
+    assert all("ro" in flags[path] for path in others & engines_own)
     for path in ("/workspace", "/tmp", "/dev/shm"):
         assert {"nosuid", "nodev"} <= flags[path]
     assert "noexec" in flags["/dev/shm"] - flags["/workspace"]
@@ -154,7 +157,8 @@ def test_a_crash_dumps_no_core(result):
         """
     )
 )
-def test_turning_core_dumps_off_succeeds_and_leaves_the_limit_at_1(result):
+def test_turning_core_dumps_off_succeeds_and_leaves_the_limit_at_1(result, needs):
+    needs(Guard.SECCOMP)
     assert result.stdout == "[0, 0]\nrefused\n(1, 1) 0\n"
 
 
@@ -182,7 +186,8 @@ print(open("/proc/1/status").read())
 
 
 @runs(bare=python(SIGNAL_PROCESS_1), preloaded=program("python-data", SIGNAL_PROCESS_1))
-def test_no_signal_reaches_the_supervisor(result):
+def test_no_signal_reaches_the_supervisor(result, needs):
+    needs(Guard.SUPERVISOR)
     assert result.ok
     assert (status_of(result)["SigCgt"], status_of(result)["Threads"]) == (["0" * 16], ["1"])
 
@@ -200,7 +205,8 @@ def test_no_signal_reaches_the_supervisor(result):
         cases=[Case()],
     )
 )
-def test_the_supervisors_descriptors_are_neither_inherited_nor_opened(result):
+def test_the_supervisors_descriptors_are_neither_inherited_nor_opened(result, needs):
+    needs(Guard.SUPERVISOR)
     # The fourth is that of the listing itself.
     assert result.cases[0].stdout == "['0', '1', '2', '3']\n"
 

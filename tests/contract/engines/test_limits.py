@@ -6,7 +6,6 @@ import pytest
 
 from sandpool import Case, Limits
 from tests.support.jobs import MIB, PATIENCE_S, bash, contents, python, runs
-from tests.support.programs import hold, release
 from tests.support.waiting import until_output
 
 WORK_SO_FAR = "open('so-far', 'w').write('kept'); print('unflushed', end='')\n"
@@ -87,13 +86,13 @@ def test_a_program_gets_no_more_than_its_share_of_a_core(result):
 
 
 @pytest.mark.parametrize(
-    ("job", "ending"),
+    ("job", "code_and_signal"),
     [(python("exit(137)"), (137, None)), (bash("kill -KILL $$"), (None, 9))],
     ids=["exit-137", "sigkill"],
 )
-def test_what_only_looks_like_a_memory_kill_is_an_error(result, ending):
+def test_what_only_looks_like_a_memory_kill_is_an_error(result, code_and_signal):
     assert (result.status, result.limits_hit) == ("error", [])
-    assert (result.exit_code, result.signal) == ending
+    assert (result.exit_code, result.signal) == code_and_signal
 
 
 @runs(
@@ -237,13 +236,14 @@ def test_a_cases_own_limit_ends_with_it(result):
     assert [case.status for case in result.cases] == ["timeout", "ok"]
 
 
-def test_time_in_the_queue_does_not_count(fleet):
-    fleet.start_worker(slots=1, warm=0)
-    hold(fleet.client)
+def test_time_in_the_queue_does_not_count(fleet, start_worker):
+    start_worker(slots=1, warm=0)
+    blocker = fleet.client.submit(bash("echo started; sleep 999"))
+    until_output(blocker, "started", PATIENCE_S)
 
     handle = fleet.client.submit(bash("true", timeout_s=4))
-    time.sleep(4.5)  # The wait itself.
-    release(fleet)
+    time.sleep(4.5)  # The wait under test.
+    blocker.cancel()
     result = handle.result(PATIENCE_S)
 
     assert result.ok

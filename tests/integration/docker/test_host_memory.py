@@ -9,10 +9,11 @@ import pytest
 
 from sandpool import Limits
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engines.docker import config as hardening
-from sandpool_worker.engines.docker.containers import WorkerLabels
-from sandpool_worker.engines.docker.engine import DockerEngine, reach_daemon
+from sandpool_worker.engines.docker import config as docker_config
+from sandpool_worker.engines.docker.engine import DockerEngine
+from sandpool_worker.sandbox.engine import WorkerLabels
 from sandpool_worker.sandbox.interface import EngineError, LazyBytes, Observer, SessionCall, Step
+from sandpool_worker.sandbox.provider import PooledProvider
 from tests.support.waiting import missing
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -37,19 +38,19 @@ def small_host(docker_api):
 
 @pytest.fixture
 def sandbox(base_images, small_host, monkeypatch):
-    usual = hardening.container_config
+    usual = docker_config.container_config
 
     def in_the_small_host(*args, **options):
         config = usual(*args, **options)
         config["HostConfig"]["CgroupParent"] = f"/{small_host}"
         return config
 
-    monkeypatch.setattr(hardening, "container_config", in_the_small_host)
+    monkeypatch.setattr(docker_config, "container_config", in_the_small_host)
     runtimes = load_runtimes()
-    owner = WorkerLabels(small_host, small_host, small_host)
-    with closing(DockerEngine(reach_daemon(), owner, runtimes, warm=0)) as engine:
-        engine.available_runtimes()
-        with closing(engine.open(runtimes["python"], Limits(), 0)) as sandbox:
+    labels = WorkerLabels(small_host, small_host, small_host)
+    with closing(PooledProvider(DockerEngine(), labels, runtimes, warm=0)) as provider:
+        provider.available_runtimes()
+        with closing(provider.open(runtimes["python"], Limits(), 0)) as sandbox:
             yield sandbox
 
 
@@ -81,8 +82,8 @@ def test_a_sessions_call_fails_and_the_session_goes_on(sandbox):
         )
         return sandbox.run(step, Observer())
 
-    ending = call(TAKES_300_MB).exit_info
+    exit_info = call(TAKES_300_MB).exit_info
 
-    assert (ending.status, ending.limits_hit, ending.state_lost) == ("failed", [], True)
-    assert "host ran out of memory" in ending.message
+    assert (exit_info.status, exit_info.limits_hit, exit_info.state_lost) == ("failed", [], True)
+    assert "host ran out of memory" in exit_info.message
     assert call("6 * 7").stdout == b"42\n"

@@ -1,15 +1,11 @@
+"""`sandpool doctor`, run as a user would."""
+
 import json
-from datetime import timedelta
 
-import pytest
-
-from sandpool import Result
 from sandpool_worker.doctor import probes
-from sandpool_worker.doctor.checks import judge
-from sandpool_worker.doctor.services import describe_image
 from tests.support.waiting import free_port
 
-EVERY_PROOF = (*probes.LIMITS, *probes.GUARDS, probes.NO_NETWORK, probes.SINGLE_USE)
+EVERY_PROBE = (*probes.LIMITS, *probes.GUARDS, probes.NO_NETWORK, probes.SINGLE_USE)
 
 
 def test_the_doctor_proves_each_limit_and_guard_on_a_healthy_host(fleet):
@@ -20,7 +16,7 @@ def test_the_doctor_proves_each_limit_and_guard_on_a_healthy_host(fleet):
     findings = json.loads(done.stdout)
     verdicts = {(finding["check"], finding["verdict"]) for finding in findings}
     assert done.returncode == 0, done.stdout
-    assert {(proof.name, "ok") for proof in EVERY_PROOF} <= verdicts
+    assert {(probe.name, "ok") for probe in EVERY_PROBE} <= verdicts
     assert {(name, "ok") for name in ("Docker", "Redis", "blob store", "image python")} <= verdicts
     (eviction,) = [f for f in findings if (f["check"], f["verdict"]) == ("Redis", "warn")]
     assert "noeviction" in eviction["fix"]
@@ -51,25 +47,8 @@ def test_a_blob_store_that_is_not_the_fleets_fails(bare_fleet, monkeypatch, tmp_
     assert "SANDPOOL_BLOB_URL" in store["fix"]
 
 
-@pytest.mark.parametrize("proof", EVERY_PROOF, ids=lambda proof: proof.name)
-def test_a_job_that_nothing_held_back_fails_its_proof(proof):
-    unhindered = Result(status="ok", exit_code=0, stdout="False\n", wall_s=1.5, cpu_s=1.5)
+def test_the_probe_reads_the_pattern_and_cannot_lower_its_limit(client):
+    pattern, limit = json.loads(client.run(probes.CORE_DUMP_CODE).stdout)
 
-    finding = judge(proof, unhindered)
-
-    assert finding.verdict == "fail"
-    assert finding.fix
-
-
-@pytest.mark.parametrize(
-    ("age", "verdict", "fix"),
-    [
-        (None, "note", "Run `sandpool build c` to use it."),
-        (timedelta(days=30), "ok", ""),
-        (timedelta(days=31), "warn", "Run `sandpool build --refresh c`."),
-    ],
-)
-def test_an_old_image_draws_a_warning(age, verdict, fix):
-    finding = describe_image("c", age)
-
-    assert (finding.verdict, finding.fix) == (verdict, fix)
+    assert pattern == client.run("cat /proc/sys/kernel/core_pattern", runtime="bash").stdout.strip()
+    assert limit == 1

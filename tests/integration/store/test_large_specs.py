@@ -12,7 +12,7 @@ from sandpool.store.jobs import position
 from sandpool.store.outlines import Outline, ProgramOutline, StoredSpec
 from sandpool.store.records import Content, JobSpec, ProgramSpec
 from sandpool.testing import AsyncFakeClient, FakeResult
-from sandpool_worker.sandbox.supervised import footprint_bytes
+from sandpool_worker.sandbox.sizing import footprint_bytes
 from tests.support import costly_jobs
 from tests.support.store import DAY_S
 

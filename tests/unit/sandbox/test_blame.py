@@ -9,7 +9,7 @@ import pytest
 from sandpool import Limits
 from sandpool_worker.engines.docker.container import DockerContainer
 from sandpool_worker.sandbox import protocol
-from sandpool_worker.sandbox.channel import Resources
+from sandpool_worker.sandbox.engine import Capabilities, Resources
 from sandpool_worker.sandbox.interface import EngineError, Step
 from sandpool_worker.sandbox.protocol import BrokenChannel
 from sandpool_worker.sandbox.step_monitor import most_stalled_s
@@ -29,7 +29,7 @@ def silence(seconds):
 
 def native(reads, then=None, death="program"):
     container = FakeContainer(reads, then)
-    container.native, container.death = True, death
+    container.capabilities, container.death = Capabilities(), death
     return container
 
 
@@ -146,7 +146,7 @@ def test_dockers_oom_event_may_come_after_its_die_event(exit_code, late, cause):
     api.info.return_value = {"SystemTime": "2026-01-01T00:00:00+00:00"}
     api.events.side_effect = lambda *_, **__: [die, *(late if api.events.call_count > 1 else [])]
     api.attach_socket.return_value._sock.recv.return_value = b""
-    container = DockerContainer(api, "id", Resources(0, 0, 0), print, native=True)
+    container = DockerContainer(api, "id", Resources(0, 0, 0), Capabilities(), print)
     container.start()
     with pytest.raises(BrokenChannel):
         container.receive(1)

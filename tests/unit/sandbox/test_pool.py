@@ -46,7 +46,7 @@ class Yard:
 
 @pytest.fixture
 def yard(monkeypatch):
-    monkeypatch.setattr(pool_module, "_LOOK_EVERY_S", 0.01)
+    monkeypatch.setattr(pool_module, "_POLL_S", 0.01)
     yard = Yard()
     yield yard
     yard.pool.close()
@@ -76,8 +76,8 @@ def test_the_capacity_is_shared_with_most_for_the_busiest(yard):
     yard.settles_at("aab")
 
 
-def test_the_pool_follows_demand_and_keeps_one_only_for_a_standing_key(yard):
-    yard.take("a", standing=True)
+def test_the_pool_follows_demand_and_keeps_one_only_for_a_permanent_key(yard):
+    yard.take("a", permanent=True)
     yard.now += 200
     yard.take("b")
     yard.settles_at("abb")
@@ -100,7 +100,7 @@ def test_a_sandbox_that_died_while_it_waited_is_replaced_and_never_handed_out(ya
 
 
 def test_the_sandboxes_of_a_stale_image_are_destroyed(yard):
-    yard.take("o", standing=True)
+    yard.take("o", permanent=True)
     yard.take("n")
     yard.settles_at("nno")
 

@@ -1,16 +1,17 @@
-"""Small jobs that each run into one limit or guard.
+"""The doctor's probes: small jobs that each run into one limit or guard.
 
 Each is bounded by itself, so it does no harm on a host where the guard is missing.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from textwrap import dedent
 
 from sandpool import Limits, Result
+from sandpool_worker.finding import Finding
+from sandpool_worker.sandbox.policy import Guard
 
-_CGROUPS = "Check that `docker info` prints no warning about cgroups, and update Docker and runc."
-_DAEMON = "Something changes sandpool's container options; check for a Docker proxy or plugin."
 _PRELUDE = """\
 import ctypes, os, signal, socket, sys, time
 
@@ -26,18 +27,15 @@ def status(name):
 """
 
 
-def _says_true(result: Result) -> bool:
-    return result.stdout == "True\n"
-
-
 @dataclass(frozen=True)
-class Proof:
+class ProbeJob:
+    """A job that proves its `claim` if `holds` accepts its result. `guard` selects the remedy."""
+
     name: str
     claim: str
-    """What has been shown if it holds."""
     body: str
-    fix: str
-    holds: Callable[[Result], bool] = _says_true
+    guard: Guard | None = None
+    holds: Callable[[Result], bool] = lambda result: result.stdout == "True\n"
     limits: Limits = field(default_factory=Limits)
 
     @property
@@ -52,39 +50,38 @@ _SPIN = """
 """
 
 LIMITS = (
-    Proof(
+    ProbeJob(
         "wall time",
         "A sleeping program is stopped.",
         "time.sleep(20)",
-        _DAEMON,
-        lambda result: result.status == "timeout",
-        Limits(timeout_s=0.3),
+        holds=lambda result: result.status == "timeout",
+        limits=Limits(timeout_s=0.3),
     ),
-    Proof(
+    ProbeJob(
         "CPU time",
         "A busy program is stopped.",
         _SPIN.format(seconds=20),
-        _CGROUPS,
-        lambda result: result.status == "cpu_limit",
-        Limits(cpu_s=0.2),
+        Guard.CPU,
+        holds=lambda result: result.status == "cpu_limit",
+        limits=Limits(cpu_s=0.2),
     ),
-    Proof(
+    ProbeJob(
         "CPU share",
         "A quarter of a core is all that a busy program gets.",
         _SPIN.format(seconds=1.5),
-        _CGROUPS,
-        lambda result: result.ok and result.cpu_s < 0.5 * result.wall_s,
-        Limits(cpus=0.25),
+        Guard.CPU,
+        holds=lambda result: result.ok and result.cpu_s < 0.5 * result.wall_s,
+        limits=Limits(cpus=0.25),
     ),
-    Proof(
+    ProbeJob(
         "memory",
         "A program that takes 384 MB of its 64 is stopped, and the cause is named.",
         "data = b'x' * (384 << 20)",
-        _CGROUPS,
-        lambda result: result.status == "memory_limit",
-        Limits(memory_mb=64),
+        Guard.MEMORY,
+        holds=lambda result: result.status == "memory_limit",
+        limits=Limits(memory_mb=64),
     ),
-    Proof(
+    ProbeJob(
         "processes",
         "Forking stops at the limit.",
         """
@@ -95,17 +92,16 @@ LIMITS = (
                     os._exit(0)
         print(refused(fork_many))
         """,
-        _CGROUPS,
+        Guard.PROCESSES,
         limits=Limits(processes=8),
     ),
-    Proof(
+    ProbeJob(
         "open files",
         "Opening files stops at the limit.",
         "print(refused(lambda: [os.dup(1) for _ in range(64)]))",
-        _DAEMON,
         limits=Limits(open_files=32),
     ),
-    Proof(
+    ProbeJob(
         "disk",
         "Each writable folder fills up at the limit.",
         """
@@ -115,45 +111,40 @@ LIMITS = (
                 file.write(bytes(8 << 20))
         print(all(refused(lambda: fill(each)) for each in ("/workspace", "/tmp", "/dev/shm")))
         """,
-        _DAEMON,
         limits=Limits(disk_mb=2),
     ),
-    Proof(
+    ProbeJob(
         "output",
         "A flood is cut and stopped.",
         "for _ in range(4000): print('x' * 1000)",
-        _DAEMON,
-        lambda result: result.status == "output_limit" and len(result.stdout) == 1000,
-        Limits(output_bytes=1000),
+        holds=lambda result: result.status == "output_limit" and len(result.stdout) == 1000,
+        limits=Limits(output_bytes=1000),
     ),
 )
 
 GUARDS = (
-    Proof(
+    ProbeJob(
         "user",
         "The program is not root, and cannot become root.",
         "print(os.getuid() == os.getgid() == 1000 and refused(lambda: os.setuid(0)))",
-        _DAEMON,
     ),
-    Proof(
+    ProbeJob(
         "capabilities",
         "It has none, and can gain none.",
         """
         no_new_privileges = ctypes.CDLL(None).prctl(39, 0, 0, 0, 0) == 1
         print(int(status("CapBnd"), 16) == int(status("CapEff"), 16) == 0 and no_new_privileges)
         """,
-        _DAEMON,
     ),
-    Proof(
+    ProbeJob(
         "read-only root",
         "It cannot write outside its own folders.",
         """
         read_only = bool(os.statvfs("/").f_flag & os.ST_RDONLY)
         print(read_only and refused(lambda: open("/var/tmp/trace", "w")))
         """,
-        _DAEMON,
     ),
-    Proof(
+    ProbeJob(
         "system calls",
         "New namespaces, ptrace and unusual sockets are refused.",
         """
@@ -162,9 +153,9 @@ GUARDS = (
         calls = libc.unshare(new_user_namespace), libc.ptrace(trace_me, 0, 0, 0)
         print(calls == (-1, -1) and refused(lambda: socket.socket(38, socket.SOCK_SEQPACKET)))
         """,
-        "Use a Docker, runc and kernel with seccomp. Under gVisor, see docs/security.md.",
+        Guard.SECCOMP,
     ),
-    Proof(
+    ProbeJob(
         "supervisor",
         "It cannot kill process 1, or open its channel.",
         """
@@ -172,30 +163,29 @@ GUARDS = (
             os.kill(1, number)
         print(all(refused(lambda: open(f"/proc/1/{name}", "rb")) for name in ("mem", "fd/3")))
         """,
-        "Use runc. Under gVisor this is expected, and the worker enforces the limits itself.",
+        Guard.SUPERVISOR,
     ),
-    Proof(
+    ProbeJob(
         "host",
         "It sees no process of the host's, and no Docker socket.",
         """
         processes = {name for name in os.listdir("/proc") if name.isdigit()}
         print(processes == {"1", str(os.getpid())} and not os.path.exists("/run/docker.sock"))
         """,
-        "Remove any volume that shows /run or /proc from the runtime's table.",
+        Guard.VOLUMES,
     ),
 )
 
-NO_NETWORK = Proof(
+NO_NETWORK = ProbeJob(
     "network",
     "It has no interface but its own loopback.",
     """
     flags = lambda name: int(open(f"/sys/class/net/{name}/flags").read(), 16)
     print(not any(flags(name) & 1 for _, name in socket.if_nameindex() if name != "lo"))
     """,
-    _DAEMON,
 )
 
-SINGLE_USE = Proof(
+SINGLE_USE = ProbeJob(
     "single use",
     "A job finds nothing that the one before it left.",
     """
@@ -204,12 +194,50 @@ SINGLE_USE = Proof(
     for path in traces:
         open(path, "w").close()
     """,
-    _DAEMON,
 )
 
-APPARMOR = Proof(
+APPARMOR = ProbeJob(
     "AppArmor",
     "The sandpool profile is enforced.",
     "print(open('/proc/self/attr/current').read().strip() == 'sandpool (enforce)')",
-    "Load the profile with `deploy/setup.sh apparmor`.",
+    Guard.APPARMOR,
 )
+
+CORE_DUMP_CODE = """\
+import contextlib, json, resource
+
+pattern = ""  # A guest kernel may not have the file, and gives the host no dumps.
+with contextlib.suppress(FileNotFoundError):
+    pattern = open("/proc/sys/kernel/core_pattern", errors="replace").read().strip()
+with contextlib.suppress(OSError, ValueError):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+print(json.dumps([pattern, resource.getrlimit(resource.RLIMIT_CORE)[0]]))
+"""
+"""Prints the host's `core_pattern`, and the job's core limit after it has tried to lower it."""
+
+
+def judge_core_dumps(result: Result, engine_name: str) -> Finding:
+    """Whether a job's crash can reach the host's crash handler, given `CORE_DUMP_CODE`'s result.
+
+    The kernel skips a piped handler only when the limit is exactly 1, and never skips a socket.
+    """
+    check = "core dumps"
+    fix = (
+        f"On {engine_name}'s host, run `sysctl kernel.core_pattern=core`, and keep that in "
+        "/etc/sysctl.d."
+    )
+    if not result.ok:
+        detail = f"Not checked, since the job ended as {result.status}. {result.message}"
+        return Finding(check, "warn", detail.strip(), fix)
+    pattern, limit = json.loads(result.stdout)
+    if pattern.startswith("@"):
+        cause = "is a socket, which ignores the core limit"
+    elif pattern.startswith("|") and limit != 1:
+        cause = "is a pipe, and a job can change the core limit that guards it"
+    else:
+        return Finding(check, "ok", "A crash leaves no dump, and starts nothing on the host.")
+    detail = (
+        f"The host's core_pattern ({pattern}) {cause}. A crash hands the job's memory to a "
+        "handler on the host, outside the job's limits."
+    )
+    return Finding(check, "warn", detail, fix)

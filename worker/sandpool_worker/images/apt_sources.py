@@ -1,26 +1,23 @@
-"""Finds Debian's own archives among the host's apt sources."""
+"""Finds Debian's own archives among the host's apt sources.
+
+`apt-get indextargets` omits `signed-by`, which is what tells them from a vendor's archives.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 _ONE_LINE = re.compile(r"deb\s+(?:\[(?P<options>[^\]]*)\]\s*)?(\S+)\s+(\S+)\s+(.*)")
 
 
-@dataclass(frozen=True)
-class AptSource:
+class AptSource(NamedTuple):
     """One suite of one archive."""
 
     uri: str
     suite: str
-
-    @property
-    def line(self) -> str:
-        """As sources.list has it."""
-        return f"deb {self.uri} {self.suite} main"
 
 
 def debian_sources(root: Path = Path("/")) -> list[AptSource]:
@@ -28,10 +25,11 @@ def debian_sources(root: Path = Path("/")) -> list[AptSource]:
 
     Empty when the host does not run Debian.
     """
-    match = re.search(r'(?m)^VERSION_CODENAME="?(\w+)', _text(root / "etc/os-release"))
-    listed = [_through_mirror_list(source, root) for source in _listed(root / "etc/apt")]
-    if match is None or not re.search(r'(?m)^ID="?debian\b', _text(root / "etc/os-release")):
+    release = _text(root / "etc/os-release")
+    match = re.search(r'(?m)^VERSION_CODENAME="?(\w+)', release)
+    if match is None or not re.search(r'(?m)^ID="?debian\b', release):
         return []
+    listed = [_through_mirror_list(source, root) for source in _listed(root / "etc/apt")]
     chosen = [_best(listed, match[1], suffix) for suffix in ("", "-updates", "-security")]
     return [source for source in chosen if source] if chosen[0] else []
 
@@ -51,14 +49,11 @@ def _best(listed: list[AptSource], codename: str, suffix: str) -> AptSource | No
     # Vendors reuse Debian's suite names, "stable" above all, and old guides leave out `signed-by`.
     usable = [source for source in listed if source.uri.startswith(("http://", "https://"))]
     named = [source for source in usable if source.suite == codename + suffix]
-    aliased = [source for source in usable if source.suite in _aliases(suffix)]
+    aliases = [name + suffix for name in ("stable", "oldstable", "testing")]
+    aliased = [source for source in usable if source.suite in aliases]
     likely = [source for source in named + aliased if "debian" in source.uri]
     best = next(iter(likely + named), None)
     return AptSource(best.uri, codename + suffix) if best else None
-
-
-def _aliases(suffix: str) -> tuple[str, ...]:
-    return tuple(name + suffix for name in ("stable", "oldstable", "testing"))
 
 
 def _listed(apt: Path) -> Iterator[AptSource]:

@@ -1,7 +1,6 @@
 """Makes a minimal Debian image with mmdebstrap, for hosts that reach no image registry."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 from collections import deque
@@ -34,13 +33,8 @@ _OPTIONS = (
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def can_bootstrap() -> bool:
-    """Whether mmdebstrap is installed."""
-    return shutil.which("mmdebstrap") is not None
-
-
 def suite_of(sources: list[AptSource]) -> str:
-    """The release to install. A host that is not Debian has none of its own."""
+    """The Debian release to install: the host's, or a default if the host is not Debian."""
     return sources[0].suite if sources else _DEFAULT_SUITE
 
 
@@ -61,7 +55,7 @@ def _mmdebstrap(sources: list[AptSource], archive: Path, output: Progress) -> No
     command = ["mmdebstrap", *_OPTIONS, suite_of(sources), str(archive)]
     log: deque[str] = deque(maxlen=50)
     with tempfile.TemporaryFile("w+") as listing:
-        listing.writelines(f"{source.line}\n" for source in sources)
+        listing.writelines(f"deb {uri} {suite} main\n" for uri, suite in sources)
         listing.seek(0)
         with subprocess.Popen(
             [*command, "-"] if sources else command,

@@ -3,27 +3,29 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 
 import docker
 from docker.errors import APIError
 
 from sandpool.errors import BuildError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.docker_daemon import reaching_docker
+from sandpool_worker.docker_daemon import as_unavailable
 from sandpool_worker.images.container import build_layer
 from sandpool_worker.images.failures import StepFailed, explain_failure, shorten
-from sandpool_worker.images.image import Image, find_image, inspect
 from sandpool_worker.images.layer import INSTALLED_LABEL, LAYER_LABEL, Layer, Origin, Progress
-from sandpool_worker.images.lock import building
-from sandpool_worker.images.origin import Obtained, obtain
+from sandpool_worker.images.lock import build_lock
+from sandpool_worker.images.lookup import find_image, inspect
+from sandpool_worker.images.origin import obtain_origin
 from sandpool_worker.images.recipe import top_layer
+from sandpool_worker.sandbox.engine import Image
 
 _ACTIVITIES = {
     "packages": "Installing the runtime's packages",
     "adapted": "Adding the sandbox user",
     "runtime": "Adding the supervisor",
 }
-_WORTH_SHOWING = re.compile(r"Fetched |\d+ upgraded|Collecting |Installing collected")
+_PROGRESS_LINE = re.compile(r"Fetched |\d+ upgraded|Collecting |Installing collected")
 
 
 def build_image(
@@ -43,7 +45,7 @@ def build_images(
     Raises `BuildError` or `DockerUnavailable`.
     """
     builder = _Builder(api, refresh, progress)
-    with reaching_docker():
+    with as_unavailable():
         if refresh:
             remove_replaced_images(api)
         return {runtime.name: builder.image(runtime) for runtime in runtimes}
@@ -51,12 +53,13 @@ def build_images(
 
 def ensure_layer(api: docker.APIClient, layer: Layer, *, progress: Progress) -> None:
     """Build a layer that belongs to no runtime, unless it exists. Raises as `build_images` does."""
-    with reaching_docker(), _explained(f"The image {layer.tag}"):
+    with as_unavailable(), _as_build_error(f"The image {layer.tag}"):
         _Builder(api, False, progress).ensure(layer)
 
 
 @contextmanager
-def _explained(subject: str) -> Iterator[None]:
+def _as_build_error(subject: str) -> Iterator[None]:
+    """Turn a failure into a `BuildError` with its cause and a remedy."""
     try:
         yield
         return
@@ -72,16 +75,18 @@ def _explained(subject: str) -> Iterator[None]:
 
 
 class _Builder:
+    """Builds layers from the bottom up, each at most once."""
+
     def __init__(self, api: docker.APIClient, refresh: bool, progress: Progress) -> None:
         self._api = api
         self._refresh = refresh
         self._progress = progress
         self._built: set[str] = set()
-        self._origins: dict[Origin, Obtained] = {}
+        self._origins: dict[Origin, tuple[str, datetime]] = {}
 
     def image(self, runtime: Runtime) -> Image:
         layer = top_layer(runtime)
-        with _explained(f"The image of runtime {runtime.name!r}"):
+        with _as_build_error(f"The image of runtime {runtime.name!r}"):
             self.ensure(layer)
             if image := find_image(self._api, runtime):
                 return image
@@ -91,7 +96,7 @@ class _Builder:
         if self._is_ready(layer):
             return
         # Locks are always taken from the top layer down, so two builds cannot deadlock.
-        with building(layer.tag, lambda: self._progress("Waiting for another build")):
+        with build_lock(layer.tag, lambda: self._progress("Waiting for another build")):
             if not self._is_ready(layer):
                 self._build(layer)
                 self._built.add(layer.tag)
@@ -107,29 +112,22 @@ class _Builder:
             self.ensure(layer.parent)
             parent = layer.parent.tag
         else:
-            origin = self._obtain(layer.parent)
-            parent = origin.name
-            labels[INSTALLED_LABEL] = origin.current_at.isoformat()  # Later layers inherit it.
+            if layer.parent not in self._origins:
+                self._origins[layer.parent] = obtain_origin(
+                    self._api, layer.parent, refresh=self._refresh, progress=self._progress
+                )
+            parent, current_at = self._origins[layer.parent]
+            labels[INSTALLED_LABEL] = current_at.isoformat()  # Later layers inherit it.
 
         def output(line: str) -> None:
-            if _WORTH_SHOWING.match(line):
+            if _PROGRESS_LINE.match(line):
                 self._progress(f"{layer.name}: {shorten(line.partition(' (')[0], 70)}")
 
         self._progress(_ACTIVITIES.get(layer.name, f"Building Dockerfile.{layer.name}"))
         build_layer(self._api, layer, parent, labels, output)
 
-    def _obtain(self, origin: Origin) -> Obtained:
-        if origin not in self._origins:
-            self._origins[origin] = obtain(
-                self._api, origin, refresh=self._refresh, progress=self._progress
-            )
-        return self._origins[origin]
-
 
 def remove_replaced_images(api: docker.APIClient) -> None:
-    """Remove what earlier refreshes left without a tag.
-
-    Not what this one replaces: workers go on starting containers from that until they next look.
-    """
+    """Remove what earlier refreshes untagged. Workers may still use what this one replaces."""
     with suppress(APIError):  # Another prune is running.
         api.prune_images({"dangling": True, "label": LAYER_LABEL})  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Runs a layer's steps in one container and commits it.
+"""Builds one layer: runs its instructions in a container, and commits that.
 
 The host's settings arrive as the environment of each command and as files that are deleted before
 the commit, so neither the image nor its history ever holds them.
@@ -50,6 +50,8 @@ def build_layer(
 
 
 class _Build:
+    """Applies instructions to a running container."""
+
     def __init__(
         self, api: docker.APIClient, container_id: str, env: dict[str, str], output: Progress
     ) -> None:
@@ -108,7 +110,7 @@ class _Build:
 
 @contextmanager
 def _idle_container(api: docker.APIClient, layer: Layer, parent: str) -> Iterator[str]:
-    """A container that waits for its input to end, so it leaves even if this process is killed."""
+    """A container that exits when its stdin closes, so that it cannot outlive this process."""
     waiter = ["sh", "-c", "read _"] if layer.installs else ["python3", "-c", "input()"]
     network = _host_network(api) if layer.installs else "none"
     container_id = api.create_container(

@@ -1,4 +1,4 @@
-"""What a build borrows from the host: its proxies, its package index and its CA bundle."""
+"""Reads the host's settings that a build needs: proxies, package index and CA bundle."""
 
 import configparser
 import os
@@ -11,7 +11,7 @@ from sandpool.errors import BuildError
 from sandpool_worker.images.apt_sources import apt_logins, debian_sources
 
 HOST_DIR = "/.sandpool-build"
-"""Where the files are while a step runs."""
+"""Where the settings' files are in the container during a build."""
 
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 # Only how to reach packages. Options such as `user` or `target` describe the host's own Python.
@@ -31,7 +31,7 @@ class HostSettings:
     files: dict[str, bytes] = field(default_factory=dict)
 
     def add_file(self, name: str, content: bytes) -> str:
-        """Return the path that the file will have."""
+        """Add a file, and return its path in the container."""
         self.files[f"{HOST_DIR}/{name}"] = content
         return f"{HOST_DIR}/{name}"
 
@@ -56,7 +56,7 @@ def host_settings(environ: Mapping[str, str] = os.environ) -> HostSettings:
 
 
 def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Each proxy in both cases, since apt reads only the lower one."""
+    """The proxy variables in upper and lower case, since apt reads only the latter."""
     values = {name: environ.get(name) or environ.get(name.upper()) for name in _PROXIES}
     return {key: value for name, value in values.items() if value for key in (name, name.upper())}
 
@@ -105,7 +105,7 @@ def _pip_variable(option: str) -> str:
 
 
 def _ca_bundle(pip_cert: str | None, environ: Mapping[str, str]) -> bytes:
-    """All that the host trusts. The mirror and the index may have different authorities."""
+    """Every CA that the host trusts, since apt's mirror and pip's index may need different ones."""
     named = [pip_cert, *(environ.get(name) for name in _BUNDLE_VARIABLES), *_SYSTEM_BUNDLES]
     paths = dict.fromkeys(os.path.realpath(os.path.expanduser(path)) for path in named if path)
     return b"\n".join(_read(path) for path in paths if os.path.isfile(path))

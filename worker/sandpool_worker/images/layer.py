@@ -1,4 +1,7 @@
-"""One layer of an image, described completely, so that its hash can be its tag."""
+"""A complete description of an image layer, whose hash is its tag.
+
+The hash covers the instructions' `repr`, so renaming a class or field here rebuilds every image.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -51,7 +54,7 @@ Instruction = Copy | Run | Env | Probe
 
 @dataclass(frozen=True)
 class Origin:
-    """The image at the bottom, which someone else made."""
+    """The third-party image at the bottom of a chain of layers."""
 
     name: str
     replaceable: bool = False
@@ -70,7 +73,7 @@ class Layer:
 
     @cached_property
     def tag(self) -> str:
-        """Names everything that goes into this layer and those below it."""
+        """A hash of everything that goes into this layer and those below it."""
         below = self.parent.tag if isinstance(self.parent, Layer) else self.parent
         inputs = ascii((_FORMAT, below, self.steps, self.installs))
         return f"sandpool/{self.name}:{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"

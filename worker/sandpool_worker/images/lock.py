@@ -9,10 +9,10 @@ from pathlib import Path
 
 
 @contextmanager
-def building(tag: str, on_wait: Callable[[], None]) -> Iterator[None]:
+def build_lock(tag: str, on_wait: Callable[[], None]) -> Iterator[None]:
     """Hold the lock of one layer. The kernel releases it if this process dies.
 
-    Other users and hosts are not held back. They repeat the work, which is harmless.
+    It does not exclude other users or hosts. They repeat the work, which is harmless.
     """
     name = tag.replace("/", "-").replace(":", "-")
     path = Path(tempfile.gettempdir(), f"{name}-{os.getuid()}.lock")

@@ -1,4 +1,4 @@
-"""The chain of layers that a runtime's table asks for.
+"""Turns a runtime's table into the chain of layers that make its image.
 
     origin -> base -> Dockerfile.<name> -> packages -> adapted -> runtime
     origin (the operator's `image`)     -> packages -> adapted -> runtime

@@ -1,4 +1,4 @@
-"""Moves runtimes' images through the operator's registry, so that only one host has to build.
+"""Pushes and pulls images with the operator's registry, so that only one host has to build.
 
 All go to one repository. The tag is the recipe's hash and the daemon's architecture, so a host can
 only ever ask for the image that it would have built. Logins are those of `docker login`.
@@ -15,13 +15,14 @@ from docker.errors import APIError, DockerException
 
 from sandpool.errors import BuildError, ConfigError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.docker_daemon import reaching_docker
+from sandpool_worker.docker_daemon import as_unavailable
 from sandpool_worker.images.build import remove_replaced_images
 from sandpool_worker.images.failures import shorten
-from sandpool_worker.images.image import Image, find_image, inspect
 from sandpool_worker.images.layer import LAYER_LABEL, Layer, Progress
-from sandpool_worker.images.lock import building
+from sandpool_worker.images.lock import build_lock
+from sandpool_worker.images.lookup import find_image, inspect, parse_image
 from sandpool_worker.images.recipe import top_layer
+from sandpool_worker.sandbox.engine import Image
 
 # Docker takes a first part with no dot and no port for an account on its public registry.
 _HOST = r"(?=[^/]*[.:]|localhost/)([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?"
@@ -69,14 +70,14 @@ def push_images(
 ) -> dict[str, str]:
     """Push each runtime's image, and return its name there. Raises `BuildError`."""
     references: dict[str, str] = {}
-    with reaching_docker():
+    with as_unavailable():
         for runtime, image in images.items():
             reference = _reference(api, target, image.tag)
             if reference not in references.values():
                 progress(f"Pushing {reference}")
                 with _transfer(api, "pushed", runtime, target, reference):
                     _tag(api, image.id, reference)
-                    _follow(api.push(reference, stream=True, decode=True))
+                    _raise_on_error(api.push(reference, stream=True, decode=True))
             references[runtime] = reference
     return references
 
@@ -94,7 +95,7 @@ def pull_images(
     Nothing is built: an image that the registry lacks is a `BuildError`.
     """
     images: dict[str, Image] = {}
-    with reaching_docker():
+    with as_unavailable():
         if refresh:
             remove_replaced_images(api)
         for runtime in runtimes:
@@ -111,7 +112,7 @@ def _pull(
     reference = _reference(api, source, layer.tag)
     progress(f"Pulling {reference}")
     with _transfer(api, "pulled", runtime, source, reference):
-        _follow(api.pull(reference, stream=True, decode=True))
+        _raise_on_error(api.pull(reference, stream=True, decode=True))
         details = inspect(api, reference)
         if not details or (details["Config"].get("Labels") or {}).get(LAYER_LABEL) != layer.name:
             raise BuildError(
@@ -119,7 +120,7 @@ def _pull(
                 f"`sandpool build {runtime} --push {source.name}`."
             )
         _tag(api, details["Id"], layer.tag)
-    return Image.from_details(layer.tag, details)
+    return parse_image(layer.tag, details)
 
 
 def _reference(api: docker.APIClient, repository: Repository, tag: str) -> str:
@@ -131,7 +132,7 @@ def _tag(api: docker.APIClient, image_id: str, name: str) -> None:
     api.tag(image_id, repository, version, force=True)
 
 
-def _follow(events: Iterable[dict[str, Any]]) -> None:
+def _raise_on_error(events: Iterable[dict[str, Any]]) -> None:
     """Once a transfer has begun, the daemon reports a failure as one of its events."""
     for event in events:
         if failure := event.get("errorDetail", {}).get("message") or event.get("error"):
@@ -142,8 +143,8 @@ def _follow(events: Iterable[dict[str, Any]]) -> None:
 def _transfer(
     api: docker.APIClient, verb: str, runtime: str, repository: Repository, reference: str
 ) -> Iterator[None]:
-    """The registry's name for an image lasts only this long, or it would outlive a refresh."""
-    with building(reference.rpartition(":")[2], lambda: None):
+    """Explain a failed push or pull. Untag `reference` afterwards, or it outlives a refresh."""
+    with build_lock(reference.rpartition(":")[2], lambda: None):
         try:
             yield
         except DockerException as error:  # Includes a credential helper that does not work.

@@ -1,1 +1,1 @@
-"""What every engine shares: the policy, the frame protocol and the warm pool."""
+"""What all engines share: the policy, the frame protocol, sizing and the warm pool."""

@@ -1,17 +1,16 @@
-"""Receives a step's produced files, checking every path and size again."""
+"""Receives the files that a step produced, and checks every path and size."""
 
 from collections.abc import Iterator
 
-from sandpool.formatting import MIB
+from sandpool.formatting import MIB, escape_unprintable
 from sandpool.models.inputs import MAX_FILES
 from sandpool.models.limits import Limits
 from sandpool.models.paths import MAX_DEPTH, clean_path, folders_of
 from sandpool_worker.sandbox import protocol
-from sandpool_worker.sandbox.channel import FrameChannel
 from sandpool_worker.sandbox.interface import Observer, Step
-from sandpool_worker.sandbox.protocol import BrokenChannel
+from sandpool_worker.sandbox.protocol import DATA, DONE, FILE, OMITTED, BrokenChannel, FrameChannel
 
-_MOST_NAMED = 100
+_MAX_NAMED_OMISSIONS = 100
 _SLOWEST_MB_PER_S = 2
 _REASONS = {
     "link": "it is a symbolic link",
@@ -23,48 +22,44 @@ _REASONS = {
 }
 
 
-def bounds(limits: Limits) -> dict[str, int]:
-    """How many files, and how many bytes of them, may leave."""
+def file_bounds(limits: Limits) -> dict[str, int]:
+    """How many files, and how many bytes of them, may leave the sandbox."""
     return {"files": MAX_FILES, "bytes": limits.disk_mb * MIB}
 
 
 class FileCollector:
-    """What is known of a step's files so far. It stays valid if the channel breaks."""
+    """Passes a step's files to its observer. Its state stays valid if the channel breaks."""
 
-    def __init__(self, link: FrameChannel, step: Step, observer: Observer) -> None:
+    def __init__(self, channel: FrameChannel, step: Step, observer: Observer) -> None:
         self.omitted: dict[str, str] = {}
         self.omitted_count = 0
-        self._link = link
+        self._channel = channel
         self._step = step
         self._observer = observer
-        self._left = bounds(step.limits)
+        self._left = file_bounds(step.limits)
         self._files: set[str] = set()
         self._folders: set[str] = set()
         limits = step.limits
         self._left_s = (30 + limits.disk_mb / _SLOWEST_MB_PER_S) / min(1, limits.cpus)
 
-    def follow(self) -> protocol.Memory:
+    def collect(self) -> protocol.MemoryReport:
         """Return at the end of the step, or raise `BrokenChannel`."""
-        kinds = (
-            (protocol.DONE, protocol.FILE, protocol.OMITTED)
-            if self._step.collect
-            else (protocol.DONE,)
-        )
+        kinds = (DONE, FILE, OMITTED) if self._step.collect else (DONE,)
         while True:
             kind, payload = self._expect(kinds)
-            if kind == protocol.DONE:
-                return protocol.parse(protocol.Memory, payload)
-            if kind == protocol.FILE:
+            if kind == DONE:
+                return protocol.parse(protocol.MemoryReport, payload)
+            if kind == FILE:
                 self._receive(protocol.parse(protocol.FileHeader, payload))
             else:
                 omission = protocol.parse(protocol.Omission, payload)
                 self._omit(omission.path, omission.reason)
 
     def _expect(self, kinds: tuple[bytes, ...]) -> tuple[bytes, bytes]:
-        """Only the time spent waiting for the container counts, and not that of the blob store."""
-        deadline = self._link.now() + self._left_s
-        frame = self._link.expect(kinds, deadline)
-        self._left_s = deadline - self._link.now()
+        """Only waiting for the container counts against the deadline, not the blob store."""
+        deadline = self._channel.now() + self._left_s
+        frame = self._channel.expect(kinds, deadline)
+        self._left_s = deadline - self._channel.now()
         return frame
 
     def _receive(self, header: protocol.FileHeader) -> None:
@@ -95,7 +90,7 @@ class FileCollector:
 
     def _chunks(self, size_bytes: int) -> Iterator[bytes]:
         while size_bytes:
-            _, data = self._expect((protocol.DATA,))
+            _, data = self._expect((DATA,))
             if not 0 < len(data) <= size_bytes:
                 raise BrokenChannel("it sent a file of the wrong size")
             size_bytes -= len(data)
@@ -103,5 +98,5 @@ class FileCollector:
 
     def _omit(self, path: str, reason: str) -> None:
         self.omitted_count += 1
-        if len(self.omitted) < _MOST_NAMED:
-            self.omitted[protocol.printable(path)] = _REASONS[reason]
+        if len(self.omitted) < _MAX_NAMED_OMISSIONS:
+            self.omitted[escape_unprintable(path[:300])] = _REASONS[reason]

@@ -1,4 +1,4 @@
-"""What the rest of the worker knows of an engine."""
+"""How the rest of the worker uses sandboxes: it opens one, and runs steps in it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class EngineError(Exception):
 
 
 class CheckpointTooLarge(EngineError):
-    """What an earlier step left behind has brought the sandbox down."""
+    """The sandbox died while saving what an earlier step, such as a compile, left in it."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class LazyBytes:
 
 @dataclass(frozen=True)
 class SessionCall:
-    """Makes a step a call in a session, which leaves processes and files as they are.
+    """The part of a step that makes it a session's call. Processes and files outlast it.
 
     `python` and `shell` take the code as standard input, with a NUL after it. `write` takes the
     files of `sizes` there, one after another. `read` collects `path`, and `list` prints it.
@@ -62,16 +62,16 @@ class Step:
     collect: bool = False
     """Whether to pass new and changed files to the observer."""
     then_reset: bool = False
-    """Whether `reset` comes next, which the sandbox can then begin at once."""
+    """Whether `reset` comes next, so that the supervisor can begin it at once."""
     call: SessionCall | None = None
     expected_bytes: int = 0
-    """How much it should print. It is not stopped for that much, whatever is kept."""
+    """The size of its expected output. Printing that much never counts as a flood."""
     out_of_memory: tuple[str, ...] = ()
     """What a managed heap prints to stderr when it is full."""
 
 
 class Observer:
-    """Follows a step as it runs. This one ignores everything."""
+    """Callbacks for a running step. This base class ignores everything."""
 
     def should_stop(self) -> bool:
         """Asked several times a second. Once true, the step ends as `cancelled`."""
@@ -89,17 +89,18 @@ class Observer:
 
 @dataclass(frozen=True)
 class StepOutcome:
+    """How a step ended, and its output up to the cap."""
+
     exit_info: ExitInfo
     stdout: bytes
     stderr: bytes
 
 
 class Sandbox(Protocol):
-    """A place where one job's steps run, and then nothing else."""
+    """An isolated place that runs the steps of one job or session, and is never reused."""
 
-    @property
-    def was_warm(self) -> bool:
-        """Whether it was waiting before the job came."""
+    was_warm: bool
+    """Whether it was waiting before the job came."""
 
     def run(self, step: Step, observer: Observer) -> StepOutcome:
         """Crashes and exceeded limits are outcomes. Raises `EngineError` if the sandbox failed."""
@@ -111,13 +112,13 @@ class Sandbox(Protocol):
         """Import these once, for every forked step. Only before any file or step."""
 
     def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
-        """Write these files, then remember everything. Raises `EngineError`, or a kind of it."""
+        """Write these files, then make a checkpoint. Raises `EngineError`."""
 
     def reset(self) -> bool:
-        """Return to what was saved. If this is false, the sandbox can only be closed."""
+        """Return to the checkpoint. If that fails, the sandbox can only be closed."""
 
     def close(self) -> None:
-        """Have it destroyed. Does not wait."""
+        """Begin to destroy it, without waiting."""
 
 
 @dataclass(frozen=True)
@@ -130,8 +131,12 @@ class Host:
 
 
 class SandboxProvider(Protocol):
+    """A worker's source of sandboxes."""
+
+    engine_name: str
+
     def available_runtimes(self) -> set[str]:
-        """The runtimes that have an image now. Raises `DockerUnavailable` if nothing can run."""
+        """The runtimes that have an image now. Raises `EngineError` if the engine is down."""
 
     def build(self, runtime: Runtime, progress: Callable[[str], None]) -> None:
         """Make a runtime's image. Raises `BuildError`."""
@@ -152,4 +157,4 @@ class SandboxProvider(Protocol):
         """Destroy this installation's sandboxes that no worker holds, and return how many."""
 
     def close(self) -> None:
-        """Return once every sandbox of this engine is gone."""
+        """Return once all of its sandboxes are gone."""

@@ -1,6 +1,6 @@
-"""Says why a program stopped, from the real cause and never from its exit code alone."""
+"""Works out why a step ended, from the measured cause and never from its exit code alone."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sandpool.formatting import size_text
 from sandpool.models.limits import Limits
@@ -20,22 +20,21 @@ _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 1
 _SIGNALS |= {2: "SIGINT", 13: "SIGPIPE", 14: "SIGALRM", 15: "SIGTERM", 31: "SIGSYS"}
 
 
-@dataclass(frozen=True)
-class SandboxCrash:
-    """The channel broke through the program's own doing."""
+class SandboxCrash(NamedTuple):
+    """A broken channel for which the program is to blame."""
 
     reason: str
     out_of_memory: bool
 
 
-def judge(
+def describe_exit(
     step: Step, run: StepMonitor, files: FileCollector, crash: SandboxCrash | None
 ) -> ExitInfo:
     exit = run.exit
     reached = _limits_reached(step, run, crash)
     status = _status(run, reached, crash)
-    notes = [_our_fault(run) if status == "failed" else _cause(status, step, run, crash)]
-    notes += [_also(name, step.limits) for name in reached if _STOPPED_BY.get(name) != status]
+    notes = [_host_fault(run) if status == "failed" else _cause(status, step, run, crash)]
+    notes += [_limit_note(name, step.limits) for name in reached if _STOPPED_BY.get(name) != status]
     if files.omitted_count:
         notes.append(f"Left out of the result's files: {files.omitted_count}; see files_omitted.")
     if crash and exit:
@@ -59,9 +58,9 @@ def judge(
 
 def _limits_reached(step: Step, run: StepMonitor, crash: SandboxCrash | None) -> list[LimitName]:
     exit, cpu_s = run.exit, step.limits.cpu_s
-    # A managed heap, or a temporary file that is gone again, leaves only the program's last words.
-    last_words = run.captures["stderr"].tail if exit and exit.exit_code != 0 else b""
-    heap_full = any(words.encode() in last_words for words in step.out_of_memory)
+    # A full managed heap, or a large temporary file that is gone again, shows only in stderr.
+    stderr_tail = run.captures["stderr"].tail if exit and exit.exit_code != 0 else b""
+    heap_full = any(text.encode() in stderr_tail for text in step.out_of_memory)
     out_of_memory = exit and (exit.memory_kills or exit.stopped_for == "memory")
     reached: dict[LimitName, object] = {
         "timeout": exit.stopped_for == "timeout" if exit else run.stopped_for == "timeout",
@@ -69,7 +68,7 @@ def _limits_reached(step: Step, run: StepMonitor, crash: SandboxCrash | None) ->
         "memory": out_of_memory or heap_full or (crash and crash.out_of_memory),
         "output": any(capture.truncated for capture in run.captures.values()),
         "processes": exit and exit.refused_forks,
-        "disk": (exit and exit.disk_full) or b"No space left on device" in last_words,
+        "disk": (exit and exit.disk_full) or b"No space left on device" in stderr_tail,
     }
     return [name for name, hit in reached.items() if hit]
 
@@ -85,7 +84,7 @@ def _status(run: StepMonitor, reached: list[LimitName], crash: SandboxCrash | No
     # By the amount, so that it does not matter whether the program ended before the kill.
     if any(capture.flooded for capture in run.captures.values()):
         return "output_limit"
-    if _our_fault(run):
+    if _host_fault(run):
         return "failed"
     for name in ("cpu", "timeout"):
         if name in reached:
@@ -95,8 +94,8 @@ def _status(run: StepMonitor, reached: list[LimitName], crash: SandboxCrash | No
     return "memory_limit" if "memory" in reached else "error"
 
 
-def _our_fault(run: StepMonitor) -> str:
-    """What sandpool did to the program, if that leaves it without a verdict of its own."""
+def _host_fault(run: StepMonitor) -> str:
+    """The message for a fault of the host's that spoiled the run, or else nothing."""
     if run.exit and run.exit.host_memory_kills:
         return (
             "The worker's host ran out of memory and killed a process that was within its limit; "
@@ -131,7 +130,7 @@ def _cause(status: FinalStatus, step: Step, run: StepMonitor, crash: SandboxCras
     return f"Exited with code {run.exit.exit_code}."
 
 
-def _also(name: LimitName, limits: Limits) -> str:
+def _limit_note(name: LimitName, limits: Limits) -> str:
     return {
         "memory": f"A process was killed at the limit of {limits.memory_mb} MB (memory_mb).",
         "output": f"Output was cut at {size_text(limits.output_bytes)} (output_bytes).",

@@ -7,7 +7,7 @@ from sandpool.models.limits import Limits
 from sandpool.models.runtime import Runtime
 
 PIP_ENV = {"PYTHONUSERBASE": "/tmp/.local"}
-"""With this, the supervisor lets a program use at once what it has installed."""
+"""With this set, the supervisor lets a program import what it has just installed with pip."""
 
 
 def expand_command(command: Iterable[str], limits: Limits, sources: Sequence[str]) -> list[str]:

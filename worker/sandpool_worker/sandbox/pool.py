@@ -1,4 +1,4 @@
-"""Sandboxes that are started before their job arrives. Each is handed out once."""
+"""The warm pool: sandboxes that are started before their job arrives, each used once."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ _RECENT_S = 120
 """A key gets one sandbox for each that was asked for in this time, and one more."""
 _FORGET_AFTER_S = 900
 _RETRY_AFTER_S = 10
-_LOOK_EVERY_S = 5
+_POLL_S = 5
 
 
 class Poolable(Protocol):
@@ -24,26 +24,41 @@ class Poolable(Protocol):
     def close(self) -> None: ...
 
 
+K = TypeVar("K", bound=Hashable)
 S = TypeVar("S", bound=Poolable)
 
 
 @dataclass
 class _Demand(Generic[S]):
+    """The recent requests for one key, and its waiting sandboxes."""
+
     make: Callable[[], S]
     asked_at: deque[float]
-    standing: bool = False
+    permanent: bool = False
     """Whether to keep one however long ago the last job came."""
     ran_dry: bool = False
     failed_at: float = float("-inf")
     ready: deque[S] = field(default_factory=deque)
     starting: int = 0
 
+    def is_wanted(self, now: float) -> bool:
+        return self.permanent or now - self.asked_at[-1] < _FORGET_AFTER_S
 
-class WarmPool(Generic[S]):
+    def drop_dead(self) -> None:
+        for sandbox in [sandbox for sandbox in self.ready if not sandbox.is_waiting()]:
+            self.ready.remove(sandbox)
+            sandbox.close()
+
+    def shrink(self, most: int) -> None:
+        while len(self.ready) > most:
+            self.ready.popleft().close()
+
+
+class WarmPool(Generic[K, S]):
     """Shares at most `capacity` sandboxes among the keys that were asked for lately.
 
-    A start stretches the wall time of running programs, so only `refillers` go on at once. Up to
-    three times as many do for a key that has run dry, while `nothing_runs`.
+    Starting a sandbox slows the running programs, so only `refillers` start at once. While
+    `nothing_runs`, up to three times as many start for a key that has run dry.
     """
 
     def __init__(
@@ -56,7 +71,7 @@ class WarmPool(Generic[S]):
         self._nothing_runs = nothing_runs
         self._capacity = capacity
         self._now = clock
-        self._demands: dict[Hashable, _Demand[S]] = {}
+        self._demands: dict[K, _Demand[S]] = {}
         self._changed = threading.Condition()
         self._closed = False
         self._threads = [
@@ -70,29 +85,29 @@ class WarmPool(Generic[S]):
         with self._changed:
             return sum(len(demand.ready) for demand in self._demands.values())
 
-    def take(self, key: Hashable, make: Callable[[], S], *, standing: bool = False) -> S | None:
+    def take(self, key: K, make: Callable[[], S], *, permanent: bool = False) -> S | None:
         """A waiting sandbox, if there is one. `make` is how later ones for this key are made."""
         with self._changed:
-            demand = self._note(key, make, standing)
+            demand = self._demand_for(key, make, permanent)
             demand.asked_at.append(self._now())
-            self._drop_dead(demand)
+            demand.drop_dead()
             demand.ran_dry = not demand.ready
             return demand.ready.popleft() if demand.ready else None
 
-    def keep_one(self, key: Hashable, make: Callable[[], S]) -> None:
-        """Have one ready before any job has asked."""
+    def keep_one(self, key: K, make: Callable[[], S]) -> None:
+        """Keep a sandbox ready for this key, even before any job has asked for one."""
         with self._changed:
             if key not in self._demands:
-                self._note(key, make, standing=True)
+                self._demand_for(key, make, permanent=True)
 
-    def retain(self, wanted: Callable[[Hashable], bool]) -> None:
+    def retain(self, wanted: Callable[[K], bool]) -> None:
         """Forget every other key, and destroy its sandboxes."""
         with self._changed:
             for key in [key for key in self._demands if not wanted(key)]:
-                _shrink(self._demands.pop(key), 0)
+                self._demands.pop(key).shrink(0)
 
     def close(self) -> None:
-        """Destroy what waits, and make no more. Does not wait for what is being made."""
+        """Destroy the waiting sandboxes and start no more. `join` waits for those starting."""
         with self._changed:
             self._closed = True
             self.retain(lambda _: False)
@@ -102,9 +117,9 @@ class WarmPool(Generic[S]):
         for thread in self._threads:
             thread.join()
 
-    def _note(self, key: Hashable, make: Callable[[], S], standing: bool) -> _Demand[S]:
+    def _demand_for(self, key: K, make: Callable[[], S], permanent: bool) -> _Demand[S]:
         demand = self._demands.pop(key, None) or _Demand(make, deque(maxlen=self._capacity or 1))
-        demand.make, demand.standing = make, standing or demand.standing
+        demand.make, demand.permanent = make, permanent or demand.permanent
         if self._threads and not self._closed:
             self._demands[key] = demand  # So the latest comes last.
             self._changed.notify_all()
@@ -117,8 +132,8 @@ class WarmPool(Generic[S]):
             try:
                 sandbox = demand.make()
             except Exception as error:
-                unforeseen = not isinstance(error, EngineError)
-                logger.warning("Cannot start a warm sandbox. %s", error, exc_info=unforeseen)
+                is_bug = not isinstance(error, EngineError)
+                logger.warning("Cannot start a warm sandbox. %s", error, exc_info=is_bug)
             with self._changed:
                 demand.starting -= 1
                 if sandbox is None:
@@ -128,16 +143,16 @@ class WarmPool(Generic[S]):
                 else:
                     sandbox.close()
 
-    def _await_shortfall(self, spare: bool) -> tuple[Hashable, _Demand[S]] | None:
+    def _await_shortfall(self, spare: bool) -> tuple[K, _Demand[S]] | None:
         with self._changed:
             while not self._closed:
                 shares = self._shares()
                 short = []
                 for key, demand in reversed(self._demands.items()):
-                    self._drop_dead(demand)
-                    _shrink(demand, shares[key])
-                    rested = self._now() - demand.failed_at > _RETRY_AFTER_S
-                    if rested and len(demand.ready) + demand.starting < shares[key]:
+                    demand.drop_dead()
+                    demand.shrink(shares[key])
+                    may_retry = self._now() - demand.failed_at > _RETRY_AFTER_S
+                    if may_retry and len(demand.ready) + demand.starting < shares[key]:
                         short.append((key, demand))
                 if spare:
                     short = [pair for pair in short if pair[1].ran_dry and self._nothing_runs()]
@@ -145,13 +160,13 @@ class WarmPool(Generic[S]):
                     key, demand = min(short, key=lambda pair: len(pair[1].ready))
                     demand.starting += 1
                     return key, demand
-                self._changed.wait(_LOOK_EVERY_S)
+                self._changed.wait(_POLL_S)
         return None
 
-    def _shares(self) -> Counter[Hashable]:
-        """Deal the capacity out in rounds, to the busiest keys first."""
+    def _shares(self) -> Counter[K]:
+        """How many sandboxes each key gets: round robin, the busiest keys first."""
         now = self._now()
-        self.retain(lambda key: self._is_remembered(self._demands[key], now))
+        self.retain(lambda key: self._demands[key].is_wanted(now))
         wants = {
             key: 1 + sum(now - at < _RECENT_S for at in demand.asked_at)
             for key, demand in reversed(self._demands.items())
@@ -159,18 +174,3 @@ class WarmPool(Generic[S]):
         order = sorted(wants, key=lambda key: -wants[key])
         turns = [key for turn in range(self._capacity) for key in order if turn < wants[key]]
         return Counter(turns[: self._capacity])
-
-    @staticmethod
-    def _is_remembered(demand: _Demand[S], now: float) -> bool:
-        return demand.standing or now - demand.asked_at[-1] < _FORGET_AFTER_S
-
-    @staticmethod
-    def _drop_dead(demand: _Demand[S]) -> None:
-        for sandbox in [sandbox for sandbox in demand.ready if not sandbox.is_waiting()]:
-            demand.ready.remove(sandbox)
-            sandbox.close()
-
-
-def _shrink(demand: _Demand[S], most: int) -> None:
-    while len(demand.ready) > most:
-        demand.ready.popleft().close()

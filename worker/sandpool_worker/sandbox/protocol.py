@@ -1,7 +1,7 @@
-"""The frames between a worker and a supervisor. Every frame from a container is untrusted.
+"""The frame protocol between a worker and a supervisor. Every frame received is untrusted.
 
-A frame is one byte of kind, four of length, then the payload. The other side of this is
-sandbox_image/supervisor/channel.py. After one READY, each step goes:
+A frame is one byte of kind, four of length, then the payload. The other end is in
+sandbox_image/supervisor/. After one READY, each step goes:
 
     worker      (FILE DATA*)*  RUN  STDIN*  KILL?
     supervisor  BEGUN  (STDOUT | STDERR | FED | NOTICE)*  EXIT  (FILE DATA* | OMITTED)*  DONE
@@ -13,9 +13,12 @@ that RESET itself. Before any file, LOAD has the supervisor import modules, and 
 
 import json
 import struct
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
+
+from sandpool_worker.sandbox.engine import Container
 
 RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
 READY, BEGUN, NO_COMMAND = (bytes([kind]) for kind in b"YBN")
@@ -28,11 +31,11 @@ _HEADER = struct.Struct(">cI")
 
 
 class BrokenChannel(Exception):
-    """The container has ended, fallen silent, or sent something that a supervisor never would."""
+    """The container has ended, stopped answering, or broken the protocol."""
 
 
-class Silence(BrokenChannel):
-    """A deadline passed while the container lived. It, or the link to it, may be stuck."""
+class ChannelTimeout(BrokenChannel):
+    """A deadline passed while the container lived. It, or its connection, may be stuck."""
 
 
 def encode(kind: bytes, payload: bytes = b"") -> bytes:
@@ -43,16 +46,38 @@ def encode_json(kind: bytes, **fields: object) -> bytes:
     return encode(kind, json.dumps(fields).encode())
 
 
-class Splitter:
-    """Cuts a byte stream into frames, holding at most one beyond what it was last fed."""
+def split_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in pieces that fit a frame."""
+    for chunk in chunks:
+        for start in range(0, len(chunk), CHUNK_BYTES):
+            yield chunk[start : start + CHUNK_BYTES]
 
-    def __init__(self) -> None:
+
+class FrameChannel:
+    """Reads one container's frames. It buffers at most one frame beyond its last read."""
+
+    def __init__(self, container: Container, clock: Callable[[], float]) -> None:
+        self.container = container
+        self.now = clock
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> None:
-        self._buffer += data
+    def poll(self, timeout_s: float) -> tuple[bytes, bytes] | None:
+        """The next frame's kind and payload, or None if one read did not complete it."""
+        if frame := self._take():
+            return frame
+        self._buffer += self.container.receive(timeout_s)
+        return self._take()
 
-    def take(self) -> tuple[bytes, bytes] | None:
+    def expect(self, kinds: tuple[bytes, ...], deadline: float) -> tuple[bytes, bytes]:
+        """The next frame, which must be of one of these kinds and come before the deadline."""
+        while (left_s := deadline - self.now()) > 0:
+            if frame := self.poll(min(left_s, 1)):
+                if frame[0] not in kinds:
+                    raise BrokenChannel("it sent a frame out of turn")
+                return frame
+        raise ChannelTimeout("it stopped answering")
+
+    def _take(self) -> tuple[bytes, bytes] | None:
         if len(self._buffer) < _HEADER.size:
             return None
         kind, length = _HEADER.unpack_from(self._buffer)
@@ -82,17 +107,17 @@ class _Payload(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
 
 
-class Memory(_Payload):
-    """READY and DONE."""
+class MemoryReport(_Payload):
+    """The payload of READY and DONE: the memory in use between steps."""
 
     held_bytes: _Count
 
 
 class Notice(_Payload):
-    """What the worker must know of a running step, should the container die or fall silent."""
+    """A running step's state, sent in case the container then dies or stops answering."""
 
     stalled_s: _Seconds = 0
-    """For how long the program has been held up, which puts off its deadline."""
+    """For how long the program has been held up, which extends its deadline."""
     memory_full: bool = False
     """Whether the container is near its own memory limit."""
 
@@ -126,13 +151,8 @@ class Omission(_Payload):
 _P = TypeVar("_P", bound=_Payload)
 
 
-def parse(shape: type[_P], payload: bytes) -> _P:
+def parse(model: type[_P], payload: bytes) -> _P:
     try:
-        return shape.model_validate(json.loads(payload))
+        return model.model_validate(json.loads(payload))
     except (ValueError, RecursionError):
         raise BrokenChannel("it sent a malformed frame") from None
-
-
-def printable(text: str, most: int = 300) -> str:
-    """Text from a container, made fit for a message."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:most])

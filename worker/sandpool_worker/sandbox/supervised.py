@@ -1,16 +1,15 @@
-"""A sandbox: a container whose process 1 is the supervisor."""
+"""The `Sandbox` of every engine: drives a container's supervisor over the frame protocol."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from sandpool.formatting import KIB, MIB
+from sandpool.formatting import MIB, escape_unprintable
 from sandpool.models.limits import Limits
 from sandpool_worker.sandbox import protocol
-from sandpool_worker.sandbox.channel import Container, FrameChannel, Resources
-from sandpool_worker.sandbox.file_collector import FileCollector, bounds
+from sandpool_worker.sandbox.engine import Container
+from sandpool_worker.sandbox.file_collector import FileCollector, file_bounds
 from sandpool_worker.sandbox.interface import (
     CheckpointTooLarge,
     EngineError,
@@ -19,31 +18,22 @@ from sandpool_worker.sandbox.interface import (
     Step,
     StepOutcome,
 )
-from sandpool_worker.sandbox.outcome import SandboxCrash, judge
-from sandpool_worker.sandbox.protocol import BrokenChannel, Silence
-from sandpool_worker.sandbox.step_monitor import StepMonitor, most_stalled_s, pieces
+from sandpool_worker.sandbox.outcome import SandboxCrash, describe_exit
+from sandpool_worker.sandbox.policy import Guard
+from sandpool_worker.sandbox.protocol import BrokenChannel, ChannelTimeout, FrameChannel
+from sandpool_worker.sandbox.sizing import SLACK_BYTES, footprint_bytes, step_size
+from sandpool_worker.sandbox.step_monitor import StepMonitor, most_stalled_s
 
-_ANSWER_WITHIN_S = 120
-# Memory that stays in use after a reset beyond this was left behind on purpose.
+_REPLY_TIMEOUT_S = 120
+# If more than this stays in use after a reset, the program left it behind on purpose.
 _DRIFT_BYTES = 16 * MIB
-# A step gets its memory_mb and up to this much more, so most need no `docker update`.
-_SLACK_BYTES = 4 * MIB
-_PAGE, _INODE = 4 * KIB, KIB
-
-
-def footprint_bytes(sizes: Iterable[int]) -> int:
-    """The memory that files of these sizes take in a tmpfs."""
-    return sum(math.ceil(size / _PAGE) * _PAGE + _INODE for size in sizes)
-
-
-def size_for(limits: Limits, held_bytes: int) -> Resources:
-    """The container's limits that leave a step its own, beside what is there already."""
-    memory_bytes = held_bytes + limits.memory_mb * MIB + _SLACK_BYTES // 2
-    return Resources(memory_bytes, limits.cpus, limits.processes + 1)
 
 
 class SupervisedSandbox:
-    """Holds the deadlines and the caps itself, since under gVisor a program can reach process 1."""
+    """A sandbox in a container whose process 1 is the supervisor.
+
+    It enforces deadlines and caps on its own side too, since a program may subvert the supervisor.
+    """
 
     def __init__(self, container: Container, clock: Callable[[], float] = time.monotonic) -> None:
         self.was_warm = False
@@ -51,9 +41,10 @@ class SupervisedSandbox:
         self.held_bytes = 0
         """The memory that is in use before the next step."""
         self._container = container
-        self._link = FrameChannel(container, clock)
-        self._bare_bytes = self._trusted_bytes = 0
-        self._saved = 0, 0
+        self._channel = FrameChannel(container, clock)
+        self._shielded = Guard.SUPERVISOR not in container.capabilities.missing_guards
+        self._bare_bytes = self._trusted_bytes = 0  # At the start, and that plus the files we sent.
+        self._checkpoint = 0, 0
         self._idle = self._has_run = self._resetting = self._overfull = False
 
     def await_ready(self) -> None:
@@ -66,19 +57,17 @@ class SupervisedSandbox:
         self._idle = True
 
     def is_waiting(self) -> bool:
-        """Whether it is still alive, and ready for a step."""
         try:
-            return self._idle and self._link.poll(0) is None
+            return self._idle and self._channel.poll(0) is None
         except BrokenChannel:
             return False
 
     def fit(self, limits: Limits, further_bytes: int = 0) -> None:
-        """Put the container under the limits for a step that brings `further_bytes` of files."""
-        wanted, now = size_for(limits, self.held_bytes + further_bytes), self._container.size
-        close = abs(wanted.memory_bytes - now.memory_bytes) <= _SLACK_BYTES // 2
-        if self._container.resizable and not (
-            close and (wanted.cpus, wanted.processes) == (now.cpus, now.processes)
-        ):
+        """Resize the container, if need be, for a step that brings `further_bytes` of files."""
+        wanted, now = step_size(limits, self.held_bytes + further_bytes), self._container.size
+        close = abs(wanted.memory_bytes - now.memory_bytes) <= SLACK_BYTES // 2
+        fits = close and (wanted.cpus, wanted.processes) == (now.cpus, now.processes)
+        if self._container.capabilities.resizable and not fits:
             self._container.resize(wanted)
 
     def run(self, step: Step, observer: Observer) -> StepOutcome:
@@ -90,59 +79,55 @@ class SupervisedSandbox:
 
     def _run(self, step: Step, observer: Observer) -> StepOutcome:
         self._idle = False
-        refusal = crash = None
+        start_error = crash = None
         try:
             step = self._begin(step)
         except BrokenChannel as error:
-            # Once a compiler has run, the job may be the cause, by filling the workspace for one.
+            # Once a compiler has run, the job may be the cause, as by filling the workspace.
             if step.call or not self._has_run:
                 raise self._failure("failed before the program started", error) from None
-            refusal = error
+            start_error = error
         self._has_run, self._resetting = True, step.then_reset
-        running = StepMonitor(self._link, step, observer)
-        collecting = FileCollector(self._link, step, observer)
+        monitor = StepMonitor(self._channel, step, observer)
+        collector = FileCollector(self._channel, step, observer)
         try:
-            if refusal:
-                raise refusal
-            running.follow()
-            report = collecting.follow()
+            if start_error:
+                raise start_error
+            monitor.await_exit()
+            report = collector.collect()
             if step.call is None:  # What a session's code keeps goes on counting against it.
                 self._note_memory(report, step.limits)
             self._idle = True
         except BrokenChannel as error:
-            crash = self._explain(error, running)
-            unexplained = not (
-                refusal or running.exit or running.stopped_for or crash.out_of_memory
-            )
-            if (
-                unexplained
-                and self._container.native
-                and not (step.call or running.notice.memory_full)
-            ):
-                # The program cannot reach its supervisor, so the host has refused it a fork, say.
+            crash = self._explain(error, monitor)
+            explained = start_error or monitor.exit or monitor.stopped_for or crash.out_of_memory
+            if self._shielded and not (explained or step.call or monitor.notice.memory_full):
+                # The program cannot reach its supervisor, so the fault lies with the host.
                 raise self._failure("failed while running the program", error) from None
-        ending = judge(step, running, collecting, crash)
-        if ending.status == "failed" and step.call is None:  # A session's call is never repeated.
-            raise EngineError(ending.message)
-        stdout, stderr = (bytes(capture.kept) for capture in running.captures.values())
-        return StepOutcome(ending, stdout, stderr)
+        exit_info = describe_exit(step, monitor, collector, crash)
+        if (
+            exit_info.status == "failed" and step.call is None
+        ):  # A session's call is never repeated.
+            raise EngineError(exit_info.message)
+        stdout, stderr = (bytes(capture.kept) for capture in monitor.captures.values())
+        return StepOutcome(exit_info, stdout, stderr)
 
-    def _explain(self, error: BrokenChannel, running: StepMonitor) -> SandboxCrash:
+    def _explain(self, error: BrokenChannel, monitor: StepMonitor) -> SandboxCrash:
         """Why the channel broke during a step. Raises `EngineError` if the fault may be ours."""
-        if running.stopped_for in ("cancel", "flood"):  # That is the verdict, whatever came next.
+        if monitor.stopped_for in ("cancel", "flood"):  # That is the verdict, whatever came next.
             return SandboxCrash(str(error), self._container.cause_of_death() == "memory")
-        at_limit = running.notice.memory_full or bool(running.exit and running.exit.memory_kills)
+        at_limit = monitor.notice.memory_full or bool(monitor.exit and monitor.exit.memory_kills)
         return SandboxCrash(str(error), self._died_of_memory(error, at_limit=at_limit))
 
     def _died_of_memory(self, error: BrokenChannel, *, at_limit: bool) -> bool:
-        """`at_limit` is whether the container was known to be near its own memory limit.
+        """Whether an OOM kill broke the channel. `at_limit`: memory was known to be nearly full.
 
-        Under gVisor a program can stop or kill its supervisor, so there it gets the blame. On the
-        host's kernel it cannot, so silence and an unexplained kill raise `EngineError`.
+        If the program can stop or kill its supervisor, it gets the blame. If it cannot, a timeout
+        or an unexplained kill is our fault, and raises `EngineError`.
         """
         cause = self._container.cause_of_death()
-        if self._container.native:
-            if isinstance(error, Silence):
+        if self._shielded:
+            if isinstance(error, ChannelTimeout):
                 raise EngineError(f"The sandbox or the connection to it stalled: {error}.")
             if cause != "program" and not at_limit:
                 raise EngineError(
@@ -162,7 +147,7 @@ class SupervisedSandbox:
         # The files, and the copy of them and of whatever a compiler has left.
         further_bytes = 2 * _footprint(files) + max(0, self.held_bytes - self._bare_bytes)
         self._trusted_bytes += further_bytes
-        if self.held_bytes + further_bytes + _SLACK_BYTES > self._container.size.memory_bytes:
+        if self.held_bytes + further_bytes + SLACK_BYTES > self._container.size.memory_bytes:
             self.fit(limits, further_bytes)
         try:
             self._send(_file_frames(files), protocol.encode(protocol.SAVE))
@@ -172,14 +157,14 @@ class SupervisedSandbox:
                 self._died_of_memory(error, at_limit=self._overfull)
                 raise CheckpointTooLarge from None
             raise self._failure("failed before the program started", error) from None
-        self._saved = self.held_bytes, self._trusted_bytes
+        self._checkpoint = self.held_bytes, self._trusted_bytes
         self._idle = True
 
     def reset(self) -> bool:
         if not self._idle:
             return False
         self._idle = False
-        saved_bytes, self._trusted_bytes = self._saved
+        saved_bytes, self._trusted_bytes = self._checkpoint
         try:
             if not self._resetting:
                 self._container.send(protocol.encode(protocol.RESET))
@@ -194,22 +179,25 @@ class SupervisedSandbox:
         self._container.destroy(force=not self._idle)
 
     def _begin(self, step: Step) -> Step:
-        """Returns what is left of the step: a short input has left with it."""
+        """Start the step. A short stdin is sent along, and is dropped from the step returned."""
         self.fit(step.limits, step.call.uploaded_bytes if step.call else _footprint(step.files))
         self._trusted_bytes += _footprint(step.files)
-        start = _run_frame(step, guest=not self._container.native)
+        start = _run_frame(step, guest=not self._container.capabilities.shows_cgroup)
         if 0 < step.stdin.size_bytes <= protocol.CHUNK_BYTES:
             start += protocol.encode(protocol.STDIN, b"".join(step.stdin.chunks()))
             step = replace(step, stdin=LazyBytes.of(b""))
         self._send(_file_frames(step.files), start)
-        deadline = self._link.now() + _ANSWER_WITHIN_S
-        if self._link.expect((protocol.BEGUN, protocol.NO_COMMAND), deadline)[0] != protocol.BEGUN:
+        deadline = self._channel.now() + _REPLY_TIMEOUT_S
+        if (
+            self._channel.expect((protocol.BEGUN, protocol.NO_COMMAND), deadline)[0]
+            != protocol.BEGUN
+        ):
             command = " ".join(step.argv[:1])
             raise EngineError(f"{command} is missing from the image; correct the runtime's table.")
         return step
 
     def _send(self, first: Iterable[bytes], last: bytes) -> None:
-        """Small frames travel together."""
+        """Send frames, joining small ones into one write."""
         pending = bytearray()
         for frame in first:
             pending += frame
@@ -218,20 +206,19 @@ class SupervisedSandbox:
                 pending.clear()
         self._container.send(bytes(pending) + last)
 
-    def _await_memory(self) -> protocol.Memory:
-        _, payload = self._link.expect((protocol.READY,), self._link.now() + _ANSWER_WITHIN_S)
-        return protocol.parse(protocol.Memory, payload)
+    def _await_memory(self) -> protocol.MemoryReport:
+        _, payload = self._channel.expect((protocol.READY,), self._channel.now() + _REPLY_TIMEOUT_S)
+        return protocol.parse(protocol.MemoryReport, payload)
 
-    def _note_memory(self, report: protocol.Memory, limits: Limits) -> None:
-        """Code has run by now, so believe no more than the workspace could hold."""
+    def _note_memory(self, report: protocol.MemoryReport, limits: Limits) -> None:
+        """The report is untrusted once code has run, so cap it at what the workspace holds."""
         self.held_bytes = min(report.held_bytes, self._trusted_bytes + limits.disk_mb * MIB)
         self._overfull = report.held_bytes > self.held_bytes
 
     def _failure(self, what: str, error: BrokenChannel) -> EngineError:
         lines = self._container.diagnostics().strip().splitlines()
-        return EngineError(
-            f"The sandbox {what}: {protocol.printable(lines[-1]) if lines else error}."
-        )
+        reason = escape_unprintable(lines[-1][:300]) if lines else error
+        return EngineError(f"The sandbox {what}: {reason}.")
 
 
 def _footprint(files: Mapping[str, LazyBytes]) -> int:
@@ -241,12 +228,12 @@ def _footprint(files: Mapping[str, LazyBytes]) -> int:
 def _file_frames(files: Mapping[str, LazyBytes]) -> Iterable[bytes]:
     for path, source in files.items():
         yield protocol.encode_json(protocol.FILE, path=path, size=source.size_bytes)
-        for piece in pieces(source.chunks()):
+        for piece in protocol.split_chunks(source.chunks()):
             yield protocol.encode(protocol.DATA, piece)
 
 
 def _run_frame(step: Step, *, guest: bool) -> bytes:
-    """Under a `guest` kernel the cgroup is out of sight and cannot change, so process 1 limits."""
+    """With `guest`, the supervisor cannot see its cgroup, and enforces `own` itself."""
     own = {"memory_bytes": step.limits.memory_mb * MIB, "processes": step.limits.processes}
     return protocol.encode_json(
         protocol.RUN,
@@ -264,5 +251,5 @@ def _run_frame(step: Step, *, guest: bool) -> bytes:
         open_files=step.limits.open_files,
         then_reset=step.then_reset,
         guest=own if guest else None,
-        collect=bounds(step.limits) if step.collect else None,
+        collect=file_bounds(step.limits) if step.collect else None,
     )

@@ -23,7 +23,7 @@ from sandpool_worker.sandbox.interface import (
     StepOutcome,
 )
 from sandpool_worker.sandbox.placeholders import startup_env
-from sandpool_worker.sandbox.supervised import footprint_bytes
+from sandpool_worker.sandbox.sizing import footprint_bytes
 
 _TRANSFER_WITHIN_S = 300
 _LISTING_BYTES = 32 * MIB

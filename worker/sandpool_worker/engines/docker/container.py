@@ -1,4 +1,4 @@
-"""One Docker container, spoken to over its attach stream, so no path has to be shared."""
+"""One Docker container. Frames use its attach stream, so the daemon may be on another host."""
 
 import struct
 import time
@@ -11,23 +11,24 @@ import docker
 from docker.errors import APIError, NotFound
 
 from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up, socket_of
-from sandpool_worker.engines.docker.config import resources
-from sandpool_worker.sandbox.channel import CauseOfDeath, Resources
+from sandpool_worker.engines.docker.config import update_config
+from sandpool_worker.sandbox.engine import Capabilities, CauseOfDeath, Resources
 from sandpool_worker.sandbox.interface import EngineError
-from sandpool_worker.sandbox.protocol import BrokenChannel, Silence
+from sandpool_worker.sandbox.protocol import BrokenChannel, ChannelTimeout
 
 _DOCKER_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
-_SEND_WITHIN_S = 30
+_SEND_TIMEOUT_S = 30
 _DIAGNOSTICS_BYTES = 4096
-_DEATH_REPORTED_WITHIN_S = 3
-_OOM_REPORTED_WITHIN_S = 1
+_DIE_EVENT_TIMEOUT_S = 3
+_OOM_EVENT_TIMEOUT_S = 1
 """After `die`. The two events reach the daemon by separate paths."""
 _SIGKILL_EXIT_CODE = "137"
 
 
 @contextmanager
 def as_engine_error(doing: str) -> Iterator[None]:
+    """Turn any failure of a request to Docker into an `EngineError`."""
     try:
         yield
     except APIError as error:
@@ -38,20 +39,19 @@ def as_engine_error(doing: str) -> Iterator[None]:
 
 
 class DockerContainer:
-    """`on_destroy` gets the container's id and whether to force it, and must not block."""
+    """A `Container`. `on_destroy` gets its id and whether to force it, and must not block."""
 
     def __init__(
         self,
         api: docker.APIClient,
         container_id: str,
         size: Resources,
+        capabilities: Capabilities,
         on_destroy: Callable[[str, bool], None],
-        *,
-        native: bool,
     ) -> None:
         self.id = container_id
         self.size = size
-        self.native = self.resizable = native
+        self.capabilities = capabilities
         self._api = api
         self._on_destroy = on_destroy
         self._stream: Any = None
@@ -68,10 +68,10 @@ class DockerContainer:
 
     def send(self, data: bytes) -> None:
         try:
-            self._socket.settimeout(_SEND_WITHIN_S)
+            self._socket.settimeout(_SEND_TIMEOUT_S)
             self._socket.sendall(data)
         except TimeoutError:
-            raise Silence("it stopped reading") from None
+            raise ChannelTimeout("it stopped reading") from None
         except OSError:
             raise self._end() from None
 
@@ -104,7 +104,7 @@ class DockerContainer:
         with as_engine_error("set a container's limits"):
             # docker-py's own method cannot change the process limit.
             url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self.id}/update"
-            reply = self._api.post(url, json=resources(size), timeout=self._api.timeout)
+            reply = self._api.post(url, json=update_config(size), timeout=self._api.timeout)
             if not reply.ok:
                 raise APIError("update", reply, explanation=reply.text)
         self.size = size
@@ -114,7 +114,7 @@ class DockerContainer:
 
     def cause_of_death(self) -> CauseOfDeath:
         """Read from the daemon's recent events, since the container itself is gone at once."""
-        deadline = time.monotonic() + _DEATH_REPORTED_WITHIN_S
+        deadline = time.monotonic() + _DIE_EVENT_TIMEOUT_S
         oom_deadline = float("inf")
         while True:
             events = self._events()
@@ -127,7 +127,7 @@ class DockerContainer:
                     return "memory"
                 if events["die"].get("exitCode") != _SIGKILL_EXIT_CODE:
                     return "program"
-                oom_deadline = min(oom_deadline, time.monotonic() + _OOM_REPORTED_WITHIN_S)
+                oom_deadline = min(oom_deadline, time.monotonic() + _OOM_EVENT_TIMEOUT_S)
                 if time.monotonic() > oom_deadline:
                     return "killed"
             elif time.monotonic() > deadline:
@@ -144,7 +144,7 @@ class DockerContainer:
         return BrokenChannel("its container ended")
 
     def _events(self) -> dict[str, dict[str, str]]:
-        """From each thing that has happened to the container to that event's attributes."""
+        """The container's events so far: the attributes of each, by its action."""
         with as_engine_error("say why a container ended"):
             # The daemon's clock, since a time in its future would make this call wait.
             now = self._api.info()["SystemTime"]
@@ -152,7 +152,7 @@ class DockerContainer:
             return {each["Action"]: each["Actor"]["Attributes"] for each in events}
 
     def _demultiplex(self) -> bytes:
-        """Docker's own framing. Its headers come from the daemon, so they can be trusted."""
+        """Split stdout from stderr. The headers come from the daemon, so they are trusted."""
         stdout = bytearray()
         while len(self._buffer) >= _DOCKER_HEADER.size:
             stream, length = _DOCKER_HEADER.unpack_from(self._buffer)

@@ -1,175 +1,189 @@
-"""The engine that runs each sandbox as a Docker container."""
+"""Starts and removes Docker containers, and finds those that no worker holds."""
 
-import math
+import logging
 import threading
-from collections.abc import Callable, Collection, Hashable, Mapping
-from functools import partial
-from typing import NamedTuple
-from weakref import WeakSet
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, ClassVar
 
-import docker
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 
 from sandpool.errors import DockerUnavailable
-from sandpool.formatting import MIB
-from sandpool.models.limits import Limits
 from sandpool.models.runtime import Runtime
-from sandpool_worker.docker_daemon import connect, reaching_docker
-from sandpool_worker.engines.docker.config import ContainerSpec
-from sandpool_worker.engines.docker.containers import Containers, WorkerLabels
-from sandpool_worker.engines.docker.host import assess, has_security_option
-from sandpool_worker.images import Image, build_image, find_images
-from sandpool_worker.sandbox.channel import Resources
-from sandpool_worker.sandbox.interface import EngineError, Host, Sandbox
-from sandpool_worker.sandbox.pool import WarmPool
-from sandpool_worker.sandbox.supervised import SupervisedSandbox, size_for
+from sandpool_worker.docker_daemon import DOCKER_ERRORS, as_unavailable, connect
+from sandpool_worker.engines.docker import checks, config
+from sandpool_worker.engines.docker.config import LABEL_PREFIX, NETWORK
+from sandpool_worker.engines.docker.container import DockerContainer, as_engine_error
+from sandpool_worker.finding import Finding
+from sandpool_worker.images import build_image, find_images
+from sandpool_worker.sandbox.engine import (
+    Capabilities,
+    ContainerSpec,
+    Image,
+    Resources,
+    WorkerLabels,
+)
+from sandpool_worker.sandbox.interface import EngineError
+from sandpool_worker.sandbox.policy import Guard
 
-# Guesses at what a sandbox holds before its job, until one has been measured.
-_BARE_BYTES = 8 * MIB
-_PRELOADED_BYTES = 256 * MIB
-# Starting needs room and time that a very small job does not.
-_LEAST_AT_START = Resources(memory_bytes=32 * MIB, cpus=1, processes=16)
-# gVisor's own kernel lives in the container's cgroup.
-_GUEST_KERNEL = Resources(memory_bytes=48 * MIB, cpus=0, processes=96)
-# It needs several of the host's threads for each of its processes, and dies if one is refused.
-_HOST_TASKS_EACH = 16
+logger = logging.getLogger(__name__)
 
-
-class _Key(NamedTuple):
-    """Sandboxes of one key can stand in for one another, after a `docker update` at most."""
-
-    runtime: str
-    image_id: str
-    disk_mb: int
-    fixed_size: Resources | None
-
-
-class Daemon(NamedTuple):
-    api: docker.APIClient
-    host: Host
-    apparmor: bool
-
-
-def reach_daemon() -> Daemon:
-    """Raises `DockerUnavailable`, also where a limit would not hold."""
-    api = connect()
-    with reaching_docker():
-        info = api.info()
-    return Daemon(api, assess(info), has_security_option(info, "apparmor"))
+_REMOVAL_TIMEOUT_S = 5
+_ISOLATED = {"com.docker.network.bridge.enable_icc": "false"}
+# The operator's firewall rules rely on this name.
+_INTERFACE = {"com.docker.network.bridge.name": "sandpool0"}
+_GVISOR = Capabilities(
+    resizable=False,
+    shows_cgroup=False,
+    measures_cpu=False,
+    missing_guards=frozenset({Guard.SECCOMP, Guard.SUPERVISOR}),
+    kernel_bytes=48 * 2**20,
+    kernel_tasks=96,
+    tasks_per_process=16,  # gVisor dies if the host refuses it a thread.
+)
 
 
 class DockerEngine:
-    def __init__(
-        self, daemon: Daemon, owner: WorkerLabels, runtimes: Mapping[str, Runtime], warm: int
-    ) -> None:
-        self.containers = Containers(daemon.api, owner, apparmor=daemon.apparmor)
-        self._api = daemon.api
-        self._runtimes = runtimes
-        self._images: dict[str, Image] = {}
-        self._held_bytes: dict[str, int] = {}
-        self._handed_out: WeakSet[SupervisedSandbox] = WeakSet()
-        self._lock = threading.Lock()
-        refillers = max(1, daemon.host.cpus // 2)  # Running jobs keep half of the cores.
-        self._pool: WarmPool[SupervisedSandbox] = WarmPool(
-            warm, refillers, nothing_runs=self._nothing_runs
-        )
+    """The `Engine` over a Docker daemon. Creating it raises `DockerUnavailable`."""
 
-    def available_runtimes(self) -> set[str]:
+    name: ClassVar[str] = "Docker"
+
+    def __init__(self) -> None:
+        self._api = connect()
+        with as_unavailable():
+            self._info = self._api.info()
+        self.host, self._missing_guards = checks.assess(self._info)
+        self._held: set[str] = set()
+        self._suspects: set[str] = set()
+        self._network_lock = threading.Lock()
+        self._remover = ThreadPoolExecutor(4, thread_name_prefix="remove")
+
+    def capabilities(self, runtime: Runtime) -> Capabilities:
+        base = Capabilities() if config.uses_host_kernel(runtime) else _GVISOR
+        return replace(base, missing_guards=base.missing_guards | self._missing_guards)
+
+    def find_images(self, runtimes: Mapping[str, Runtime]) -> dict[str, Image]:
         try:
-            with reaching_docker():
-                images = find_images(self._api, self._runtimes)
+            return find_images(self._api, runtimes)
+        except DockerUnavailable as error:
+            raise EngineError(error) from error
         except APIError as error:
-            raise DockerUnavailable(f"Docker reports an error ({error.explanation}).") from error
-        self._images = images
-        current = {(name, image.id) for name, image in images.items()}
-        self._pool.retain(lambda key: isinstance(key, _Key) and key[:2] in current)
-        if "python" in images:
-            runtime = self._runtimes["python"]
-            self._pool.keep_one(*self._recipe(runtime, runtime.limits, 0))
-        return set(images)
+            raise EngineError(f"Docker reports an error ({error.explanation}).") from error
 
     def build(self, runtime: Runtime, progress: Callable[[str], None]) -> None:
         build_image(self._api, runtime, progress=progress)
 
-    def open(self, runtime: Runtime, limits: Limits, input_bytes: int) -> Sandbox:
-        key, make = self._recipe(runtime, limits, input_bytes)
-        usual = key == self._recipe(runtime, runtime.limits, 0)[0]
-        sandbox = self._pool.take(key, make, standing=usual)
-        if sandbox is None:
-            sandbox = make()
-        else:
-            sandbox.was_warm = True
-        with self._lock:
-            self._handed_out.add(sandbox)
-        return sandbox
-
-    def overhead_mb(self, runtime: Runtime) -> int:
-        guest_bytes = _GUEST_KERNEL.memory_bytes if runtime.oci_runtime else 0
-        return math.ceil((self._held(runtime) + guest_bytes) / MIB)
-
-    def warm_count(self) -> int:
-        return len(self._pool)
-
-    def stop_warming(self) -> None:
-        self._pool.close()
-
-    def remove_orphans(self, live_workers: Collection[str]) -> int:
-        return self.containers.remove_orphans(live_workers)
-
-    def close(self) -> None:
-        self._pool.close()
-        self._pool.join()
-        self.containers.close()
-
-    def _nothing_runs(self) -> bool:
-        with self._lock:
-            return not any(sandbox.in_step for sandbox in self._handed_out)
-
-    def _held(self, runtime: Runtime) -> int:
-        guess = _PRELOADED_BYTES if runtime.preload else _BARE_BYTES
-        return self._held_bytes.get(runtime.name) or guess
-
-    def _recipe(
-        self, runtime: Runtime, limits: Limits, input_bytes: int
-    ) -> tuple[Hashable, Callable[[], SupervisedSandbox]]:
-        image = self._images.get(runtime.name)
-        if image is None:
-            raise EngineError(
-                f"The {runtime.name} image is gone; run `sandpool build {runtime.name}`."
-            )
-        shape = ContainerSpec(runtime, image, limits.disk_mb)
-        steps = [runtime.compile_limits, limits] if runtime.compile else [limits]
-        fixed = None if shape.native else self._fixed_size(runtime, steps, input_bytes)
-        key = _Key(runtime.name, image.id, limits.disk_mb, fixed)
-        return key, partial(self._make, shape, steps[0], fixed)
-
-    def _fixed_size(self, runtime: Runtime, steps: list[Limits], input_bytes: int) -> Resources:
-        """One size for all steps. Inputs are rounded up, so that similar jobs share a key."""
-        held_bytes = self._held(runtime) + math.ceil(input_bytes / (16 * MIB) + 1e-9) * 16 * MIB
-        return Resources(
-            max(step.memory_mb for step in steps) * MIB + held_bytes + _GUEST_KERNEL.memory_bytes,
-            steps[-1].cpus,
-            _HOST_TASKS_EACH * max(step.processes for step in steps) + _GUEST_KERNEL.processes,
-        )
-
-    def _make(
-        self, shape: ContainerSpec, first_step: Limits, fixed: Resources | None
-    ) -> SupervisedSandbox:
-        runtime = shape.runtime
-        preset = size_for(first_step, self._held(runtime))
-        least = _LEAST_AT_START
-        size = fixed or Resources(
-            max(preset.memory_bytes, 2 * self._held(runtime), least.memory_bytes),
-            max(preset.cpus, least.cpus),
-            max(preset.processes, least.processes),
-        )
-        sandbox = SupervisedSandbox(self.containers.start(shape, size))
+    def start(self, spec: ContainerSpec, size: Resources) -> DockerContainer:
+        if spec.runtime.network:
+            self._ensure_network()
+        apparmor = Guard.APPARMOR not in self._missing_guards
         try:
-            sandbox.await_ready()
-            if shape.native:
-                self._held_bytes[runtime.name] = sandbox.held_bytes
-            sandbox.fit(first_step)
+            return self._start(spec, size, apparmor)
+        except EngineError as error:
+            if not (apparmor and "apparmor" in str(error).lower()):
+                raise
+        logger.warning(
+            "The sandpool AppArmor profile is not loaded, so Docker's default is used; "
+            "load it with `deploy/setup.sh apparmor`, then restart the worker."
+        )
+        self._missing_guards |= {Guard.APPARMOR}
+        return self._start(spec, size, apparmor=False)
+
+    def remove_orphans(self, labels: WorkerLabels, live_workers: Collection[str]) -> int:
+        """A container is removed once two calls in a row have found it without a holder."""
+        found = set()
+        for container in self._list("installation", labels.installation):
+            worker = container["Labels"].get(f"{LABEL_PREFIX}worker")
+            ours = worker == labels.worker
+            if container["Id"] not in self._held if ours else worker not in live_workers:
+                found.add(container["Id"])
+        orphans, self._suspects = found & self._suspects, found
+        for container_id in orphans:
+            self._remove(container_id, force=True)
+        return len(orphans)
+
+    def close(self, labels: WorkerLabels) -> None:
+        self._remover.shutdown()
+        deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
+        with suppress(EngineError):
+            while time.monotonic() < deadline and (left := self._list("worker", labels.worker)):
+                for container in left:
+                    self._remove(container["Id"], force=True)
+
+    def diagnose(self, runtimes: Mapping[str, Runtime]) -> Iterator[Finding]:
+        version, host = self._api.version()["Version"], self.host
+        yield Finding(
+            self.name, "ok", f"Version {version}, {host.cpus} cores, {host.memory_mb} MB."
+        )
+        yield from (Finding.from_message(self.name, "warn", each) for each in host.warnings)
+        yield from checks.check_firewall(self._info, runtimes)
+
+    @staticmethod
+    def remedy(guard: Guard | None) -> str:
+        return checks.REMEDIES.get(guard) or checks.REMEDIES[None]
+
+    def _start(self, spec: ContainerSpec, size: Resources, apparmor: bool) -> DockerContainer:
+        body = config.container_config(spec, size, apparmor=apparmor)
+        with as_engine_error("create a container"):
+            reply = self._api.create_container_from_config(body)  # type: ignore[no-untyped-call]
+        self._held.add(reply["Id"])
+        capabilities = self.capabilities(spec.runtime)
+        container = DockerContainer(self._api, reply["Id"], size, capabilities, self._remove_later)
+        try:
+            container.start()
         except BaseException:
-            sandbox.close()
+            container.destroy(force=True)
             raise
-        return sandbox
+        return container
+
+    def _remove_later(self, container_id: str, force: bool) -> None:
+        try:
+            self._remover.submit(self._remove, container_id, force)
+        except RuntimeError:  # It was still starting when the worker began to stop.
+            self._remove(container_id, force=True)
+
+    def _remove(self, container_id: str, force: bool) -> None:
+        """Best effort: `remove_orphans` finds whatever this leaves."""
+        if force or not self._await_removal(container_id):
+            with suppress(*DOCKER_ERRORS):
+                self._api.remove_container(container_id, v=True, force=True)
+            self._await_removal(container_id)
+        self._held.discard(container_id)
+
+    def _await_removal(self, container_id: str) -> bool:
+        try:
+            self._api.wait(container_id, timeout=_REMOVAL_TIMEOUT_S, condition="removed")
+        except DOCKER_ERRORS as error:
+            return isinstance(error, NotFound)
+        return True
+
+    def _list(self, label: str, value: str) -> list[dict[str, Any]]:
+        with as_engine_error("list containers"):
+            wanted = [f"{LABEL_PREFIX}{label}={value}"]
+            return list(self._api.containers(all=True, filters={"label": wanted}))
+
+    def _default_mtu(self) -> dict[str, str]:
+        """A new network ignores the daemon's `mtu`, without which some hosts' downloads stall."""
+        with suppress(NotFound):
+            options = self._api.inspect_network("bridge")["Options"]
+            return {name: value for name, value in options.items() if name.endswith(".mtu")}
+        return {}
+
+    def _ensure_network(self) -> None:
+        with self._network_lock, as_engine_error(f"make the network {NETWORK!r}"):
+            if not any(found["Name"] == NETWORK for found in self._api.networks(names=[NETWORK])):
+                options = _ISOLATED | _INTERFACE | self._default_mtu()
+                try:
+                    self._api.create_network(NETWORK, "bridge", options, check_duplicate=True)
+                except APIError as error:
+                    if error.status_code != 409:  # Another worker was first.
+                        raise
+            actual = self._api.inspect_network(NETWORK)["Options"]
+        if not _ISOLATED.items() <= actual.items():
+            raise EngineError(
+                f"Docker's network {NETWORK!r} lets containers reach one another; remove it with "
+                f"`docker network rm {NETWORK}`, and sandpool makes its own."
+            )

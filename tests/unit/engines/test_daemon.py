@@ -13,12 +13,16 @@ from sandpool import DockerUnavailable
 from sandpool.runtimes import load_runtimes
 from sandpool_worker.docker_daemon import connect
 from sandpool_worker.engines.docker import engine
-from sandpool_worker.engines.docker.config import ContainerSpec
-from sandpool_worker.engines.docker.containers import Containers, WorkerLabels
-from sandpool_worker.engines.docker.host import assess
-from sandpool_worker.images import Image
-from sandpool_worker.sandbox.channel import Resources
+from sandpool_worker.engines.docker.checks import assess
+from sandpool_worker.sandbox.engine import (
+    Capabilities,
+    ContainerSpec,
+    Image,
+    Resources,
+    WorkerLabels,
+)
 from sandpool_worker.sandbox.interface import EngineError
+from sandpool_worker.sandbox.policy import Guard
 
 INFO = {"OSType": "linux", "NCPU": 4, "MemTotal": 2**33}
 INFO |= dict.fromkeys(("MemoryLimit", "PidsLimit", "SwapLimit", "CpuCfsQuota"), True)
@@ -26,7 +30,7 @@ INFO |= {"SecurityOptions": ["name=seccomp,profile=builtin"]}
 
 
 def test_a_fit_daemon_gives_its_own_size():
-    host = assess(INFO)
+    host, _ = assess(INFO)
 
     assert (host.cpus, host.memory_mb, host.warnings) == (4, 8192, [])
 
@@ -45,49 +49,71 @@ def test_a_daemon_that_would_drop_a_guard_is_refused(change, words):
         assess(INFO | change)
 
 
-@pytest.mark.parametrize(("flag", "word"), [("SwapLimit", "swap"), ("CpuCfsQuota", "cpus")])
-def test_a_lesser_gap_is_a_warning(flag, word):
-    [warning] = assess(INFO | {flag: False}).warnings
+@pytest.mark.parametrize(
+    ("flag", "word", "guard"),
+    [("SwapLimit", "swap", Guard.NO_SWAP), ("CpuCfsQuota", "cpus", Guard.CPU)],
+)
+def test_a_lesser_gap_is_a_warning_and_a_missing_guard(flag, word, guard):
+    host, missing = assess(INFO | {flag: False})
 
+    [warning] = host.warnings
     assert word in warning
+    assert missing == {guard, Guard.APPARMOR}
 
 
 @pytest.fixture
-def api():
+def api(monkeypatch):
     api = MagicMock()
     api.create_container_from_config.return_value = {"Id": "id"}
     api.containers.return_value = []
+    monkeypatch.setattr(engine, "connect", lambda: api)
     return api
+
+
+def connected(api, *, apparmor):
+    offered = ["name=apparmor"] if apparmor else []
+    api.info.return_value = INFO | {"SecurityOptions": INFO["SecurityOptions"] + offered}
+    return engine.DockerEngine()
+
+
+def python(**changes):
+    return load_runtimes()["python"].model_copy(update=changes)
+
+
+@pytest.mark.parametrize("oci_runtime", [None, "runc", "crun"])
+def test_a_fit_daemon_gives_every_guard_on_the_hosts_kernel(api, oci_runtime):
+    capabilities = connected(api, apparmor=True).capabilities(python(oci_runtime=oci_runtime))
+
+    assert capabilities == Capabilities()
+
+
+def test_the_guards_that_gvisor_lacks_are_declared(api):
+    capabilities = connected(api, apparmor=True).capabilities(python(oci_runtime="runsc"))
+
+    assert capabilities.missing_guards == {Guard.SECCOMP, Guard.SUPERVISOR}
 
 
 def start(api, *, apparmor=False, times=1, **changes):
     """Start containers, and return the AppArmor options that each create request had."""
-    runtime = load_runtimes()["python"].model_copy(update=changes)
-    shape = ContainerSpec(runtime, Image("id", "tag", datetime.now(UTC), (), True), 1)
-    containers = Containers(
-        api, WorkerLabels("namespace", "installation", "worker"), apparmor=apparmor
+    labels = WorkerLabels("namespace", "installation", "worker")
+    spec = ContainerSpec(
+        python(**changes), Image("id", "tag", datetime.now(UTC), (), True), 1, labels
     )
+    docker = connected(api, apparmor=apparmor)
     try:
         for _ in range(times):
-            containers.start(shape, Resources(2**26, 1, 8))
+            docker.start(spec, Resources(2**26, 1, 8))
     finally:
-        containers.close()
+        docker.close(labels)
     configs = [call.args[0] for call in api.create_container_from_config.call_args_list]
     return [
         [o for o in c["HostConfig"]["SecurityOpt"] if o.startswith("apparmor")] for c in configs
     ]
 
 
-@pytest.mark.parametrize(
-    ("offered", "asked"), [(["name=apparmor"], ["apparmor=sandpool"]), ([], [])]
-)
-def test_our_apparmor_profile_is_asked_for_where_the_daemon_has_apparmor(
-    api, monkeypatch, offered, asked
-):
-    api.info.return_value = INFO | {"SecurityOptions": INFO["SecurityOptions"] + offered}
-    monkeypatch.setattr(engine, "connect", lambda: api)
-
-    assert start(api, apparmor=engine.reach_daemon().apparmor) == [asked]
+@pytest.mark.parametrize(("offered", "asked"), [(True, ["apparmor=sandpool"]), (False, [])])
+def test_our_apparmor_profile_is_asked_for_where_the_daemon_has_apparmor(api, offered, asked):
+    assert start(api, apparmor=offered) == [asked]
 
 
 def test_a_profile_that_is_not_loaded_is_given_up_once_with_a_warning(api, caplog):

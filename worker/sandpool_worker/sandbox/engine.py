@@ -1,0 +1,139 @@
+"""What an engine must implement: it starts, resizes and removes containers."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar, Literal, NamedTuple, Protocol
+
+from sandpool.models.runtime import Runtime
+from sandpool_worker.finding import Finding
+from sandpool_worker.sandbox.interface import Host
+from sandpool_worker.sandbox.policy import Guard
+
+CauseOfDeath = Literal["memory", "killed", "program"]
+"""An OOM kill ended the container, another SIGKILL did, or it broke the channel by itself."""
+
+
+class Resources(NamedTuple):
+    """The cgroup limits of a whole container."""
+
+    memory_bytes: int
+    cpus: float
+    processes: int
+
+
+class WorkerLabels(NamedTuple):
+    """The labels that say which worker a container belongs to."""
+
+    namespace: str
+    installation: str
+    worker: str
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image in which a runtime's jobs can run."""
+
+    id: str
+    """Changes with a refresh, which the tag does not."""
+    tag: str
+    created_at: datetime
+    """When its oldest packages were installed. A new supervisor does not make it younger."""
+    volumes: tuple[str, ...]
+    """The paths that it declares as VOLUME."""
+    resolves_localhost: bool
+    """Whether `localhost` resolves with an empty /etc/hosts."""
+
+
+class ContainerSpec(NamedTuple):
+    """The properties of a container that cannot change once it exists."""
+
+    runtime: Runtime
+    image: Image
+    disk_mb: int
+    labels: WorkerLabels
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What an engine can do for the containers of one runtime."""
+
+    resizable: bool = True
+    """If not, a container gets one size for all of a job's steps."""
+    shows_cgroup: bool = True
+    """If not, the supervisor cannot read the counters, and limits memory and processes itself."""
+    measures_cpu: bool = True
+    """Whether `Container.cpu_s` can tell a busy program from a stall."""
+    missing_guards: frozenset[Guard] = frozenset()
+    kernel_bytes: int = 0
+    """The memory that a guest kernel takes in the container's cgroup."""
+    kernel_tasks: int = 0
+    tasks_per_process: int = 1
+    """The host's threads for each process in the container. `kernel_tasks` come on top."""
+
+
+class Container(Protocol):
+    """A started container, as a pair of byte streams to its supervisor.
+
+    `send` and `receive` raise `BrokenChannel`. The other methods raise `EngineError`.
+    """
+
+    size: Resources
+    capabilities: Capabilities
+
+    def send(self, data: bytes) -> None:
+        """Write to the supervisor. Raises `ChannelTimeout` if it stops reading."""
+
+    def receive(self, timeout_s: float) -> bytes:
+        """Return what has arrived, which may be nothing."""
+
+    def ping(self) -> None:
+        """Wait for one round trip over the connection that carries the frames."""
+
+    def cpu_s(self) -> float:
+        """The CPU time of all its processes so far, measured from outside."""
+
+    def resize(self, size: Resources) -> None: ...
+
+    def diagnostics(self) -> str:
+        """The end of the supervisor's own stderr."""
+
+    def cause_of_death(self) -> CauseOfDeath:
+        """Why the channel broke. Raises if the cause lay outside the container."""
+
+    def destroy(self, *, force: bool) -> None:
+        """Begin to remove it. Without `force`, the supervisor gets a moment to exit by itself."""
+
+
+class Engine(Protocol):
+    """A way of running containers. Its methods raise `EngineError`.
+
+    Creating one connects, and raises a `SandpoolError` if the host cannot run sandboxes safely.
+    """
+
+    name: ClassVar[str]
+    """What messages call it."""
+    host: Host
+
+    def capabilities(self, runtime: Runtime) -> Capabilities: ...
+
+    def find_images(self, runtimes: Mapping[str, Runtime]) -> dict[str, Image]:
+        """The current image of each runtime that has one."""
+
+    def build(self, runtime: Runtime, progress: Callable[[str], None]) -> None:
+        """Make a runtime's image. Raises `BuildError`."""
+
+    def start(self, spec: ContainerSpec, size: Resources) -> Container:
+        """Start the supervisor under the policy. A failure leaves nothing behind."""
+
+    def remove_orphans(self, labels: WorkerLabels, live_workers: Collection[str]) -> int:
+        """Remove this installation's containers that no worker holds, and return how many."""
+
+    def close(self, labels: WorkerLabels) -> None:
+        """Wait until this worker's containers are gone."""
+
+    def diagnose(self, runtimes: Mapping[str, Runtime]) -> Iterator[Finding]:
+        """The engine's own rows in `sandpool doctor`."""
+
+    def remedy(self, guard: Guard | None) -> str:
+        """What the operator should do if a probe of this guard, or of another limit, fails."""
