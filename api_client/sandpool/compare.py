@@ -25,25 +25,25 @@ _EXPONENT_DIGITS = 20
 """An exponent this long gives zero or infinity, whatever the digits before it."""
 
 
-def _marks(members: bytes) -> bytes:
+def _mask(members: bytes) -> bytes:
     """A table for `bytes.translate` that turns these bytes into 1, and all others into 0."""
     return bytes(byte in members for byte in range(256))
 
 
-_SPACES, _LINE_ENDS = _marks(b" \t\n\r\v\f"), _marks(b"\r\n")
-_DIGITS, _ZEROS = _marks(b"0123456789"), _marks(b"0")
+_SPACES, _LINE_ENDS = _mask(b" \t\n\r\v\f"), _mask(b"\r\n")
+_DIGITS, _ZEROS = _mask(b"0123456789"), _mask(b"0")
 
 
-class Data(Protocol):
+class ByteSource(Protocol):
     """`bytes`, or anything else that has a length and can be sliced, such as a view of a file."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, key: slice, /) -> bytes | bytearray: ...
 
 
-def difference(output: Data, expected: Data, how: Compare) -> str | None:
+def difference(output: ByteSource, expected: ByteSource, how: Compare) -> str | None:
     """None if they match. Otherwise where they differ, quoting neither: a case may be hidden."""
-    ours, theirs = _Text(output, how.ignore_case), _Text(expected, how.ignore_case)
+    ours, theirs = _Side(output, how.ignore_case), _Side(expected, how.ignore_case)
     at = _first_unequal_byte(_Span(ours, 0, ours.size), _Span(theirs, 0, theirs.size))
     if at is None:  # The usual case, and a match in every mode.
         return None
@@ -59,10 +59,10 @@ def difference(output: Data, expected: Data, how: Compare) -> str | None:
     )
 
 
-class _Text:
-    """One side of a comparison."""
+class _Side:
+    """The output, or the expected text."""
 
-    def __init__(self, data: Data, ignore_case: bool) -> None:
+    def __init__(self, data: ByteSource, ignore_case: bool) -> None:
         self.size = len(data)
         self._data = data
         self._ignore_case = ignore_case
@@ -81,10 +81,10 @@ class _Text:
         for at in range(start, end, _WINDOW_BYTES):
             yield at, self.read(at, min(at + _WINDOW_BYTES, end))
 
-    def find(self, marks: bytes, marked: bool, start: int, end: int) -> int:
-        """The first position whose byte is `marked`, or is not. `end` if there is none."""
+    def find(self, mask: bytes, member: bool, start: int, end: int) -> int:
+        """The first position whose byte is a `member` of the mask, or is not. Else `end`."""
         for at, window in self.windows(start, end):
-            if (found := window.translate(marks).find(marked)) >= 0:
+            if (found := window.translate(mask).find(member)) >= 0:
                 return at + found
         return end
 
@@ -98,7 +98,7 @@ class _Text:
         return start
 
     def item(self, start: int, end: int) -> "_Item":
-        """Its length alone decides an item's type, so items of two types are never equal."""
+        """The range as bytes or, if long, as a span. Equal items therefore have the same type."""
         return _Span(self, start, end) if end - start > _WINDOW_BYTES else self.read(start, end)
 
 
@@ -106,7 +106,7 @@ class _Text:
 class _Span:
     """A range of a text that is too long to be read at once."""
 
-    text: _Text
+    text: _Side
     start: int
     end: int
 
@@ -121,7 +121,7 @@ _Item = bytes | _Span
 """A line, a token, or a run of white space."""
 
 
-def _lines(text: _Text) -> Iterator[Sequence[_Item]]:
+def _lines(text: _Side) -> Iterator[Sequence[_Item]]:
     """The lines without their trailing white space, a window's worth at a time."""
     at = text.start
     while at < text.size:
@@ -139,7 +139,7 @@ def _lines(text: _Text) -> Iterator[Sequence[_Item]]:
             at = end + (2 if text.read(end, end + 2) == b"\r\n" else 1)
 
 
-def _tokens(text: _Text, with_spaces: bool) -> Iterator[Sequence[_Item]]:
+def _tokens(text: _Side, with_spaces: bool) -> Iterator[Sequence[_Item]]:
     """The tokens, and perhaps the runs of white space between them, a window's worth at a time."""
     at = text.start
     while at < text.size:
@@ -166,7 +166,7 @@ def _first_unequal_byte(ours: _Span, theirs: _Span) -> int | None:
     return None
 
 
-class _Items:
+class _Cursor:
     """A cursor in one side's items."""
 
     def __init__(self, batches: Iterator[Sequence[_Item]]) -> None:
@@ -184,7 +184,7 @@ class _Items:
         self._at += count
         return self._batch[self._at - count : self._at]
 
-    def find_filled(self) -> int | None:
+    def find_nonempty(self) -> int | None:
         """How many empty lines come before the next item of any other kind, if there is one."""
         skipped = 0
         while count := self.ready():
@@ -201,7 +201,7 @@ def _first_unequal_item(
     same: Callable[[_Item, _Item], bool],
 ) -> str | None:
     """Empty lines at the end of either side do not count."""
-    ours, theirs, number = _Items(output), _Items(expected), 1
+    ours, theirs, number = _Cursor(output), _Cursor(expected), 1
     while count := min(ours.ready(), theirs.ready()):
         some, others = ours.take(count), theirs.take(count)
         if some != others:
@@ -209,9 +209,9 @@ def _first_unequal_item(
                 if one != other and not same(one, other):
                     return f"The output differs at {unit} {number + at}."
         number += count
-    if (skipped := theirs.find_filled()) is not None:
+    if (skipped := theirs.find_nonempty()) is not None:
         return f"The output ends before {unit} {number + skipped}."
-    if (skipped := ours.find_filled()) is not None:
+    if (skipped := ours.find_nonempty()) is not None:
         return f"The output goes on past its expected end, at {unit} {number + skipped}."
     return None
 

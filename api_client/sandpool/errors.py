@@ -43,7 +43,7 @@ class NotFound(SandpoolError, LookupError):
 
 
 class WaitTimeout(SandpoolError, TimeoutError):
-    """The caller stopped waiting. The work goes on, and the message says where it stands."""
+    """The caller stopped waiting. The work goes on, and the message gives its status."""
 
 
 class SessionLost(SandpoolError):
@@ -83,7 +83,7 @@ class BuildError(SandpoolError):
 
 
 class StartupError(SandpoolError):
-    """A part of the embedded stack did not start, or stopped by itself."""
+    """A process of the embedded stack did not start, or stopped by itself."""
 
 
 def explain(error: ValidationError, *, most: int = 3) -> str:

@@ -1,4 +1,4 @@
-"""A result in Judge0's terms. The server answers with it, and workers send it as a callback."""
+"""Converts a result to Judge0's fields, for its HTTP routes and for its callback webhook."""
 
 import base64
 import hashlib
@@ -29,8 +29,8 @@ STATUSES = {
     14: "Exec Format Error",
 }
 IN_QUEUE, PROCESSING, _ACCEPTED, _WRONG, _TOO_SLOW, _NOT_COMPILED = range(1, 7)
-_TOO_LARGE, _NONZERO_EXIT, _OTHER, _OURS = 8, 11, 12, 13
-_OF_SIGNAL = {11: 7, 25: _TOO_LARGE, 8: 9, 6: 10}
+_TOO_LARGE, _NONZERO_EXIT, _OTHER, _INTERNAL_ERROR = 8, 11, 12, 13
+_SIGNAL_STATUS = {11: 7, 25: _TOO_LARGE, 8: 9, 6: 10}
 
 DEFAULT_FIELDS = (
     *("stdout", "time", "memory", "stderr", "token", "compile_output", "message", "status"),
@@ -40,7 +40,7 @@ RESULT_FIELDS = (*DEFAULT_FIELDS, "status_id", "wall_time", "exit_code", "exit_s
 CALLBACK_TRIES = 3
 CALLBACK_TIMEOUT_S = 5.0
 MAX_OUTPUT_BYTES = 4 * MIB
-"""Of each stream. A callback carries both whole."""
+"""The limit for each stream. A callback carries both whole."""
 ANSWER_KEY = "judge0_answer"
 """Where a job's metadata has the `answer_digest` of its expected output."""
 _WINDOW_BYTES = 16 * KIB
@@ -57,7 +57,7 @@ def check_callback(job: Job, limits: Limits) -> None:
 
 
 def answer_digest(output: bytes) -> str:
-    """The same for two outputs that differ only in space at the ends of lines and of the text."""
+    """A hash of the output that ignores white space at the ends of lines and of the text."""
     text, digest, start = output.rstrip(), hashlib.sha256(), 0
     while start < len(text):  # In windows: a list of millions of lines would hold the GIL.
         end = text.find(b"\n", start + _WINDOW_BYTES) + 1 or len(text)
@@ -76,7 +76,9 @@ def unfinished(token: str, status_id: int) -> dict[str, Any]:
 def finished(result: Result) -> dict[str, Any]:
     """`RESULT_FIELDS`, with text as bytes. Each case counts as one run of the same input."""
     if result.status in ("cancelled", "failed"):
-        return unfinished(result.job_id, _OURS) | {"message": result.message.encode() or None}
+        return unfinished(result.job_id, _INTERNAL_ERROR) | {
+            "message": result.message.encode() or None
+        }
     if result.status == "compile_error":
         said = result.stderr_bytes or result.message.encode()
         why = result.message.encode() if result.limits_hit else None
@@ -114,7 +116,7 @@ def as_json_values(fields: Mapping[str, Any], *, encoded: bool) -> dict[str, Any
 
 def _verdict(run: RunResult, answer: object) -> tuple[int, str]:
     if run.status in ("cancelled", "failed"):
-        return _OURS, run.message
+        return _INTERNAL_ERROR, run.message
     if run.truncated or run.status == "output_limit":  # To Judge0, each stream is a file.
         return _TOO_LARGE, "Output limit exceeded (max_file_size)"
     if run.status in ("timeout", "cpu_limit"):
@@ -124,7 +126,7 @@ def _verdict(run: RunResult, answer: object) -> tuple[int, str]:
         code = 137 if run.exit_code is None else run.exit_code
         return _NONZERO_EXIT, f"Exited with error status {code}: out of memory (memory_limit)"
     if run.signal:
-        return _OF_SIGNAL.get(run.signal, _OTHER), f"Caught fatal signal {run.signal}"
+        return _SIGNAL_STATUS.get(run.signal, _OTHER), f"Caught fatal signal {run.signal}"
     if run.status != "ok":
         if run.exit_code is None:
             return _OTHER, run.message

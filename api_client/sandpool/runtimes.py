@@ -1,6 +1,7 @@
 """Loads profiles/runtimes.toml and the operator's own runtimes file."""
 
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +22,20 @@ def load_runtimes(extra_file: Path | None = None) -> dict[str, Runtime]:
     A table there with a built-in name changes that runtime, and those that extend it.
     """
     origin = asset("profiles", "runtimes.toml")
-    tables = _read(origin)
+    tables = _read(origin, bytes.decode)
     own: dict[str, _Table] = {}
     if extra_file is not None:
-        origin, own = extra_file, _read(extra_file)
+        origin, own = extra_file, _read(extra_file, decode_text)
         for name, table in own.items():
             tables[name] = _merge(tables.get(name, {}), table)
     runtimes = {name: _validate(name, _flatten(name, tables, origin), origin) for name in tables}
-    return _settle_ids(runtimes, [name for name in own if "judge0_ids" in own[name]], origin)
+    return _assign_judge0_ids(runtimes, [name for name in own if "judge0_ids" in own[name]], origin)
 
 
-def _settle_ids(
+def _assign_judge0_ids(
     runtimes: dict[str, Runtime], claimants: list[str], origin: Path
 ) -> dict[str, Runtime]:
-    """An id that one of the operator's tables claims is taken from the built-in runtime."""
+    """Give each id to one runtime. The operator's tables win over the built-in ones."""
     owners: dict[int, str] = {}
     for name in claimants:
         for number in runtimes[name].judge0_ids:
@@ -50,9 +51,9 @@ def _settle_ids(
     return settled
 
 
-def _read(path: Path) -> dict[str, _Table]:
+def _read(path: Path, decode: Callable[[bytes], str]) -> dict[str, _Table]:
     try:
-        tables = tomllib.loads(decode_text(path.read_bytes()))
+        tables = tomllib.loads(decode(path.read_bytes()))
     except OSError as error:
         raise ConfigError(
             f"Cannot read the runtimes file {path} ({error.strerror}); check SANDPOOL_RUNTIMES."
@@ -88,7 +89,7 @@ def _merge(base: _Table, changes: _Table) -> _Table:
     if "image" in changes or "dockerfile" in changes:
         merged.pop("image", None)
         merged.pop("dockerfile", None)
-    if "compile" in changes:  # Another compiler must not be opened to jobs by accident.
+    if "compile" in changes:  # A new compiler must opt in to options from jobs.
         merged.pop("takes_compile_args", None)
     for key, value in changes.items():
         old = merged.get(key)

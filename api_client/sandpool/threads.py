@@ -1,4 +1,4 @@
-"""Blocking work under asyncio."""
+"""Moves blocking or CPU-heavy work off the event loop. Light work is quicker left on it."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 async def in_own_thread(function: Callable[[], _T], /) -> _T:
-    """For work that no timeout ends, such as a name lookup, and that would fill a shared pool."""
+    """Call `function` on a new thread. For work with no timeout, which could fill a shared pool."""
     executor = ThreadPoolExecutor(1)
     try:
         return await asyncio.get_running_loop().run_in_executor(executor, function)

@@ -1,4 +1,4 @@
-"""Which addresses a webhook may go to. Producers check at submission, and workers at each try."""
+"""Checks webhooks, mainly against SSRF. Producers do so at submission, and workers at each try."""
 
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -11,10 +11,10 @@ from sandpool.models.limits import Limits
 
 Address = IPv4Address | IPv6Address
 
-# IPv6 ranges whose last 32 bits are an IPv4 address that a gateway will go on to.
-_CARRYING_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
+# IPv6 ranges whose last 32 bits are an IPv4 address that a gateway forwards to.
+_EMBEDDED_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96")))
 # Clouds' own services, which `ipaddress` takes for public: Azure's, and Oracle's in some versions.
-_NEAR_IN_A_CLOUD = tuple(map(ip_network, ("168.63.129.16/32", "192.0.0.0/24")))
+_CLOUD_INTERNAL = tuple(map(ip_network, ("168.63.129.16/32", "192.0.0.0/24")))
 _FORMAT_CHECKS = {"judge0": judge0.check_callback}
 
 
@@ -38,13 +38,13 @@ def host_and_port(url: str) -> tuple[str, int]:
 
 
 def is_public(address: Address) -> bool:
-    """Whether the address lies on the internet at large, and not near the worker."""
+    """Whether the address is on the public internet, and not in the worker's own network."""
     if isinstance(address, IPv6Address):
-        if any(address in network for network in _CARRYING_IPV4):
+        if any(address in network for network in _EMBEDDED_IPV4):
             return is_public(IPv4Address(int(address) & 0xFFFFFFFF))
         if address.sixtofour or address.teredo or address.is_site_local:
             return False
-    if any(address in network for network in _NEAR_IN_A_CLOUD):
+    if any(address in network for network in _CLOUD_INTERNAL):
         return False
     return address.is_global and not address.is_multicast and not address.is_reserved
 

@@ -1,4 +1,4 @@
-"""Reads the members of a zip that nobody vouches for."""
+"""Reads untrusted zip archives safely."""
 
 import gzip
 import lzma
@@ -19,11 +19,11 @@ LINK = "is a link or a device, not a file"
 
 
 class TooLarge(Exception):
-    """A bound on size or count was passed."""
+    """An archive exceeds a limit on size or count."""
 
 
 def read_at_most(stream: IO[bytes] | gzip.GzipFile, most_bytes: int) -> bytes:
-    """Never trusts the size that an archive declares."""
+    """Read it all, or raise `TooLarge`. The size that an archive declares may be false."""
     data = bytearray()
     while chunk := stream.read(256 * 1024):
         data += chunk
@@ -45,7 +45,7 @@ def zip_problem(info: zipfile.ZipInfo) -> str:
 
 
 def zip_name(info: zipfile.ZipInfo) -> tuple[str, str]:
-    """The name, and a remark on it.
+    """The member's normalized name, and a warning about it or an empty string.
 
     macOS writes UTF-8 without saying so, and old Windows tools write backslashes.
     """

@@ -14,7 +14,7 @@ from sandpool.models.file import File
 from sandpool.models.inputs import MAX_STDIN_BYTES, FileContent, encoded_size
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits, check_ceilings, overlay
-from sandpool.models.paths import Tree
+from sandpool.models.paths import PathSet
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.webhook_targets import check_webhook_format
 
@@ -136,7 +136,7 @@ def known_runtime(name: str, runtimes: Mapping[str, RuntimeInfo]) -> RuntimeInfo
     )
 
 
-def _check_case(case: Case, tree: Tree, runtime: RuntimeInfo, limits: Limits) -> None:
+def _check_case(case: Case, tree: PathSet, runtime: RuntimeInfo, limits: Limits) -> None:
     if case.limits.model_fields_set:
         check_ceilings(overlay(limits, case.limits), runtime.ceilings, runtime.name)
     if case.files:
@@ -147,9 +147,9 @@ def _check_case(case: Case, tree: Tree, runtime: RuntimeInfo, limits: Limits) ->
         raise InvalidJob(f"Its data is over the ceiling of {size_text(MAX_STDIN_BYTES)}; split it.")
 
 
-def _tree_of(runtime: RuntimeInfo, files: Mapping[str, object]) -> Tree:
+def _tree_of(runtime: RuntimeInfo, files: Mapping[str, object]) -> PathSet:
     with _among_the_code(runtime, files):
-        return Tree([runtime.source, *files])
+        return PathSet([runtime.source, *files])
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What the models share."""
+"""The base classes of all models."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ class Frozen(BaseModel):
 
 
 class Input(Frozen):
-    """A value that a user writes. Constructing a bad one raises `InvalidJob`."""
+    """A model that users construct. An invalid one raises `InvalidJob`."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

@@ -1,4 +1,4 @@
-"""One of many runs in a job, and how its output is judged."""
+"""Test cases: the many runs of one job, and how their output is judged."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +21,7 @@ class Compare(Input):
 
     mode: CompareMode = "lines"
     ignore_case: bool = False
-    """Of ASCII letters."""
+    """Applies to ASCII letters only."""
     abs_tolerance: _Tolerance | None = None
     rel_tolerance: _Tolerance | None = None
     """A number within either tolerance matches. With `float` and neither given, both are 1e-6."""
@@ -50,7 +50,7 @@ class Checker(Input):
     """A program that judges output, in a container of its own, as a Kattis validator does.
 
     It runs as `checker INPUT ANSWER FEEDBACK_DIR/ ARGS... < output`, and exits with 42 to accept
-    or 43 to reject. Any other ending is the checker's failure, and never a wrong answer.
+    or 43 to reject. Any other exit is the checker's failure, and never a wrong answer.
     """
 
     code: Code
@@ -60,8 +60,8 @@ class Checker(Input):
     limits: GivenLimits = Field(default_factory=Limits)
 
 
-def _judge_of(given: Any) -> Any:
-    """Choose the type here, so that an error speaks of that one alone."""
+def _parse_compare(given: Any) -> Any:
+    """Choose the union's member here, so that pydantic reports errors for that one only."""
     if isinstance(given, str):
         return Compare.model_validate({"mode": given})
     if isinstance(given, dict):
@@ -76,16 +76,16 @@ class Case(Input):
     """By default its number, from 1."""
     stdin: _Data = ""
     args: Args = Field(default_factory=list)
-    """After the job's own."""
+    """Appended to the job's."""
     files: Files = Field(default_factory=dict)
-    """On top of the job's own."""
+    """Added to the job's."""
     limits: GivenLimits = Field(default_factory=Limits)
     """`timeout_s`, `cpu_s` and `output_bytes`, in place of the job's."""
     code: Code | None = None
-    """In place of the job's."""
+    """Replaces the job's."""
     expected: _Data | None = None
-    """The right stdout. It never enters the program's container."""
-    compare: Annotated[Compare | Checker | CompareMode, BeforeValidator(_judge_of)] = Field(
+    """The correct stdout. It never enters the program's container."""
+    compare: Annotated[Compare | Checker | CompareMode, BeforeValidator(_parse_compare)] = Field(
         default_factory=Compare
     )
     points: Annotated[float, Field(ge=0)] = 1

@@ -1,4 +1,4 @@
-"""A file in the blob store."""
+"""Files that jobs produce or users upload, kept in the blob store."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ class File(Frozen):
 
     id: str
     path: str
-    """Where it lay in the workspace."""
+    """Its path in the workspace."""
     size_bytes: int
     sha256: str
 

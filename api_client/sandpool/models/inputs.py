@@ -1,4 +1,4 @@
-"""The kinds of input that jobs, cases and checkers share, with their ceilings."""
+"""The field types that jobs, cases and checkers share, with their size limits."""
 
 import json
 import math
@@ -54,7 +54,7 @@ def _file_content(value: object) -> str | bytes | Path | File:
 
 
 def words_bytes(words: list[str]) -> int:
-    """The room that they take in a new process: each also has a pointer and a terminator."""
+    """The size of these argv or environment strings, each with its pointer and terminator."""
     return encoded_size("".join(words)) + 9 * len(words)
 
 
@@ -79,10 +79,8 @@ def _args(args: list[str]) -> list[str]:
 def clean_files(files: Any) -> Any:
     if isinstance(files, dict) and len(files) > MAX_FILES:
         raise ValueError(f"{len(files)} files are over the ceiling of {MAX_FILES}; send an archive")
-    if not isinstance(files, dict) or not all(isinstance(path, str) for path in files):
-        return files  # pydantic says what is wrong with it.
-    if not files:
-        return files
+    if not (isinstance(files, dict) and files and all(isinstance(path, str) for path in files)):
+        return files  # It is empty, or pydantic says what is wrong with it.
     paths = [clean_path(path) for path in files]
     check_tree(paths)
     return dict(zip(paths, files.values(), strict=True))
@@ -97,7 +95,7 @@ def _check_metadata_bytes(size_bytes: int) -> None:
 
 
 def _not_huge(metadata: Any) -> Any:
-    """Refuse what would cost pydantic much: it visits every value, and reports every wrong one."""
+    """Refuse huge metadata before pydantic visits every value and reports every wrong one."""
     level, least_bytes = [metadata], 0
     for _ in range(_MAX_METADATA_DEPTH + 1):
         containers = [value for value in level if isinstance(value, dict | list)]

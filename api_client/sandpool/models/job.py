@@ -1,4 +1,4 @@
-"""A job, as a producer writes it."""
+"""The job that a producer submits."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -59,7 +59,7 @@ class Job(Input):
     idempotency_key: IdempotencyKey | None = None
     webhook_url: Annotated[str, Field(max_length=2048)] | None = None
     webhook_format: Literal["judge0"] | None = None
-    """In place of Standard Webhooks."""
+    """Send the webhook in this format instead of Standard Webhooks."""
     metadata: Metadata = Field(default_factory=dict)
     """Your own data, returned with the result. The program never sees it."""
 

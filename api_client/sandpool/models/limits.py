@@ -1,4 +1,4 @@
-"""What a run may use."""
+"""The resource limits of a run, and their ceilings."""
 
 from typing import Annotated, Any
 
@@ -30,7 +30,7 @@ class Limits(Input):
     memory_mb: Annotated[int, Field(ge=8), _Positive] = 512
     """Memory in MiB, without swap. Files that the program writes count too."""
     cpus: Annotated[float, Field(ge=0.05), _Positive] = 1
-    """The cores' worth of time that the program gets."""
+    """The CPU quota, in cores."""
     processes: Annotated[int, Field(gt=0), _Positive] = 64
     """Processes and threads at one time."""
     open_files: Annotated[int, Field(ge=8), _Positive] = 256
@@ -46,7 +46,7 @@ def given_limits(limits: Limits) -> dict[str, int | float | None]:
 
 
 GivenLimits = Annotated[Limits, PlainSerializer(given_limits)]
-"""Dumped without the fields that were not given, so that they are still open when it is loaded."""
+"""Dumped without the fields that were not given, so that those stay unset when it is loaded."""
 
 CEILINGS = Limits.model_construct(
     timeout_s=300,
@@ -62,7 +62,7 @@ CEILINGS = Limits.model_construct(
 
 
 def overlay(base: Limits, given: Limits) -> Limits:
-    """`base`, with each field that was given in `given`."""
+    """A copy of `base`, overridden by the fields that are set in `given`."""
     changes = {name: getattr(given, name) for name in given.model_fields_set}
     return base.model_copy(update={**base.__dict__, **changes})
 

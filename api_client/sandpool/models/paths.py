@@ -1,4 +1,4 @@
-"""The one rule for paths in a workspace, going in and coming out."""
+"""Validates paths: those in a sandbox's workspace, and those on the caller's machine."""
 
 import os
 import re
@@ -14,7 +14,7 @@ MAX_NAME_BYTES = 255
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _PLAIN_NAME = rf"(?!\.\.?(?:/|\Z))[ -.0-9;-\[\]-~]{{1,{MAX_NAME_BYTES}}}(?=/|\Z)"
 _PLAIN_PATH = re.compile(rf"(?:{_PLAIN_NAME}/){{0,{MAX_DEPTH - 1}}}{_PLAIN_NAME}")
-"""Most paths: clean already, and in printable ASCII without a colon or a backslash."""
+"""A fast path for what is clean already: printable ASCII without a colon or a backslash."""
 _TOO_LONG = f"is over {MAX_PATH_BYTES} bytes, or has a name over {MAX_NAME_BYTES}; shorten it"
 
 
@@ -54,8 +54,8 @@ def folders_of(path: str) -> list[str]:
     return list(accumulate(path.split("/")[:-1], "{}/{}".format))
 
 
-class Tree:
-    """Clean paths that can all be files at once. Making one raises ValueError if they cannot."""
+class PathSet:
+    """A set of clean file paths. Raises ValueError if one repeats, or is another's folder."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         # With a slash at its end, a path sorts directly before all those that lie under it.
@@ -77,7 +77,7 @@ class Tree:
 
 def check_tree(paths: Iterable[str]) -> None:
     """Raise ValueError unless all these clean paths can be files at once."""
-    Tree(paths)
+    PathSet(paths)
 
 
 def _check_not_under(upper: str, lower: str) -> None:
@@ -88,7 +88,7 @@ def _check_not_under(upper: str, lower: str) -> None:
 def local_path(given: str | os.PathLike[str], error: type[Exception] = ValueError) -> Path:
     """Return `given` as a `Path`, or raise `error` if no file can have that name.
 
-    The surrogates by which Python stands for the bytes of a name that is not UTF-8 are allowed.
+    Surrogate escapes, which stand for the bytes of a name that is not UTF-8, are allowed.
     """
     path = Path(given)
     try:

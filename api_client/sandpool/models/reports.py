@@ -1,4 +1,4 @@
-"""What a client can learn about jobs, batches and workers."""
+"""Status reports on jobs, batches, webhooks and workers."""
 
 from datetime import datetime
 from typing import Literal
@@ -20,7 +20,7 @@ class Delivery(Frozen):
 
 
 class WebhookInfo(Frozen):
-    """Where a webhook stands. It is `waiting` until its job or batch ends."""
+    """A webhook's delivery status. It is `waiting` until its job or batch ends."""
 
     url: str
     state: Literal["waiting", "pending", "delivered", "abandoned"]
@@ -29,7 +29,7 @@ class WebhookInfo(Frozen):
 
 
 class JobInfo(Frozen):
-    """Where a job stands, without its code, input or output."""
+    """A job's status, without its code, input or output."""
 
     id: str
     status: Status
@@ -50,7 +50,7 @@ class JobInfo(Frozen):
 
 
 class BatchProgress(Frozen):
-    """How far a batch has come."""
+    """How many of a batch's jobs have ended."""
 
     id: str
     total: int
@@ -79,16 +79,16 @@ class WorkerInfo(Frozen):
     blob_problem: str | None = None
     """Why it takes only jobs that need no blob store."""
     runtime_problems: dict[str, str] = Field(default_factory=dict)
-    """From a runtime to why its sandboxes do not start."""
+    """For each broken runtime, why its sandboxes do not start."""
     slots: int
     busy: int
     warm: int
     memory_mb: int
     memory_free_mb: int
     runtimes: list[str]
-    """Those whose image it has."""
+    """The runtimes whose image it has."""
     building: dict[str, str] = Field(default_factory=dict)
-    """From a runtime to its build's latest line."""
+    """For each image being built, the last line of its log."""
 
 
 class QueueDepth(Frozen):
@@ -100,7 +100,7 @@ class QueueDepth(Frozen):
 
 
 class FleetStatus(Frozen):
-    """The whole installation at a glance."""
+    """A summary of all workers, queues and sessions."""
 
     workers: list[WorkerInfo]
     queued: int

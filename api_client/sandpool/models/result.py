@@ -1,4 +1,4 @@
-"""How a job ended, and what it reported on the way."""
+"""A job's result, and the events that it emits as it runs."""
 
 import codecs
 from typing import Literal, get_args
@@ -44,18 +44,18 @@ class ExitInfo(Frozen):
     stderr_truncated: bool = False
     wall_s: float = 0
     stalled_s: float = 0
-    """The part of `wall_s` for which sandpool held the program up. It is free of `timeout_s`."""
+    """The part of `wall_s` for which sandpool held the program up. `timeout_s` excludes it."""
     cpu_s: float = 0
     peak_memory_mb: float = 0
-    """The largest process's resident size. It decides no status."""
+    """The largest process's resident size. It never affects the status."""
     files_omitted: dict[str, str] = Field(default_factory=dict)
-    """From each path that was left out of `files` to the reason. At most 100 are named."""
+    """Each path that was left out of `files`, with the reason. At most 100 are named."""
     state_lost: bool = False
     """In a session: the interpreter or shell has ended, and its variables with it."""
 
 
 class RunResult(ExitInfo):
-    """One run of a program."""
+    """The result of one run of a program."""
 
     stdout: str = ""
     """With U+FFFD for each bad byte."""
@@ -75,7 +75,7 @@ class RunResult(ExitInfo):
 
 
 class Grade(Frozen):
-    """What was made of one case."""
+    """The verdict on one case."""
 
     name: str = ""
     passed: bool | None = None
@@ -89,7 +89,7 @@ class Grade(Frozen):
 
 
 class CaseResult(Grade, RunResult):
-    """One case. Its status is `cancelled` if it was skipped, and `failed` if its checker failed."""
+    """One case's result. It is `cancelled` if it was skipped, and `failed` if its checker failed."""
 
     @property
     def score(self) -> float:
@@ -136,5 +136,5 @@ def new_decoder() -> codecs.IncrementalDecoder:
 
 
 def output_text(data: bytes, truncated: bool) -> str:
-    """Output as text. A character that our cut split is dropped, since it was not a bad one."""
+    """Output as text. A character that truncation split is dropped, not shown as invalid."""
     return new_decoder().decode(data, final=not truncated)

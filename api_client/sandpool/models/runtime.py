@@ -23,14 +23,14 @@ class RuntimeInfo(Frozen):
     source: str
     """The file name under which a job's code is saved."""
     extensions: tuple[str, ...] = ()
-    """How this language's source files end."""
+    """The file extensions of its source files."""
     compile: tuple[str, ...] = ()
     run: tuple[str, ...] = ()
-    """The commands, as its table has them."""
+    """The commands, as in the runtimes file."""
     takes_compile_args: bool = False
     """Whether `Job.compile_args` works."""
     judge0_ids: tuple[int, ...] = ()
-    """The languages that it stands for in Judge0's API."""
+    """Its language ids in Judge0's API."""
     limits: Limits
     """The defaults."""
     ceilings: Limits

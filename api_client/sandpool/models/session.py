@@ -1,4 +1,4 @@
-"""What a client can learn about a session and its workspace."""
+"""Descriptions of a session and of the files in its workspace."""
 
 from datetime import datetime
 from typing import Literal
@@ -26,7 +26,7 @@ class SessionInfo(Frozen):
 
 
 class Entry(Frozen):
-    """One thing in a session's workspace."""
+    """A directory entry in a session's workspace."""
 
     path: str
     kind: Literal["file", "folder", "link", "other"]

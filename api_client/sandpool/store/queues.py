@@ -1,4 +1,4 @@
-"""The names of Celery's queues, as lua/queue.lua makes them."""
+"""The names of Celery's queues, as lua/queue.lua builds them."""
 
 from collections.abc import Iterable
 from typing import Final

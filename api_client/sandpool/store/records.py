@@ -128,7 +128,7 @@ class StoredRun(ExitInfo):
 
     @property
     def interleaves(self) -> bool:
-        """Whether output events are worth keeping: they add only the order of two small streams."""
+        """Whether both streams are inline, so that output events are worth keeping for order."""
         return bool(self.stdout.data and self.stderr.data)
 
 

@@ -16,7 +16,7 @@ RESULT_FIELDS = "status message result attempts metadata submitted_at started_at
 
 
 def stored_run(record: Record) -> StoredRun:
-    """The run. A job that was cancelled or given up on may have had none."""
+    """The record's run, or just its status for a job that ended without running."""
     if "result" in record:
         return StoredRun.model_validate_json(record["result"])
     return StoredRun.model_validate({"status": record["status"], "message": record["message"]})

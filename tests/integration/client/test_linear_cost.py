@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sandpool import Case, Checker, InvalidJob, Job, Limits
 from sandpool.client.checking import Checkers
-from sandpool.models.paths import Tree, clean_path
+from sandpool.models.paths import PathSet, clean_path
 from sandpool.text import encode_source, tidy_text
 from tests.support.costly_jobs import deep_path
 
@@ -93,9 +93,9 @@ def refuses(function, *args):
 @settings(max_examples=150, deadline=None, database=None)
 @given(st.sets(_PATHS, max_size=6), _PATHS)
 def test_a_tree_refuses_exactly_the_paths_that_lie_under_a_file(paths, further):
-    assert refuses(Tree, paths) == clash(paths)
+    assert refuses(PathSet, paths) == clash(paths)
     if not clash(paths):
-        assert refuses(Tree(paths).check_fits, further) == clash(paths | {further})
+        assert refuses(PathSet(paths).check_fits, further) == clash(paths | {further})
 
 
 @pytest.mark.parametrize(

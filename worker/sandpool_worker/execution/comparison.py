@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from sandpool.compare import Data, difference
+from sandpool.compare import ByteSource, difference
 from sandpool.formatting import KIB
 from sandpool.models.case import Compare
 
@@ -37,7 +37,7 @@ class FileData:
 
 
 def difference_in_turns(
-    output: Data, expected: Data, how: Compare, check_stop: Callable[[], None]
+    output: ByteSource, expected: ByteSource, how: Compare, check_stop: Callable[[], None]
 ) -> str | None:
     """As `difference`. `check_stop` is called between windows, and raises to end the comparison."""
     if max(len(output), len(expected)) <= _SMALL_BYTES:
@@ -49,7 +49,7 @@ def difference_in_turns(
 class _Pausing:
     """Data that gives up the turn and the GIL at each read, so a slow disk holds up nobody else."""
 
-    def __init__(self, data: Data, check_stop: Callable[[], None]) -> None:
+    def __init__(self, data: ByteSource, check_stop: Callable[[], None]) -> None:
         self._data = data
         self._check_stop = check_stop
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
 
-from sandpool.compare import Data
+from sandpool.compare import ByteSource
 from sandpool.formatting import KIB, MIB
 from sandpool.models.result import Stream
 from sandpool.store.records import CaseSpec, Content
@@ -52,7 +52,7 @@ class UncutOutput(KeepsFiles):
                 self._spill.write(self._start)
             self._spill.write(data)
 
-    def whole(self) -> Data:
+    def whole(self) -> ByteSource:
         if self._spill is None:
             return self._start
         self._spill.flush()
@@ -78,7 +78,7 @@ class Judge:
         self._current: tuple[int, PreparedProgram] | None = None
         self._broken: dict[int, Judgement] = {}
 
-    def judge(self, case: CaseSpec, output: Data) -> Judgement:
+    def judge(self, case: CaseSpec, output: ByteSource) -> Judgement:
         if case.checker is not None:
             return self._broken.get(case.checker) or self._ask_checker(case.checker, case, output)
         with ExitStack() as cleanup:
@@ -90,7 +90,7 @@ class Judge:
         if self._context.attempt.stop_reason:
             raise Stopped
 
-    def _open(self, content: Content, cleanup: ExitStack) -> Data:
+    def _open(self, content: Content, cleanup: ExitStack) -> ByteSource:
         if not content.blob_bytes:
             return content.data
         blob = cleanup.enter_context(self._context.storage.open(content))
@@ -104,7 +104,7 @@ class Judge:
         copy.flush()
         return FileData(copy)
 
-    def _ask_checker(self, index: int, case: CaseSpec, output: Data) -> Judgement:
+    def _ask_checker(self, index: int, case: CaseSpec, output: ByteSource) -> Judgement:
         if self._current is None or self._current[0] != index:
             if self._current:
                 self._current[1].close()
@@ -150,5 +150,5 @@ def _checker_failure(outcome: StepOutcome) -> Judgement:
     )
 
 
-def _slices(data: Data) -> Iterator[bytes]:
+def _slices(data: ByteSource) -> Iterator[bytes]:
     return (bytes(data[start : start + MIB]) for start in range(0, len(data), MIB))
