@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandpool.errors import ConfigError
@@ -16,6 +16,7 @@ from sandpool.models.paths import local_path
 BlobLocation = Path | str
 """A directory, or an s3:// URL."""
 _Path = Annotated[Path, AfterValidator(lambda path: local_path(path).expanduser().absolute())]
+_ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 def _default_home() -> Path:
@@ -23,13 +24,53 @@ def _default_home() -> Path:
     return Path(state, "sandpool")
 
 
+def _redis_url(url: str) -> str:
+    if re.match(r"rediss?\+sentinel://", url.strip()):
+        return url.strip()  # store/connection/sentinel.py reads the rest.
+    try:
+        parts = urlsplit(url.strip())
+        _ = parts.port
+    except ValueError:
+        raise ValueError("its port is not a number; percent-encode a password") from None
+    if parts.scheme not in ("redis", "rediss", "unix"):
+        raise ValueError("it must start with redis://, rediss://, redis+sentinel:// or unix://")
+    if parts.scheme != "unix":
+        # The rest of such a password would be taken for the host, and looked up.
+        if "@" in parts.path + parts.query.partition("=")[0] + parts.fragment:
+            raise ValueError("it has an @ after its host; percent-encode a password")
+        if not re.fullmatch(r"/?\d*/?", parts.path):
+            raise ValueError("what follows its host must be a database's number, as in /0")
+    return url.strip()
+
+
+def _directory_or_bucket(url: Any) -> str:
+    if re.fullmatch(r"s3://[\w.-]+(/[\w.=-]+)*/?", bucket := str(url).strip(), re.ASCII):
+        return bucket.rstrip("/")
+    path = str(url).removeprefix("file://")
+    if "://" in path:
+        raise ValueError(
+            "it must be a directory, or s3://BUCKET/PREFIX with credentials in AWS_* variables"
+        )
+    return str(local_path(path).expanduser().absolute())
+
+
+def _standard_secret(secret: SecretStr) -> SecretStr:
+    try:
+        key = base64.b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
+    except ValueError:
+        key = b""
+    if len(key) < 24:
+        raise ValueError("make one with `echo whsec_$(openssl rand -base64 32)`")
+    return secret
+
+
 class Settings(BaseSettings):
     """One process's configuration."""
 
     model_config = SettingsConfigDict(env_prefix="SANDPOOL_", env_ignore_empty=True, frozen=True)
 
-    redis_url: Annotated[str | None, Field(repr=False)] = None
-    blob_url: str | None = None
+    redis_url: Annotated[str, AfterValidator(_redis_url)] | None = Field(default=None, repr=False)
+    blob_url: Annotated[str, BeforeValidator(_directory_or_bucket)] | None = None
     home: _Path = Field(default_factory=_default_home)
     namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")] = "sandpool"
     runtimes: _Path | None = None
@@ -45,11 +86,11 @@ class Settings(BaseSettings):
     worker_memory_mb: Annotated[int, Field(ge=64)] | None = None
     warm: Annotated[int, Field(ge=0, le=1024)] | None = None
     max_sessions: Annotated[int, Field(ge=0, le=10_000)] = 100
-    webhook_secret: SecretStr | None = None
+    webhook_secret: Annotated[SecretStr, AfterValidator(_standard_secret)] | None = None
     metrics_host: str = "127.0.0.1"
     metrics_port: Annotated[int, Field(gt=0, lt=65536)] | None = None
-    log_format: Literal["text", "json"] = "text"
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Annotated[Literal["text", "json"], _ANY_CASE] = "text"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = "info"
 
     flower_password: SecretStr | None = None
 
@@ -80,60 +121,6 @@ class Settings(BaseSettings):
             for name, value in values.items()
             if value is not None
         }
-
-    @field_validator("redis_url")
-    @classmethod
-    def _redis_scheme(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        if re.match(r"rediss?\+sentinel://", url.strip()):
-            return url.strip()  # store/connection/sentinel.py reads the rest.
-        try:
-            parts = urlsplit(url.strip())
-            _ = parts.port
-        except ValueError:
-            raise ValueError("its port is not a number; percent-encode a password") from None
-        if parts.scheme not in ("redis", "rediss", "unix"):
-            raise ValueError("it must start with redis://, rediss://, redis+sentinel:// or unix://")
-        if parts.scheme != "unix":
-            # The rest of such a password would be taken for the host, and looked up.
-            if "@" in parts.path + parts.query.partition("=")[0] + parts.fragment:
-                raise ValueError("it has an @ after its host; percent-encode a password")
-            if not re.fullmatch(r"/?\d*/?", parts.path):
-                raise ValueError("what follows its host must be a database's number, as in /0")
-        return url.strip()
-
-    @field_validator("blob_url", mode="before")
-    @classmethod
-    def _directory_or_bucket(cls, url: Any) -> str | None:
-        if url is None:
-            return None
-        if re.fullmatch(r"s3://[\w.-]+(/[\w.=-]+)*/?", bucket := str(url).strip(), re.ASCII):
-            return bucket.rstrip("/")
-        path = str(url).removeprefix("file://")
-        if "://" in path:
-            raise ValueError(
-                "it must be a directory, or s3://BUCKET/PREFIX with credentials in AWS_* variables"
-            )
-        return str(local_path(path).expanduser().absolute())
-
-    @field_validator("webhook_secret")
-    @classmethod
-    def _standard_secret(cls, secret: SecretStr | None) -> SecretStr | None:
-        if secret is None:
-            return None
-        try:
-            key = base64.b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
-        except ValueError:
-            key = b""
-        if len(key) < 24:
-            raise ValueError("make one with `echo whsec_$(openssl rand -base64 32)`")
-        return secret
-
-    @field_validator("log_format", "log_level", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value
 
 
 def load_settings(**overrides: Any) -> Settings:

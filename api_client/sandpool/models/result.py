@@ -89,7 +89,7 @@ class Grade(Frozen):
 
 
 class CaseResult(Grade, RunResult):
-    """One case's result. It is `cancelled` if it was skipped, and `failed` if its checker failed."""
+    """One case's result. It is `cancelled` if skipped, and `failed` if its checker failed."""
 
     @property
     def score(self) -> float:

@@ -13,6 +13,8 @@ NAME_PATTERN = r"^[a-z0-9]+([._-][a-z0-9]+)*$"
 """Names go into queue names and image tags, so they take the stricter rules of the two."""
 
 _COMPILE_LIMITS = Limits.model_construct(timeout_s=60, memory_mb=1024, processes=128)
+_CompileLimits = Annotated[Limits, AfterValidator(lambda given: overlay(_COMPILE_LIMITS, given))]
+_Ceilings = Annotated[Limits, AfterValidator(lambda given: overlay(CEILINGS, given))]
 
 
 class RuntimeInfo(Frozen):
@@ -65,8 +67,8 @@ class Runtime(Input):
 
     # The container.
     limits: Limits = Field(default_factory=Limits)
-    ceilings: Limits = Field(default_factory=Limits, validate_default=True)
-    compile_limits: Limits = Field(default_factory=Limits, validate_default=True)
+    ceilings: _Ceilings = Field(default_factory=Limits, validate_default=True)
+    compile_limits: _CompileLimits = Field(default_factory=Limits, validate_default=True)
     executable: bool = True
     network: bool = False
     volumes: dict[str, str] = Field(default_factory=dict)
@@ -82,16 +84,6 @@ class Runtime(Input):
         """The part that is published."""
         shared = {name: value for name, value in self if name in RuntimeInfo.model_fields}
         return RuntimeInfo(**shared, echoes=self.forks)
-
-    @field_validator("ceilings")
-    @classmethod
-    def _over_default_ceilings(cls, given: Limits) -> Limits:
-        return overlay(CEILINGS, given)
-
-    @field_validator("compile_limits")
-    @classmethod
-    def _over_default_compile_limits(cls, given: Limits) -> Limits:
-        return overlay(_COMPILE_LIMITS, given)
 
     @field_validator("apt", "pip")
     @classmethod

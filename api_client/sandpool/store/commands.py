@@ -103,8 +103,7 @@ def as_fields(pairs: list[Any]) -> dict[str, Any]:
 
 
 def blocking(function: Callable[[], T]) -> Operation[T]:
-    outcome: T = yield Blocking(function)
-    return outcome
+    return _perform(Blocking(function))
 
 
 def intercept(

@@ -1,7 +1,5 @@
 """The records of uploaded files. A typed wrapper of lua/files.lua."""
 
-from collections.abc import Sequence
-
 from sandpool.models.file import StoredFile
 from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.jobs import id_pages
@@ -22,7 +20,8 @@ def add(file_id: str, name: str, blob: Content, ttl_s: float) -> Operation[Store
 
 
 def read(file_id: str) -> Operation[StoredFile | None]:
-    (record,) = yield from _records([file_id])
+    (pairs,) = yield from call("read_files", ids=[file_id])
+    record = as_fields(pairs)
     if not record:
         return None
     check_format(record["v"], f"file {file_id}")
@@ -32,19 +31,15 @@ def read(file_id: str) -> Operation[StoredFile | None]:
 def latest(count: int | None) -> Operation[list[StoredFile]]:
     """The caller's latest `count` files, or all, newest first."""
     ids = [id.decode() for id in (yield from call("latest_files", count=count or 0))]
-    pairs = zip(ids, (yield from _records(ids)), strict=True)
+    records: list[Record] = []
+    for page in id_pages(ids):
+        records += map(as_fields, (yield from call("read_files", ids=page)))
+    pairs = zip(ids, records, strict=True)
     return [_describe(id, record) for id, record in pairs if record and int(record["v"]) <= FORMAT]
 
 
 def delete(file_id: str) -> Operation[None]:
     yield from call("delete_file", id=file_id)
-
-
-def _records(ids: Sequence[str]) -> Operation[list[Record]]:
-    records: list[Record] = []
-    for page in id_pages(ids):
-        records += map(as_fields, (yield from call("read_files", ids=page)))
-    return records
 
 
 def _describe(file_id: str, record: Record) -> StoredFile:

@@ -135,7 +135,8 @@ def overview() -> Operation[QueueSnapshot]:
         for (its_tier, runtime), jobs in sorted(named.items())
         if its_tier == tier
     ]
-    return QueueSnapshot(**fields | {"queues": queues, "oldest_id": fields["oldest_id"] or None})
+    fields.update(queues=queues, oldest_id=fields["oldest_id"] or None)
+    return QueueSnapshot(**fields)
 
 
 def redis_warnings() -> Operation[list[str]]:

@@ -38,10 +38,6 @@ class BlobStorage(ABC):
         """Undo `create`, as far as that is possible."""
 
     @abstractmethod
-    def check_writable(self) -> None:
-        """Raise `BlobStoreError` unless a blob could be written now."""
-
-    @abstractmethod
     def commit(self, staged: Iterable[StagedBlob]) -> None:
         """Make the content durable under its digest, which must be reserved."""
 
@@ -62,13 +58,13 @@ class BlobStorage(ABC):
     def stage(self, chunks: Iterable[bytes]) -> StagedBlob:
         """Write content to a temporary name. An error from `chunks` passes through as it is."""
         digest, size = hashlib.sha256(), 0
-        with self._staging_errors():
+        with self._file_errors():
             path, fd = self._new_staging_file()
         try:
             for chunk in chunks:
                 digest.update(chunk)
                 size += len(chunk)
-                with self._staging_errors():
+                with self._file_errors():
                     while chunk:
                         chunk = chunk[os.write(fd, chunk) :]
         except BaseException:
@@ -77,6 +73,10 @@ class BlobStorage(ABC):
         finally:
             os.close(fd)
         return StagedBlob(path, digest.hexdigest(), size)
+
+    def check_writable(self) -> None:
+        """Raise `BlobStoreError` unless a blob could be written now."""
+        self.discard(self.stage([bytes(64 * 1024)]))
 
     def discard(self, staged: StagedBlob) -> None:
         with suppress(OSError):
@@ -87,8 +87,8 @@ class BlobStorage(ABC):
         """Its path, and a descriptor for writing."""
 
     @abstractmethod
-    def _staging_errors(self) -> AbstractContextManager[None]:
-        """Explains an `OSError` from a staging file."""
+    def _file_errors(self) -> AbstractContextManager[None]:
+        """Turns an `OSError` from a local file into a `BlobStoreError`."""
 
 
 def remove_abandoned(staged: Iterable[Path]) -> None:

@@ -6,7 +6,7 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,7 +29,7 @@ class FilesystemBlobs(BlobStorage):
 
     def create(self) -> None:
         """Make every folder at once, so that no other user finds the tree incomplete."""
-        with self._translated():
+        with self._file_errors():
             self._store.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._make_folder(self._folder)
             for name in (_STAGING, *(f"{number:02x}" for number in range(256))):
@@ -40,12 +40,9 @@ class FilesystemBlobs(BlobStorage):
     def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def check_writable(self) -> None:
-        self.discard(self.stage([bytes(64 * 1024)]))
-
     def commit(self, staged: Iterable[StagedBlob]) -> None:
         folders = set()
-        with self._translated():
+        with self._file_errors():
             store = self._store.stat()
             for item in staged:
                 target = self._path(item.sha256)
@@ -58,11 +55,11 @@ class FilesystemBlobs(BlobStorage):
                 _sync(folder)
 
     def has(self, digest: str) -> bool:
-        with self._translated():
+        with self._file_errors():
             return self._path(digest).exists()
 
     def open(self, digest: str) -> BinaryIO:
-        with self._translated():
+        with self._file_errors():
             try:
                 return self._path(digest).open("rb")
             except FileNotFoundError:
@@ -71,11 +68,11 @@ class FilesystemBlobs(BlobStorage):
         raise expired(digest)
 
     def delete(self, digest: str) -> None:
-        with self._translated():
+        with self._file_errors():
             self._path(digest).unlink(missing_ok=True)
 
     def sweep_staging(self) -> None:
-        with self._translated():
+        with self._file_errors():
             remove_abandoned((self._folder / _STAGING).iterdir())
 
     def _path(self, digest: str) -> Path:
@@ -87,9 +84,6 @@ class FilesystemBlobs(BlobStorage):
             self.create()  # The operator has recreated the folder.
         return path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
-    def _staging_errors(self) -> AbstractContextManager[None]:
-        return self._translated()
-
     def _make_folder(self, path: Path) -> None:
         with suppress(FileExistsError):
             path.mkdir()
@@ -97,7 +91,7 @@ class FilesystemBlobs(BlobStorage):
             _adopt(path, self._store.stat(), ~stat.S_ISVTX)
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _file_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -80,7 +80,7 @@ class S3Blobs(BlobStorage):
             bucket.fail_fast.delete(f"{self._marker}/{_MARKER}")
 
     def check_writable(self) -> None:
-        self.discard(self.stage([bytes(64 * 1024)]))
+        super().check_writable()
         self._check()
 
     def commit(self, staged: Iterable[StagedBlob]) -> None:
@@ -105,7 +105,7 @@ class S3Blobs(BlobStorage):
 
     def sweep_staging(self) -> None:
         self._check()
-        with self._staging_errors():
+        with self._file_errors():
             remove_abandoned(Path(tempfile.gettempdir()).glob(f"{_STAGED}*"))
 
     def _key(self, digest: str) -> str:
@@ -143,7 +143,7 @@ class S3Blobs(BlobStorage):
         return Path(name), fd
 
     @contextmanager
-    def _staging_errors(self) -> Iterator[None]:
+    def _file_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -34,7 +34,6 @@ from sandpool.store.connection.pool import (
     Pool,
     RedisCommand,
     RedisRequest,
-    open_async_client,
     open_client,
 )
 from sandpool.store.connection.primary import Route, primary_of
@@ -257,7 +256,7 @@ class AsyncConnection(_BaseConnection):
     def _open(self, route: Route) -> Pool:
         if self._opener:
             return Pool(self._opener(), route, lua_source())
-        client = open_async_client(route.url, needs_primary=self._primary.has_sentinels)
+        client = open_client(route.url, needs_primary=self._primary.has_sentinels, is_async=True)
         return Pool(client, route, lua_source())
 
 

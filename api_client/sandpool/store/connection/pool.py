@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -87,19 +86,12 @@ class Pool:
         return self.client.connection_pool.disconnect(inuse_connections=False)
 
 
-def open_client(url: str, *, needs_primary: bool) -> Any:
-    """It does not connect yet. Raises `ConfigError`."""
-    return _open(redis.Redis.from_url, url, functools.partial(greet, needs_primary=needs_primary))
-
-
-def open_async_client(url: str, *, needs_primary: bool) -> Any:
-    on_connect = functools.partial(greet_async, needs_primary=needs_primary)
-    return _open(redis.asyncio.Redis.from_url, url, on_connect)
-
-
-def _open(open_url: Callable[..., Any], url: str, on_connect: Callable[[Any], Any]) -> Any:
+def open_client(url: str, *, needs_primary: bool, is_async: bool = False) -> Any:
+    """A redis-py client that has not connected yet. Raises `ConfigError`."""
+    on_connect = functools.partial(greet_async if is_async else greet, needs_primary=needs_primary)
+    from_url: Any = redis.asyncio.Redis.from_url if is_async else redis.Redis.from_url
     try:
-        client = open_url(url, redis_connect_func=on_connect, **_OPTIONS)
+        client = from_url(url, redis_connect_func=on_connect, **_OPTIONS)
         _check_options(client.connection_pool)
     except (ValueError, TypeError, exceptions.RedisError) as error:
         raise ConfigError(f"SANDPOOL_REDIS_URL is wrong: {error}") from None

@@ -68,11 +68,11 @@ local function named_arguments()
     at = at + 1
     return ARGV[at]
   end
-  for name, length, fields in string.gmatch(ARGV[4], '([%w_]+):?(%d*):?(%S*)') do
+  for name, length, fields in string.gmatch(ARGV[4], '([^ :]+):?(%d*):?([^ ]*)') do
     args[name] = length == '' and take() or {}
-    for index = 1, tonumber(length) or 0 do
+    for index = 1, length == '' and 0 or tonumber(length) do
       local item = fields == '' and take() or {}
-      for field in string.gmatch(fields, '[%w_]+') do
+      for field in string.gmatch(fields, '[^,]+') do
         item[field] = take()
       end
       args[name][index] = item
