@@ -1,4 +1,4 @@
-"""What a model may send: its JSON schema, and its checking."""
+"""Validates the arguments of a model's tool call, and gives their JSON schema."""
 
 import json
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ from sandpool.errors import explain
 Language = Literal["python", "shell"]
 
 
-class Refused(Exception):
-    """A mistake of the model's, in words that let it try again."""
+class ToolError(Exception):
+    """A failed tool call, worded so that the model can correct it."""
 
 
 class Arguments(BaseModel):
@@ -20,7 +20,7 @@ class Arguments(BaseModel):
 
     @classmethod
     def json_schema(cls) -> dict[str, Any]:
-        """Flat, with one type for each property, which is all that some providers accept."""
+        """A flat schema with one type per property, since some providers accept no other."""
         schema = cls.model_json_schema()
         properties = {}
         for name, given in schema["properties"].items():
@@ -37,7 +37,7 @@ class Arguments(BaseModel):
 
     @classmethod
     def read(cls, given: object) -> Self:
-        """From a mapping or its JSON. Raises `Refused`."""
+        """Parse a mapping or a JSON string. Raises `ToolError`."""
         try:
             # Models often leave a real line break in a string.
             fields = json.loads(given or "{}", strict=False) if isinstance(given, str) else given
@@ -51,30 +51,31 @@ class Arguments(BaseModel):
             raise cls._refusal(explain(error)) from None
 
     @classmethod
-    def _refusal(cls, problem: str) -> Refused:
+    def _refusal(cls, problem: str) -> ToolError:
         names = [
             name if field.is_required() else f"{name} (optional)"
             for name, field in cls.model_fields.items()
         ]
-        return Refused(
+        return ToolError(
             f"Nothing was done, since the arguments are wrong: {problem} Send a JSON object with "
             f"{', '.join(names)}."
         )
 
 
-def _no_flag(value: object) -> object:
+def _reject_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
 
 
-def _usual_name(value: object) -> object:
+def _canonical_language(value: object) -> object:
     names = {"bash": "shell", "sh": "shell", "py": "python", "python3": "python"}
     return names.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
 
+Code = Annotated[str, Field(description="The source itself, without Markdown fences.")]
 Timeout = Annotated[
-    Annotated[float, Field(gt=0), BeforeValidator(_no_flag)] | None,
+    Annotated[float, Field(gt=0), BeforeValidator(_reject_bool)] | None,
     Field(
         description="Seconds after which the call is interrupted. Leave it out unless the work "
         "is slow: the default is usually 30, and the most is usually 300."
@@ -83,10 +84,10 @@ Timeout = Annotated[
 
 
 class RunCode(Arguments):
-    code: Annotated[str, Field(description="The source itself, without Markdown fences.")]
+    code: Code
     language: Annotated[
         Language,
-        BeforeValidator(_usual_name),
+        BeforeValidator(_canonical_language),
         Field(description='"python" (the default), or "shell" for Bash commands.'),
     ] = "python"
     timeout_s: Timeout = None

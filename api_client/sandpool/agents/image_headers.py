@@ -18,7 +18,7 @@ class Header(NamedTuple):
 
 
 def measure(data: bytes) -> Header | None:
-    """None for any other format, and for a file that is cut short."""
+    """The type and size, or None for another format or a truncated file."""
     try:
         if data.startswith(_PNG):
             return _png(data)

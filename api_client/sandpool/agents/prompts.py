@@ -1,4 +1,4 @@
-"""What a model reads: descriptions of the sandbox, and results in few words."""
+"""Text for the model: descriptions of the sandbox, and summaries of results."""
 
 import re
 from collections.abc import Sequence
@@ -39,24 +39,24 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 
 
 def about(runtime: str) -> str:
-    """What the sandbox has. Of an operator's own runtime, only the name is known."""
+    """Describe the sandbox. Of a custom runtime, only the name is known."""
     has = _RUNTIMES.get(runtime, f"Its runtime is {runtime!r}.")
     return f"The working directory is /workspace. {has}"
 
 
-def printable(text: str) -> str:
-    """Without what JSON, UTF-8 or a provider would refuse."""
+def sanitized(text: str) -> str:
+    """Replace characters that JSON, UTF-8 or a provider would refuse."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def as_on_screen(output: str) -> str:
-    """Without colours, and with only the last state of each progress bar."""
+    """Strip colours, and keep only the last state of each progress bar."""
     lines = _ESCAPES.sub("", output).split("\n")
-    return printable("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)).rstrip()
+    return sanitized("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)).rstrip()
 
 
 def trimmed(text: str, max_chars: int, remedy: str) -> str:
-    """The start and the end, in whole lines where lines are short, and a note between them."""
+    """Cut the middle out of a long text, at line ends if possible, and say so."""
     if len(text) <= max_chars:
         return text
     half = max_chars // 2
@@ -78,7 +78,7 @@ def describe(result: Result, max_chars: int) -> list[str]:
     paragraphs = [
         trimmed(stdout, max_chars - stderr_chars, remedy),
         stderr and f"stderr:\n{trimmed(stderr, stderr_chars, remedy)}",
-        " ".join(filter(None, [_ending(result), *map(_ADVICE.get, result.limits_hit)])),
+        " ".join(filter(None, [_exit_message(result), *map(_ADVICE.get, result.limits_hit)])),
         _files(result),
     ]
     return list(filter(None, paragraphs)) or ["It ran without error, and printed nothing."]
@@ -90,8 +90,8 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(shown[:_FILES_NAMED] + more)
 
 
-def _ending(result: Result) -> str:
-    """The result's message, less its pointer to a field that the model does not have."""
+def _exit_message(result: Result) -> str:
+    """The result's message, without its mention of a field that the model cannot see."""
     return re.sub(r"Left out of the result's files: [^.]*\.", "", result.message).strip()
 
 

@@ -1,4 +1,4 @@
-"""What a tool answers, and the shape that each provider wants for it."""
+"""A tool's reply, and its format for each provider's API."""
 
 import base64
 from dataclasses import dataclass, field

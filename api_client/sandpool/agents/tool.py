@@ -1,34 +1,38 @@
-"""One tool for function calling, for ordinary code and for asyncio."""
+"""`CodeTool` and `AsyncCodeTool`, which let a model run code through function calling."""
 
 import asyncio
 import threading
+from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 from sandpool import AsyncClient, AsyncSession, Client, Limits, Session
 from sandpool.agents import prompts, replies
-from sandpool.agents.arguments import Refused, RunCode
+from sandpool.agents.arguments import RunCode, ToolError
+from sandpool.agents.bridge import run_sync
 from sandpool.agents.replies import Api, ToolReply
-from sandpool.agents.steps import Steps, run, run_async
 from sandpool.agents.tool_session import DEFAULT_MAX_CHARS, DEFAULT_RUNTIME, ToolSession
 from sandpool.models.inputs import FileContent
 
-_LEAST_CHARS = 100
+_MIN_CHARS = 100
+_ClientT = TypeVar("_ClientT", Client, AsyncClient)
 
 
-class _Tool:
+class _Tool(Generic[_ClientT]):
     def __init__(
         self,
-        client: Client | AsyncClient,
-        runtime: str,
-        limits: Limits | None,
-        files: Mapping[str, FileContent] | None,
-        max_chars: int,
+        client: _ClientT,
+        *,
+        runtime: str = DEFAULT_RUNTIME,
+        limits: Limits | None = None,
+        files: Mapping[str, FileContent] | None = None,
+        max_chars: int = DEFAULT_MAX_CHARS,
     ) -> None:
-        if max_chars < _LEAST_CHARS:
-            raise ValueError(f"max_chars is {max_chars}; give at least {_LEAST_CHARS}.")
-        self._bench = ToolSession(client, runtime, limits, files or {}, max_chars)
+        self._set_up(client)
+        if max_chars < _MIN_CHARS:
+            raise ValueError(f"max_chars is {max_chars}; give at least {_MIN_CHARS}.")
+        self._tool_session = ToolSession(client, runtime, limits, files or {}, max_chars)
         given = f" These files are there: {prompts.listed(list(files))}." if files else ""
         self.name = "run_code"
         self.description = (
@@ -42,49 +46,44 @@ class _Tool:
         """The dictionary to put among the `tools` of a request to `api`."""
         return replies.definition(api, self.name, self.description, self.schema)
 
-    def _answer(self, arguments: object) -> Steps[ToolReply]:
+    @abstractmethod
+    def _set_up(self, client: object) -> None:
+        """Refuse the wrong kind of client, and make the lock that serializes calls."""
+
+    async def _answer(self, arguments: object) -> ToolReply:
         try:
             given = RunCode.read(arguments)
-        except Refused as refusal:
-            return ToolReply(prompts.printable(str(refusal)), is_error=True)
-        action = partial(self._bench.run_code, given.language, given.code, given.timeout_s)
-        return (yield from self._bench.answer(action))
+        except ToolError as refusal:
+            return ToolReply(prompts.sanitized(str(refusal)), is_error=True)
+        action = partial(self._tool_session.run_code, given.language, given.code, given.timeout_s)
+        return await self._tool_session.answer(action)
 
 
-class CodeTool(_Tool):
+class CodeTool(_Tool[Client]):
     """Lets a model run code in one session, which opens at the first call.
 
     Each new session gets `files`. A reply has about `max_chars` characters of output at most.
     Calls from several threads run one at a time.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        *,
-        runtime: str = DEFAULT_RUNTIME,
-        limits: Limits | None = None,
-        files: Mapping[str, FileContent] | None = None,
-        max_chars: int = DEFAULT_MAX_CHARS,
-    ) -> None:
+    def _set_up(self, client: object) -> None:
         if isinstance(client, AsyncClient):
             raise TypeError("CodeTool takes a Client; with an AsyncClient, use AsyncCodeTool.")
-        super().__init__(client, runtime, limits, files, max_chars)
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def call(self, arguments: object) -> ToolReply:
         """Answer a model's arguments, a mapping or its JSON. Nothing that it sends will raise."""
-        with self._turn:
-            return run(self._answer(arguments))
+        with self._lock:
+            return run_sync(self._answer(arguments))
 
     def session(self) -> Session:
         """The session that the next call will use, for moving files. Opens one if need be."""
-        with self._turn:
-            return cast(Session, run(self._bench.session()))
+        with self._lock:
+            return cast(Session, run_sync(self._tool_session.session()))
 
     def close(self) -> None:
         """End the session, during a call too. The client stays open."""
-        run(self._bench.close())
+        run_sync(self._tool_session.close())
 
     def __enter__(self) -> Self:
         return self
@@ -93,36 +92,27 @@ class CodeTool(_Tool):
         self.close()
 
 
-class AsyncCodeTool(_Tool):
+class AsyncCodeTool(_Tool[AsyncClient]):
     """`CodeTool` for asyncio."""
 
-    def __init__(
-        self,
-        client: AsyncClient,
-        *,
-        runtime: str = DEFAULT_RUNTIME,
-        limits: Limits | None = None,
-        files: Mapping[str, FileContent] | None = None,
-        max_chars: int = DEFAULT_MAX_CHARS,
-    ) -> None:
+    def _set_up(self, client: object) -> None:
         if isinstance(client, Client):
             raise TypeError("AsyncCodeTool takes an AsyncClient; with a Client, use CodeTool.")
-        super().__init__(client, runtime, limits, files, max_chars)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def call(self, arguments: object) -> ToolReply:
         """Answer a model's arguments. Calls that are made together run in the order made."""
-        async with self._turn:
-            return await run_async(self._answer(arguments))
+        async with self._lock:
+            return await self._answer(arguments)
 
     async def session(self) -> AsyncSession:
         """The session that the next call will use, for moving files. Opens one if need be."""
-        async with self._turn:
-            return cast(AsyncSession, await run_async(self._bench.session()))
+        async with self._lock:
+            return cast(AsyncSession, await self._tool_session.session())
 
     async def close(self) -> None:
         """End the session, during a call too. The client stays open."""
-        await run_async(self._bench.close())
+        await self._tool_session.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,6 +1,6 @@
-"""The one session behind a model's tools. It is opened on demand, and again when it is lost."""
+"""The session behind a model's tools."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,10 +18,10 @@ from sandpool import (
     WorkspaceError,
 )
 from sandpool.agents import prompts
-from sandpool.agents.arguments import Language, Refused
-from sandpool.agents.images import Pictures
+from sandpool.agents.arguments import Language, ToolError
+from sandpool.agents.bridge import invoke
+from sandpool.agents.images import ImageAttachments
 from sandpool.agents.replies import ToolReply
-from sandpool.agents.steps import Steps, ask
 from sandpool.models.inputs import FileContent
 
 DEFAULT_RUNTIME = "python-data"
@@ -31,11 +31,10 @@ _ABANDONED = (
 )
 
 AnySession = Session | AsyncSession
-Action = Callable[[AnySession], Steps[ToolReply]]
 
 
 class ToolSession:
-    """Its owner runs one operation at a time."""
+    """Opens a session on demand, and reopens it when lost. Not thread-safe: the caller locks."""
 
     def __init__(
         self,
@@ -49,74 +48,74 @@ class ToolSession:
         self.runtime = runtime
         self.limits = limits or Limits()
         self.max_chars = max_chars
-        self.pictures = Pictures(client, runtime)
+        self.images = ImageAttachments(client, runtime)
         self.on_open: Callable[[str], None] = lambda session_id: None
         self._files = dict(files)
         self._session: AnySession | None = None
-        self._furnished = False
-        self._untold = ""
-        """What the model has yet to hear about its session."""
+        self._has_files = False
+        self._notice = ""
+        """News about the session, which is put before the next reply."""
 
-    def session(self) -> Steps[AnySession]:
-        """One that has not ended, with the given files in it."""
+    async def session(self) -> AnySession:
+        """Return a live session that holds the initial files."""
         if self._session:
             try:
-                yield from ask(self._session.info)
+                await invoke(self._session.info)
             except (SessionLost, NotFound) as error:
                 reason = error.reason if isinstance(error, SessionLost) else "it expired"
                 self._session = None
-                self._untold = f"The earlier session ended, since {reason}. {self._anew('This')}"
+                self._notice = (
+                    f"The earlier session ended, since {reason}. {self._fresh_start('This')}"
+                )
         if self._session is None:
-            opened: AnySession = yield from ask(
-                self.client.session, self.runtime, limits=self.limits
-            )
-            self._session, self._furnished = opened, False
+            opened: AnySession = await invoke(self.client.session, self.runtime, limits=self.limits)
+            self._session, self._has_files = opened, False
             self.on_open(opened.id)
-        if not self._furnished:
+        if not self._has_files:
             for path, content in self._files.items():
-                yield from ask(self._session.write, path, content)
-            self._furnished = True
+                await invoke(self._session.write, path, content)
+            self._has_files = True
         return self._session
 
-    def answer(self, action: Action) -> Steps[ToolReply]:
-        """The model's mistakes and a lost session are replies. Our own failures are raised."""
-        session = yield from self.session()
-        untold = self._untold
-        # This stands if the caller leaves before the reply.
-        self._untold = untold.removesuffix(_ABANDONED) + _ABANDONED
+    async def answer(self, action: Callable[[AnySession], Awaitable[ToolReply]]) -> ToolReply:
+        """Run a tool call. A model's mistake or a lost session is a reply; our faults raise."""
+        session = await self.session()
+        notice = self._notice
+        # Cleared below, so it is shown only if this call is abandoned.
+        self._notice = notice.removesuffix(_ABANDONED) + _ABANDONED
         try:
-            reply = yield from action(session)
+            reply = await action(session)
         except SessionLost as lost:
             self._session = None
             reply = ToolReply(
                 f"The session ended, since {lost.reason}. This call may have run in part, and was "
-                f"not repeated. {self._anew('The next')}",
+                f"not repeated. {self._fresh_start('The next')}",
                 is_error=True,
             )
-        except (Refused, InvalidJob, NotFound, WorkspaceError) as error:
+        except (ToolError, InvalidJob, NotFound, WorkspaceError) as error:
             reply = ToolReply(str(error), is_error=True)
-        self._untold = ""
+        self._notice = ""
         return replace(
-            reply, text=prompts.printable(f"{untold.strip()}\n\n{reply.text}".strip("\n"))
+            reply, text=prompts.sanitized(f"{notice.strip()}\n\n{reply.text}".strip("\n"))
         )
 
-    def run_code(
+    async def run_code(
         self, language: Language, code: str, timeout_s: float | None, session: AnySession
-    ) -> Steps[ToolReply]:
+    ) -> ToolReply:
         method = session.run if language == "python" else session.shell
         limits = Limits(timeout_s=timeout_s) if timeout_s else None
-        result: Result = yield from ask(method, code, limits=limits)
-        images, notes = yield from self.pictures.among(result.files)
+        result: Result = await invoke(method, code, limits=limits)
+        images, notes = await self.images.select(result.files)
         text = "\n\n".join(prompts.describe(result, self.max_chars) + notes)
         return ToolReply(text, is_error=not result.ok, images=tuple(images), result=result)
 
-    def close(self) -> Steps[None]:
-        """A later call finds the session closed, and opens another."""
+    async def close(self) -> None:
+        """Close the session. A later call opens another."""
         if self._session:
             with suppress(SandpoolError):  # It then ends by its idle timeout.
-                yield from ask(self._session.close)
+                await invoke(self._session.close)
 
-    def _anew(self, which: str) -> str:
+    def _fresh_start(self, which: str) -> str:
         given = (
             f", except that {prompts.listed(list(self._files))} came back" if self._files else ""
         )

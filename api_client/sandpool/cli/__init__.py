@@ -1,7 +1,7 @@
 """The `sandpool` command. Commands only translate between the terminal and the library.
 
-Each module with commands has a `register`. Heavy imports belong inside the commands. This file
-imports nothing slow, since it runs before Ctrl-C is handled.
+Heavy imports belong inside the commands. This file imports nothing slow, since it runs before
+Ctrl-C is handled.
 """
 
 import sys

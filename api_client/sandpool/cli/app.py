@@ -1,4 +1,4 @@
-"""Puts the commands together, and turns the way in which one ends into an exit code."""
+"""Registers the commands, and turns exceptions into messages and exit codes."""
 
 import io
 import sys
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sandpool.cli import eval, exit_codes, grade, jobs, mcp, run, signals, status, up
+from sandpool.cli import eval, exit_codes, grade, jobs, mcp, run, serve, signals, status, up
 from sandpool.cli.terminal import drop_output, note
 from sandpool.errors import SandpoolError
 from sandpool.version import __version__
@@ -21,8 +21,20 @@ def make_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_sandpool)
-    for module in (run, jobs, status, up, grade, eval, mcp):
-        module.register(app)
+    app.add_typer(jobs.make_group(), name="jobs")
+    for command in (
+        run.run,
+        run.submit,
+        status.status,
+        status.runtimes,
+        status.webhook_secret,
+        up.up,
+        serve.serve,
+        grade.grade,
+    ):
+        app.command()(command)
+    app.command("eval")(eval.eval_samples)
+    app.command()(mcp.mcp)
     for entry in entry_points(group="sandpool.commands"):
         entry.load()(app)
     return app
@@ -32,8 +44,8 @@ def run_command(args: list[str]) -> int:
     """Run a command line, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Where the exit code is a program's, ours must not look like its everyday 1 or 2.
-    relays = args[0] == "run" or args[:2] == ["jobs", "follow"]
+    # These exit with the program's code, so our own failure must not be a common 1 or 2.
+    relays_exit_code = args[0] == "run" or args[:2] == ["jobs", "follow"]
     try:
         command = typer.main.get_command(make_app())
         signals.raise_on_interrupt()
@@ -46,13 +58,13 @@ def run_command(args: list[str]) -> int:
         # Code that a signal cut short may wrap its exception in another, or fail as it cleans up.
         if stopped := signals.exit_code():
             return stopped
-        note(_sentence(error))
-        return exit_codes.FAILED if relays else getattr(error, "exit_code", 1)
+        note(_error_message(error))
+        return exit_codes.FAILED if relays_exit_code else getattr(error, "exit_code", 1)
     return code or 0
 
 
-def _sentence(error: Exception) -> str:
-    """What to tell the user. A fault that nobody foresaw keeps its traceback."""
+def _error_message(error: Exception) -> str:
+    """The message for the user. An unexpected error is raised again, for its traceback."""
     if isinstance(error, SandpoolError | OSError):
         return str(error)
     # Typer's usage errors have no public base class that all its releases share.

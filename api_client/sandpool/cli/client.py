@@ -1,12 +1,12 @@
-"""Opens the right client for a command."""
+"""Opens a command's client, and builds missing images first."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from sandpool.cli.follow import cancelling, watch
 from sandpool.cli.signals import deferred, exit_code
 from sandpool.cli.terminal import note
-from sandpool.cli.watching import cancelling, watch
 from sandpool.client.sync import Client, Handle
 from sandpool.discovery import has_shared_queue
 from sandpool.errors import BuildError, SandpoolError
@@ -15,9 +15,9 @@ from sandpool.settings import load_settings
 
 
 class _CommandClient(Client):
-    """A client that leaves no job behind when a signal comes in the middle of `submit`.
+    """A client that cancels its latest job after a signal.
 
-    A command cancels the jobs that it has recorded. The latest may not be among them yet.
+    A signal can arrive after `submit` has queued a job but before the command has recorded it.
     """
 
     _latest: Handle | None = None

@@ -1,4 +1,4 @@
-"""`sandpool eval`."""
+"""`sandpool eval`: scores a model's samples."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,10 +14,6 @@ from sandpool.formatting import counted
 
 if TYPE_CHECKING:
     from sandpool.evals import EvalResult, Evaluation
-
-
-def register(app: typer.Typer) -> None:
-    app.command("eval")(eval_samples)
 
 
 def eval_samples(
@@ -91,11 +87,11 @@ def _numbers(text: str) -> list[int]:
 
 
 def _run(evaluation: "Evaluation", slots: int | None) -> "EvalResult":
-    from sandpool.cli.eval_progress import Bar
+    from sandpool.cli.eval_progress import EvalProgressBar
     from sandpool.evals import EvalIncomplete
 
     try:
-        with open_client(slots=slots) as client, Bar() as bar:
+        with open_client(slots=slots) as client, EvalProgressBar() as bar:
             return evaluation.run(client, bar)
     except EvalIncomplete as error:
         note(str(error))

@@ -1,4 +1,4 @@
-"""Shows how far an eval has come, on stderr."""
+"""The progress display of `sandpool eval`, on stderr."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ from sandpool.evals import EvalProgress
 _LINE_EVERY_S = 10
 
 
-class Bar:
+class EvalProgressBar:
     """A bar on a terminal, and elsewhere a line now and then."""
 
     def __init__(self) -> None:

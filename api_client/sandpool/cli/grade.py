@@ -1,4 +1,4 @@
-"""`sandpool grade`."""
+"""`sandpool grade`: grades a class's submissions."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +10,6 @@ from sandpool.cli.client import open_client
 from sandpool.cli.options import Slots
 from sandpool.cli.signals import Terminated, raise_on_termination
 from sandpool.cli.terminal import note
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(grade)
 
 
 def grade(
@@ -55,13 +51,13 @@ def grade(
     The same command resumes an interrupted run, and after a change runs only what changed. The exit
     code is 125 if a fault of sandpool's or of the checker left a grade blank.
     """
-    from sandpool.cli.grade_views import ProgressBar, print_summary
+    from sandpool.cli.grade_views import GradingProgressBar, print_summary
     from sandpool.grading.classroom import Grading
 
     raise_on_termination()
     grading = Grading(assignment, submissions, out, timeout, gradebook, gradebook_column, fresh)
     try:
-        with ProgressBar() as bar:
+        with GradingProgressBar() as bar:
             grades = grading.run(open_client(slots=slots), bar.show)
     except (KeyboardInterrupt, Terminated):
         note("Interrupted. Run the command again, without --fresh, to go on from here.")

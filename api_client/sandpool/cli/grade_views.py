@@ -1,4 +1,4 @@
-"""What `sandpool grade` shows while it runs, and afterwards."""
+"""The progress display and summary of `sandpool grade`."""
 
 import statistics
 from pathlib import Path
@@ -20,7 +20,7 @@ _STAGES = {
 }
 
 
-class ProgressBar:
+class GradingProgressBar:
     """A bar on a terminal, and elsewhere a line for each tenth of the way."""
 
     def __init__(self) -> None:

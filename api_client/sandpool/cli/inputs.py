@@ -10,33 +10,39 @@ from sandpool.cli.terminal import note
 from sandpool.errors import InvalidJob
 from sandpool.formatting import MIB, size_text
 from sandpool.models.inputs import MAX_CODE_BYTES, MAX_FILES, MAX_STDIN_BYTES
-from sandpool.text import decode_source
+from sandpool.text import declared_encoding, decode, tidy_text
 
 _SILENCE_S = 1.0
 
 
-def read_source(name: str) -> str:
-    """The code in a file, or in standard input for `-`."""
-    code = decode_source(read_bytes(name, MAX_CODE_BYTES))
-    if "\0" in code[:1024]:
+def read_source(name: str, encoding: str | None) -> str:
+    """The code in a file, or in standard input for `-`. A guessed code page is reported."""
+    data = read_bytes(name, MAX_CODE_BYTES)
+    stated = encoding or declared_encoding(data)
+    try:
+        decoded = decode(data, stated, "strict" if stated else "replace")
+    except (LookupError, UnicodeError) as error:
+        raise InvalidJob(f"Cannot read {name} as {stated} ({error}); check --encoding.") from None
+    if "\0" in decoded.text[:1024]:
         raise InvalidJob(f"{name} is not source code; give a text file, and data with --file.")
-    return code
+    if not (stated or decoded.is_unicode):
+        note(f"Read {name} as {decoded.encoding}; if that is wrong, give --encoding.")
+    return tidy_text(decoded.text)
 
 
-def read_bytes(name: str, most_bytes: int = MAX_STDIN_BYTES) -> bytes:
+def read_bytes(name: str, max_bytes: int = MAX_STDIN_BYTES) -> bytes:
     """A file, or standard input for `-`. An endless one is refused."""
     try:
         with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
-            return _within(file.read(most_bytes + 1), most_bytes, name)
+            return _within(file.read(max_bytes + 1), max_bytes, name)
     except OSError as error:
         raise _unreadable(name, error) from None
 
 
 def piped_input() -> bytes:
-    """What is piped or redirected to this command.
+    """Read what is piped or redirected to this command.
 
-    CI runners and `ssh` pass on a pipe that nobody writes to or closes, and only its
-    silence tells it from a pipeline's.
+    CI runners and `ssh` leave a pipe open without ever writing, so a silent pipe counts as empty.
     """
     if sys.stdin is None or sys.stdin.isatty():
         return b""
@@ -68,17 +74,17 @@ def _next_chunk() -> bytes:
         return b""
 
 
-def _within(data: bytes, most_bytes: int, name: str) -> bytes:
-    if len(data) > most_bytes:
+def _within(data: bytes, max_bytes: int, name: str) -> bytes:
+    if len(data) > max_bytes:
         raise InvalidJob(
             f"{'Standard input' if name == '-' else name} is over the ceiling of "
-            f"{size_text(most_bytes)}; send less, or put the data in a file and use --file."
+            f"{size_text(max_bytes)}; send less, or put the data in a file and use --file."
         )
     return data
 
 
 def gather_files(specs: Iterable[str], program: str | None) -> dict[str, Path | bytes]:
-    """The workspace that each `LOCAL` or `LOCAL:PATH` adds to. `program` is sent as code."""
+    """The workspace files for `LOCAL[:PATH]` specs, except `program`, which is sent as code."""
     files: dict[str, Path | bytes] = {}
     for spec in specs:
         for path, content in _expand(spec, program):
@@ -98,7 +104,7 @@ def _expand(spec: str, program: str | None) -> Iterator[tuple[str, Path | bytes]
     if not name:
         raise InvalidJob(f"--file {spec!r} names no file; give LOCAL or LOCAL:PATH.")
     local = Path(os.path.expanduser(name))
-    target = target or _natural_path(local)
+    target = target or _default_path(local)
     if os.path.isdir(local):
         for file in _files_in(local):
             if not (program and os.path.exists(program) and file.samefile(program)):
@@ -110,8 +116,8 @@ def _expand(spec: str, program: str | None) -> Iterator[tuple[str, Path | bytes]
     yield Path(target).as_posix(), local if os.path.isfile(local) else read_bytes(str(local))
 
 
-def _natural_path(local: Path) -> str:
-    """Where a program that works in this folder would look for it."""
+def _default_path(local: Path) -> str:
+    """The same relative path, or just the name for a path outside the current folder."""
     if local.is_absolute() or ".." in local.parts:
         return os.path.basename(os.path.abspath(local)) or "."
     return local.as_posix()

@@ -49,6 +49,9 @@ class JobFlags:
         ),
     ] = None
     code: Annotated[str | None, _flag("--code -c", "CODE", "The code, in place of FILE.")] = None
+    encoding: Annotated[
+        str | None, _flag("--encoding", "NAME", "FILE's encoding. By default it is detected.")
+    ] = None
     runtime: Annotated[
         str | None,
         _flag("--runtime -r", "NAME", "By default from FILE's extension or #! line, else python."),
@@ -96,8 +99,8 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
     return gathering
 
 
-class Draft:
-    """A job that is read and checked before anything starts. Only its runtime needs a client."""
+class JobDraft:
+    """A job, read and validated before any stack starts. Its runtime is chosen at submit."""
 
     def __init__(self, flags: JobFlags, **fields: Any) -> None:
         self._runtime = flags.runtime
@@ -131,7 +134,7 @@ def _program(flags: JobFlags) -> tuple[str, str, list[str]]:
         raise InvalidJob("There is no code to run; give a FILE, `-c CODE`, or `-` to pipe it in.")
     if words[0] == "-" and flags.stdin == "-":
         raise InvalidJob("Standard input cannot be both the code and --stdin; put one in a file.")
-    return words[0], inputs.read_source(words[0]), words[1:]
+    return words[0], inputs.read_source(words[0], flags.encoding), words[1:]
 
 
 def _stdin(given: str | None, program: str) -> bytes:
@@ -149,7 +152,7 @@ def _variable(spec: str) -> tuple[str, str]:
 
 @contextmanager
 def _naming_flags() -> Iterator[None]:
-    """The library's errors name its fields. Here the user wrote flags."""
+    """Rewrite field names in the library's errors as the flags that the user typed."""
 
     def flag(match: re.Match[str]) -> str:
         field = match[match.lastindex or 0]

@@ -1,4 +1,4 @@
-"""Jobs as people read them. Whatever a producer or a program wrote is shown as plain text."""
+"""Prints jobs and results as tables, with control characters escaped."""
 
 import json
 from collections.abc import Iterator, Sequence

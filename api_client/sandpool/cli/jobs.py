@@ -1,4 +1,4 @@
-"""`sandpool jobs`."""
+"""`sandpool jobs`: lists, shows, follows, cancels and retries jobs."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,11 +7,11 @@ from typing import Annotated, cast
 import typer
 
 from sandpool.cli.exit_codes import exit_code_of
+from sandpool.cli.follow import OutputRelay, watch
 from sandpool.cli.job_views import print_job, print_jobs
 from sandpool.cli.options import AsJson, OutFolder
-from sandpool.cli.saving import prepare_folder, save_files
+from sandpool.cli.output_files import prepare_folder, save_files
 from sandpool.cli.terminal import note, print_json
-from sandpool.cli.watching import Relay, watch
 from sandpool.client.sync import Client
 from sandpool.errors import InvalidJob, NotFound
 from sandpool.formatting import counted
@@ -23,13 +23,13 @@ JobId = Annotated[str, typer.Argument(metavar="ID", show_default=False)]
 JobIds = Annotated[list[str] | None, typer.Argument(metavar="ID", show_default=False)]
 
 
-def register(app: typer.Typer) -> None:
+def make_group() -> typer.Typer:
     group = typer.Typer(help="List, show, follow, cancel and retry jobs.")
     group.callback(invoke_without_command=True)(list_jobs)
     group.command("list")(list_jobs)
     for command in (show, follow, cancel, retry):
         group.command()(command)
-    app.add_typer(group, name="jobs")
+    return group
 
 
 def list_jobs(
@@ -88,7 +88,7 @@ def follow(job_id: JobId, out: OutFolder = None, as_json: AsJson = False) -> Non
     It exits as `run` does. Ctrl-C leaves the job running.
     """
     prepare_folder(out)
-    relay = Relay()
+    relay = OutputRelay()
     with Client() as client:
         result = watch(client.job(job_id), print_json if as_json else relay)
         if not as_json:
@@ -144,7 +144,7 @@ def retry(
         try:
             for job_id in ids:
                 retried.append({"id": job_id, "retried_as": client.job(job_id).retry().id})
-        finally:  # Those before a refused one are queued, so their ids must not be lost.
+        finally:  # If one is refused, still print the ids of those already queued.
             if as_json:
                 print_json(retried)
             elif retried:

@@ -1,4 +1,4 @@
-"""`sandpool mcp`."""
+"""`sandpool mcp`: serves a sandbox to an MCP host."""
 
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -12,10 +12,6 @@ from sandpool.discovery import has_shared_queue
 from sandpool.errors import ConfigError
 from sandpool.models.limits import Limits
 from sandpool.settings import load_settings
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(mcp)
 
 
 def mcp(
@@ -36,7 +32,7 @@ def mcp(
     """
     exit_on_interrupt()  # Until the server sets its own handlers.
     _require_sdk()
-    # No shell stands between a host and this command. An empty path would be the current folder.
+    # Hosts use no shell, so expand `~` here. An empty path would mean the current folder.
     folder = None if root is None else Path(root).expanduser()
     if folder and not (root and folder.is_dir()):
         raise ConfigError(f"--root {root!r} is not a folder; give the full path of one.")
@@ -45,20 +41,19 @@ def mcp(
 
     import asyncio
 
-    from sandpool.agents.mcp.closer import Closer
-    from sandpool.agents.mcp.desk import Desk
-    from sandpool.agents.mcp.protocol import serve
-    from sandpool.agents.mcp.root import Root
+    from sandpool.agents.mcp.host_files import SharedFolder
+    from sandpool.agents.mcp.server import ToolDispatcher, serve
+    from sandpool.agents.mcp.watchdog import SessionWatchdog
 
     shared = has_shared_queue(load_settings())
     client = AsyncClient() if shared else AsyncClient.local(slots=1)
-    desk = Desk(client, runtime, limits, Root(folder) if folder else None)
-    closer = Closer() if shared else None
-    if closer:
-        desk.bench.on_open = closer.watch
-    asyncio.run(serve(desk))
-    if closer:
-        closer.dismiss()
+    dispatcher = ToolDispatcher(client, runtime, limits, SharedFolder(folder) if folder else None)
+    watchdog = SessionWatchdog() if shared else None
+    if watchdog:
+        dispatcher.tool_session.on_open = watchdog.watch
+    asyncio.run(serve(dispatcher))
+    if watchdog:
+        watchdog.dismiss()
 
 
 def _require_sdk() -> None:

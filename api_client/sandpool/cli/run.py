@@ -7,19 +7,14 @@ import typer
 
 from sandpool.cli.client import open_client
 from sandpool.cli.exit_codes import exit_code_of
-from sandpool.cli.job_flags import Draft, JobFlags, with_job_flags
+from sandpool.cli.follow import OutputRelay, cancelling, watch
+from sandpool.cli.job_flags import JobDraft, JobFlags, with_job_flags
 from sandpool.cli.options import AsJson, OutFolder
-from sandpool.cli.saving import prepare_folder, save_files
+from sandpool.cli.output_files import prepare_folder, save_files
 from sandpool.cli.signals import deferred, raise_on_termination
 from sandpool.cli.terminal import note, print_json
-from sandpool.cli.watching import Relay, cancelling, watch
 from sandpool.client.sync import Client
 from sandpool.errors import InvalidJob
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(run)
-    app.command()(submit)
 
 
 @with_job_flags
@@ -30,10 +25,10 @@ def run(flags: JobFlags, out: OutFolder = None, as_json: AsJson = False) -> None
     122 (output limit), 123 (CPU limit), 124 (timeout), 125 (sandpool could not run it),
     126 (compile error) or 130 (cancelled).
     """
-    draft = Draft(flags)
+    draft = JobDraft(flags)
     prepare_folder(out)
     raise_on_termination()
-    relay = Relay()
+    relay = OutputRelay()
     with open_client(slots=1) as client:
         handle = draft.submit(client)
         with cancelling(handle):
@@ -66,7 +61,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Queue a program, and print its job's id."""
-    draft = Draft(
+    draft = JobDraft(
         flags,
         idempotency_key=idempotency_key,
         webhook_url=webhook_url,

@@ -1,4 +1,4 @@
-"""`sandpool serve`."""
+"""`sandpool serve`: runs the HTTP API."""
 
 from contextlib import closing, suppress
 from typing import Annotated
@@ -63,7 +63,7 @@ def serve(
 
 
 def _refuse_unusable_redis(settings: Settings) -> None:
-    """Raises for one that can never serve, as in cluster mode. One that is away may come later."""
+    """Raise if Redis can never work, as in cluster mode. One that is down may come back."""
     if settings.redis_url:
         with closing(Connection(settings)) as redis, suppress(RedisUnavailable):
             redis.run(fleet.check_primary(), 0)

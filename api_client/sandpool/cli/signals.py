@@ -17,16 +17,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-_LEAVE_WITHIN_S = 5
+_EXIT_WITHIN_S = 5
 _SHOW_CURSOR = "\x1b[?25h"
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C. After a plain KeyboardInterrupt inside `exec`, Python would exit by the signal."""
+    """Ctrl-C. A subclass, since after a plain one inside `exec` Python exits by the signal."""
 
 
 class Terminated(SystemExit):
-    """Unless caught, it ends the command with the code that a shell would report."""
+    """SIGTERM or SIGHUP. Uncaught, it exits with the code that a shell would report."""
 
 
 class _State:
@@ -78,7 +78,7 @@ def ignore_interruptions() -> None:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Let a short block finish before a signal raises, or at least run until the deadline."""
+    """Delay a signal's exception until a short block ends. The exit deadline still applies."""
     outer, _state.deferring = _state.deferring, True
     try:
         yield
@@ -95,7 +95,7 @@ def exit_code() -> int | None:
 
 
 def finish() -> None:
-    """The command has ended. From now on a signal only bounds the time that the exit takes."""
+    """Mark the command as ended. A signal now only sets the exit deadline."""
     _state.deferring = True
     raise_on_interrupt()  # asyncio puts Python's own handler back when its loop closes.
     # Late in its exit Python restores the default action, unless the signal is ignored.
@@ -125,13 +125,13 @@ def _set_deadline(number: int) -> None:
     if not _state.has_deadline:
         _state.has_deadline = True
         # Not `threading`, whose locks the interrupted code may hold.
-        _thread.start_new_thread(_leave_at_deadline, (128 + number,))
+        _thread.start_new_thread(_exit_at_deadline, (128 + number,))
 
 
-def _leave_at_deadline(code: int) -> None:
+def _exit_at_deadline(code: int) -> None:
     time.sleep(1)  # The usual clean-up is over by then, and needs no remark.
-    _say(f"Stopping, in {_LEAVE_WITHIN_S - 1} s at most.")
-    time.sleep(_LEAVE_WITHIN_S - 1)
+    _say(f"Stopping, in {_EXIT_WITHIN_S - 1} s at most.")
+    time.sleep(_EXIT_WITHIN_S - 1)
     _say("Left before the clean-up had ended; `sandpool jobs` shows any job that still runs.")
     os._exit(code)
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-import typer
-
 from sandpool.cli.options import AsJson
 from sandpool.cli.terminal import duration, print_json, print_table, printable
 from sandpool.client.sync import Client
@@ -15,11 +13,6 @@ from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
-
-
-def register(app: typer.Typer) -> None:
-    for command in (status, runtimes, webhook_secret):
-        app.command()(command)
 
 
 def status(as_json: AsJson = False) -> None:

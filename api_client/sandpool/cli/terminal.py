@@ -1,4 +1,4 @@
-"""What commands write. Answers go to stdout, and everything else to stderr."""
+"""Terminal output. Answers go to stdout, and everything else to stderr."""
 
 import json
 import os
@@ -13,23 +13,23 @@ from pydantic_core import to_jsonable_python
 if TYPE_CHECKING:
     from rich.status import Status
 
-_REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Spell out each character that a terminal would obey instead of show, except `keep`."""
+    """Escape the control characters that a terminal would act on, except `keep`."""
     return "".join(
-        char.encode("unicode_escape").decode() if _is_obeyed(char) and char not in keep else char
+        char.encode("unicode_escape").decode() if _is_control(char) and char not in keep else char
         for char in text
     )
 
 
-def _is_obeyed(char: str) -> bool:
-    return char in _REORDERING or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
+def _is_control(char: str) -> bool:
+    return char in _BIDI_CONTROLS or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
 
 
 def note(text: str) -> None:
-    """Say something in our own voice, apart from any program's output."""
+    """Print a message of sandpool's own to stderr."""
     print("sandpool:", printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
@@ -57,12 +57,12 @@ def duration(seconds: float) -> str:
 
 
 def drop_output() -> None:
-    """Once the reader has left, keep Python from complaining as it flushes at exit."""
+    """Redirect stdout after a broken pipe, so that Python's flush at exit does not fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 class Activity:
-    """What is going on: a spinner on a terminal, and elsewhere a line for each change.
+    """A status line: a spinner on a terminal, and elsewhere a line for each change.
 
     With `keep`, a terminal also keeps each line that has been replaced.
     """

@@ -1,4 +1,4 @@
-"""`sandpool up`."""
+"""`sandpool up`: runs a persistent local stack."""
 
 import shlex
 import time
@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sandpool.cli.options import Slots
-from sandpool.cli.serve import Host, NoAuth, serve
+from sandpool.cli.serve import Host, NoAuth
 from sandpool.cli.signals import (
     Terminated,
     ignore_interruptions,
@@ -19,7 +19,7 @@ from sandpool.cli.signals import (
 from sandpool.cli.terminal import note
 from sandpool.errors import StartupError
 from sandpool.http.config import Config, listen, load_config, url_of
-from sandpool.local import dashboard_access
+from sandpool.local import dashboard_access as access
 from sandpool.local.stack import LocalStack
 from sandpool.settings import Settings, load_settings
 from sandpool.store.address import without_secrets
@@ -40,11 +40,6 @@ In Python, `sandpool.Client()` finds it in the same way.
 
 Ctrl-C stops it once the running jobs have ended. A second Ctrl-C stops it at once.
 """
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(up)
-    app.command()(serve)
 
 
 def up(
@@ -75,13 +70,9 @@ def up(
         _bindable(load_config(host, api_port, no_auth=no_auth, slots=slots)) if wants_api else None
     )
     settings = api.settings if api else load_settings(slots=slots)
-    stack = LocalStack.lasting(settings)
+    stack = LocalStack.persistent(settings)
     port = None if no_flower else _choose_port(flower_port)
-    entrance = (
-        "off"
-        if port is None
-        else dashboard_access.describe(settings, dashboard_access.LOOPBACK, port)
-    )
+    flower = "off" if port is None else access.describe(settings, access.LOOPBACK, port)
 
     def start_servers() -> None:
         if api:
@@ -94,7 +85,7 @@ def up(
     raise_on_interrupt(even_if_ignored=True)  # A script's `&` turns it off.
     try:
         stack.start(before_worker=start_servers)  # Flower sees only what happens after its start.
-        print(_usage(settings, stack, entrance, api), flush=True)
+        print(_usage(settings, stack, flower, api), flush=True)
         _serve(stack)
     finally:
         ignore_interruptions()
@@ -102,26 +93,24 @@ def up(
 
 
 def _bindable(api: Config) -> Config:
-    """With its port known to be free, and chosen if that was 0."""
+    """Check that the API's port is free, and choose one if it is 0."""
     with listen(api) as listener:
         return replace(api, port=listener.getsockname()[1])
 
 
 def _choose_port(given: int | None) -> int:
-    """Found out first, so that a taken port never interrupts a worker that has begun."""
+    """Pick Flower's port before the worker starts, so a clash interrupts no job."""
     if given is not None:
-        return dashboard_access.free_port(
-            given, remedy="give another --flower-port, or --no-flower"
-        )
+        return access.free_port(given, remedy="give another --flower-port, or --no-flower")
     with suppress(StartupError):
-        return dashboard_access.free_port(dashboard_access.DEFAULT_PORT)
-    port = dashboard_access.free_port(0)
-    note(f"Port {dashboard_access.DEFAULT_PORT} is taken, so Flower uses {port}.")
+        return access.free_port(access.DEFAULT_PORT)
+    port = access.free_port(0)
+    note(f"Port {access.DEFAULT_PORT} is taken, so Flower uses {port}.")
     return port
 
 
 def _usage(settings: Settings, stack: LocalStack, flower: str, api: Config | None) -> str:
-    """Another terminal may lack the variables that this one has."""
+    """The start-up message. Its examples repeat variables that another terminal may lack."""
     given = settings.as_environment()
     names = ("SANDPOOL_HOME", "SANDPOOL_NAMESPACE", "SANDPOOL_BLOB_URL")
     prefix = "".join(f"{name}={shlex.quote(given[name])} " for name in names if name in given)

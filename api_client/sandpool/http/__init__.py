@@ -1,1 +1,1 @@
-"""The HTTP API. Routes only translate to the public client. docs/architecture.md has a map."""
+"""The HTTP API, whose routes only translate to the public client."""

@@ -1,4 +1,4 @@
-"""Puts the dialects behind the gate."""
+"""Builds the FastAPI app from the dialects and the middleware."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,10 +13,10 @@ from sandpool.http import native, openapi
 from sandpool.http.compat import judge0, onyx, openai
 from sandpool.http.config import Config
 from sandpool.http.dialect import Dialect
-from sandpool.http.disconnect import Waits
+from sandpool.http.disconnect import OpenWaits
 from sandpool.http.metrics import Metrics
-from sandpool.http.middleware.auth import ASSETS_PATH, Gate, render_error
-from sandpool.http.probe import Probe
+from sandpool.http.middleware.auth import ASSETS_PATH, AuthMiddleware, render_error
+from sandpool.http.status_cache import StatusCache
 
 DIALECTS = (
     # Onyx's routes lie among the native ones, and have the same errors and keys.
@@ -48,9 +48,9 @@ def make_app(config: Config) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), render_error),
     )
-    app.state.config, app.state.probe = config, Probe(client)
-    app.state.metrics, app.state.waits = Metrics(), Waits()
-    app.add_middleware(Gate, config, client, DIALECTS, app.state.metrics)
+    app.state.config, app.state.status_cache = config, StatusCache(client)
+    app.state.metrics, app.state.waits = Metrics(), OpenWaits()
+    app.add_middleware(AuthMiddleware, config, client, DIALECTS, app.state.metrics)
     for dialect in DIALECTS:
         for router in dialect.routers:
             app.include_router(router)

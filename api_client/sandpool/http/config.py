@@ -1,4 +1,4 @@
-"""A server's settings: flags, then `SANDPOOL_*` variables, then Onyx's. It loads no FastAPI."""
+"""The server's configuration, from flags, `SANDPOOL_*` variables and Onyx's. Loads no FastAPI."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ from sandpool.settings import Settings, load_settings
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8000
 _DEFAULT_FILE_MB = 100
-_SHORTEST_SOUND_KEY = 16
+_MIN_SAFE_KEY_CHARS = 16
 _Variables = TypeVar("_Variables", bound=BaseSettings)
 
 
@@ -76,7 +76,7 @@ class Config:
 def load_config(
     host: str | None = None, port: int | None = None, *, no_auth: bool = False, **overrides: object
 ) -> Config:
-    """Raises `ConfigError` rather than leave a server open by accident."""
+    """Raises `ConfigError` for a public address with neither keys nor `no_auth`."""
     settings = load_settings(**overrides)
     if settings.blob_url is None and (folder := os.environ.get("FILE_STORAGE_DIR")):
         settings = load_settings(**overrides, blob_url=folder)
@@ -90,7 +90,7 @@ def load_config(
             "(make a key with `openssl rand -hex 24`), or pass --no-auth on a private network."
         )
     warnings = []
-    if any(len(key) < _SHORTEST_SOUND_KEY for key in keys):
+    if any(len(key) < _MIN_SAFE_KEY_CHARS for key in keys):
         warnings.append("An API key is short enough to guess; use `openssl rand -hex 24`.")
     if not keys and not is_loopback(host):
         warnings.append(f"No key is needed: whoever reaches {host} can run code.")
@@ -100,7 +100,7 @@ def load_config(
 
 
 def owner_of(key: str) -> str:
-    """What stands for a key in Redis. Comparing these tells nothing of a key by its timing."""
+    """The owner id of an API key. It is a digest, so comparing it leaks no key by timing."""
     return "key-" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
 
 
@@ -132,7 +132,7 @@ def url_of(host: str, port: int) -> str:
 
 
 def _host(given: str | None, settings: Settings) -> tuple[str, str]:
-    """Who chose the address, and the address."""
+    """The flag or variable that set the address, and the address."""
     if given == "":  # To a socket, that means every interface.
         raise ConfigError(f"--host is empty; give an address, such as {LOOPBACK}.")
     choices = {

@@ -1,4 +1,4 @@
-"""Closes connections whose peer has stalled. uvicorn by itself would keep them for ever."""
+"""Closes connections whose peer has stalled, which uvicorn would keep for ever."""
 
 import asyncio
 import socket
@@ -10,19 +10,19 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from sandpool.formatting import KIB
 
 IDLE_S = 75
-"""For a request's whole header. Past a load balancer's usual 60, so that it closes first."""
+"""Time to send a request's headers. Above a load balancer's usual 60, so that it closes first."""
 STALL_S = 60
-"""For a reader to take any of the reply that waits for it."""
+"""How long a peer may read nothing while a response is pending."""
 CHECK_EVERY_S = 5
-_MOST_UNSENT_BYTES = 64 * KIB
+_MAX_UNSENT_BYTES = 64 * KIB
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class GuardedConnection(H11Protocol):
-    """An HTTP connection with a deadline for each header, and one for a reader's progress.
+    """An HTTP connection with timeouts for reading headers and for sending a response.
 
-    A request that waits for its result has nothing to send, and so has no deadline. Time is
-    counted in checks, so a pause of the server's own is not held against the peer.
+    A request that waits for a result has none. Time is counted in checks, so a pause of the server
+    does not count against the peer.
     """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -33,7 +33,7 @@ class GuardedConnection(H11Protocol):
         transport.set_write_buffer_limits(high=0)
         # The kernel would otherwise take megabytes, and a slow reader would look stalled meanwhile.
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-            self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)
+            self._set_option(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._next_check.cancel()

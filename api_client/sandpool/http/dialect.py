@@ -1,4 +1,4 @@
-"""What a family of routes brings to the server, and what each of its requests is given."""
+"""`Dialect`, and the dependencies that routes share."""
 
 import base64
 from collections.abc import Callable, Sequence
@@ -9,11 +9,11 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from sandpool import AsyncClient
 from sandpool.http.config import Config
-from sandpool.http.errors import Problem
+from sandpool.http.errors import ApiError
 
 
 def authorization(request: Request) -> str | None:
-    """The key in `Authorization`: a bearer token, or the password of a login in the URL."""
+    """The API key in `Authorization`: a bearer token, or a Basic password."""
     scheme, _, value = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "basic":
         return value.strip() if scheme.lower() == "bearer" else None
@@ -25,13 +25,13 @@ def authorization(request: Request) -> str | None:
 
 @dataclass(frozen=True)
 class Dialect:
-    """List one in `app.DIALECTS`. Keys, ownership and limits then apply to all its routes."""
+    """One API that the server speaks. List it in `app.DIALECTS`, and keys and limits apply."""
 
     prefix: str
-    """Each request under this path is the dialect's. Its routers' paths start with it too."""
+    """The path under which all its routes lie."""
     routers: Sequence[APIRouter]
-    render: Callable[[Problem], Response]
-    """Its form of every error, a missing key and an unknown path included."""
+    render: Callable[[ApiError], Response]
+    """Formats every error, including a missing key and an unknown path."""
     key_of: Callable[[Request], str | None] = authorization
 
 
@@ -46,5 +46,5 @@ async def _config(request: Request) -> Config:
 
 
 Caller = Annotated[AsyncClient, Depends(_caller)]
-"""A route's argument: the client that sees only what belongs to the request's key."""
+"""A route's argument: the client, scoped to the request's API key."""
 Configured = Annotated[Config, Depends(_config)]

@@ -1,4 +1,4 @@
-"""Ends a wait that nobody wants any longer."""
+"""Interrupts a request's wait when the caller disconnects or the server stops."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,15 +6,15 @@ from contextlib import asynccontextmanager
 
 from fastapi import Request
 
-from sandpool.http.errors import Problem
+from sandpool.http.errors import ApiError
 
 
-class Abandoned(Problem):
+class WaitAborted(ApiError):
     """The caller has left, or the server is stopping."""
 
 
-class Waits:
-    """A server's waiting requests."""
+class OpenWaits:
+    """The timeouts of all waiting requests, so that a shutdown can set their deadline."""
 
     def __init__(self) -> None:
         self.open: set[asyncio.Timeout] = set()
@@ -28,9 +28,9 @@ class Waits:
 
 
 @asynccontextmanager
-async def while_wanted(request: Request) -> AsyncIterator[None]:
-    """Put this around any long wait, once the body has been read. Raises `Abandoned`."""
-    waits: Waits = request.app.state.waits
+async def interruptible(request: Request) -> AsyncIterator[None]:
+    """Wrap any long wait in this, after reading the body. Raises `WaitAborted`."""
+    waits: OpenWaits = request.app.state.waits
 
     async def watch() -> None:
         await request.state.body.disconnected()
@@ -49,8 +49,8 @@ async def while_wanted(request: Request) -> AsyncIterator[None]:
     except TimeoutError:
         if not wait.expired():
             raise  # The client's own `WaitTimeout`.
-        if waits.end_at is None:  # As nginx counts it, so that it passes for no fault of ours.
-            raise Abandoned(499, "caller_left", "The caller has left.") from None
-        raise Abandoned(
+        if waits.end_at is None:  # nginx's code for this, so metrics show no server error.
+            raise WaitAborted(499, "caller_left", "The caller has left.") from None
+        raise WaitAborted(
             503, "unavailable", "The server is stopping. Work that had begun may go on."
         ) from None

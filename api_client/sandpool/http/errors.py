@@ -1,4 +1,4 @@
-"""Why a request failed, in one form that each dialect renders in its own way."""
+"""`ApiError`, and the mapping of exceptions to it."""
 
 import logging
 import math
@@ -28,11 +28,11 @@ from sandpool import (
 
 logger = logging.getLogger(__name__)
 
-_MOST_FIELDS = 20
+_MAX_FIELDS = 20
 _RETRY_AFTER_S = 5
 
-# The first that fits applies.
-_CALLERS_OWN: dict[type[SandpoolError], tuple[int, str]] = {
+# The first match applies.
+_CLIENT_ERRORS: dict[type[SandpoolError], tuple[int, str]] = {
     IdempotencyConflict: (409, "idempotency_conflict"),
     UnknownRuntime: (422, "unknown_runtime"),
     InvalidJob: (422, "invalid"),
@@ -42,7 +42,7 @@ _CALLERS_OWN: dict[type[SandpoolError], tuple[int, str]] = {
     QueueFull: (429, "queue_full"),
     SessionRefused: (429, "session_refused"),
 }
-# Their messages name the operator's addresses and paths, and so go to the log alone.
+# Their messages name the operator's addresses and paths, so they are only logged.
 _OUTAGES: dict[type[SandpoolError], str] = {
     ConfigError: "The server is set up wrongly",
     RedisUnavailable: "The server cannot use Redis",
@@ -57,8 +57,8 @@ class FieldError(TypedDict):
     msg: str
 
 
-class Problem(HTTPException):
-    """Raise this from a route. `fields` has the details of a body that does not fit its schema."""
+class ApiError(HTTPException):
+    """An HTTP error that each dialect formats in its own way. `fields` has schema errors."""
 
     def __init__(
         self,
@@ -79,47 +79,47 @@ class Problem(HTTPException):
         return self.detail in ("Not Found", "Method Not Allowed")
 
 
-def unavailable(detail: str) -> Problem:
-    return Problem(503, "unavailable", detail, headers={"Retry-After": str(_RETRY_AFTER_S)})
+def unavailable(detail: str) -> ApiError:
+    return ApiError(503, "unavailable", detail, headers={"Retry-After": str(_RETRY_AFTER_S)})
 
 
-def as_problem(error: Exception) -> Problem:
-    """What to tell the caller. What nobody foresaw is logged, and becomes a 500."""
-    if isinstance(error, Problem):
+def as_api_error(error: Exception) -> ApiError:
+    """Convert any exception. An unexpected one is logged, and becomes a 500."""
+    if isinstance(error, ApiError):
         return error
     if isinstance(error, RequestValidationError):
-        return _of_schema(error)
+        return _from_validation(error)
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
-        return Problem(error.status_code, code, error.detail, headers=error.headers)
+        return ApiError(error.status_code, code, error.detail, headers=error.headers)
     if isinstance(error, ClientDisconnect):
-        return Problem(400, "bad_request", "The connection closed before the body had ended.")
-    for kind, (status, code) in _CALLERS_OWN.items():
+        return ApiError(400, "bad_request", "The connection closed before the body had ended.")
+    for kind, (status, code) in _CLIENT_ERRORS.items():
         if isinstance(error, kind):
             wait_s = math.ceil(getattr(error, "retry_after_s", _RETRY_AFTER_S))
             headers = {"Retry-After": str(wait_s)} if status == 429 else None
             detail = f"Not found. {error}" if status == 404 else str(error)
-            return Problem(status, code, detail, headers=headers)
+            return ApiError(status, code, detail, headers=headers)
     for kind, cause in _OUTAGES.items():
         if isinstance(error, kind):
             logger.warning("%s", error)
             return unavailable(f"{cause}; try again soon. The server's log has the details.")
     logger.error("A request failed.", exc_info=error)
-    return Problem(500, "internal", "The server failed; its log has the details.")
+    return ApiError(500, "internal", "The server failed; its log has the details.")
 
 
-def _of_schema(error: RequestValidationError) -> Problem:
-    """Without the input, which may be huge."""
+def _from_validation(error: RequestValidationError) -> ApiError:
+    """Convert schema errors, leaving out the input, which may be huge."""
     fields = [
         FieldError(
             type=item["type"],
             loc=[part if isinstance(part, int) else str(part)[:80] for part in item["loc"]],
             msg=item["msg"].removeprefix("Value error, ")[:500],
         )
-        for item in error.errors()[:_MOST_FIELDS]
+        for item in error.errors()[:_MAX_FIELDS]
     ]
     if isinstance(error.body, bytes):  # FastAPI did not take it for JSON.
         remedy = "Send JSON, with the header `Content-Type: application/json`"
         fields = [FieldError(type="json_type", loc=["body"], msg=remedy)]
     lines = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in fields[:3])
-    return Problem(422, "invalid", "; ".join(lines) + ".", fields=fields)
+    return ApiError(422, "invalid", "; ".join(lines) + ".", fields=fields)

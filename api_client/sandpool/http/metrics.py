@@ -27,7 +27,7 @@ class Metrics:
         self._open.inc()
 
     def ended(self, scope: Scope, status: int, seconds: float) -> None:
-        """No label takes a caller's text, so ids stay private and series stay few."""
+        """Count a request. Labels hold no caller's text, so ids stay private and series few."""
         route = getattr(scope.get("route"), "path", "none")
         method = scope["method"] if scope["method"] in _METHODS else "other"
         self._open.dec()
@@ -35,7 +35,7 @@ class Metrics:
         self._seconds.labels(route).observe(seconds)
 
     def render(self, fleet: FleetStatus | None) -> bytes:
-        """The fleet's gauges are named as the workers name them, and are there without any."""
+        """Add the fleet's gauges, named as on workers, so they exist when no worker runs."""
         gauges: dict[str, tuple[str, float]] = {
             "redis_up": ("Whether it can reach Redis", fleet is not None)
         }

@@ -1,4 +1,4 @@
-"""What the OpenAPI document says beyond FastAPI's reading of the routes."""
+"""Additions to the OpenAPI document that FastAPI generates."""
 
 from typing import Any
 
@@ -47,12 +47,12 @@ EVENTS: Responses = {200: {"content": {"text/event-stream": {}}}}
 
 
 def body_like(example: JsonValue) -> ConfigDict:
-    """The configuration of a request's body. Built late, FastAPI's wrapper of it would warn."""
+    """Config for a body model with an example. With `defer_build`, FastAPI would warn."""
     return ConfigDict(json_schema_extra={"examples": [example]}, defer_build=False)
 
 
 def describe_keys(app: FastAPI, config: Config) -> None:
-    """The gate checks keys, so no route declares them."""
+    """Add the security scheme, which no route declares since the middleware checks keys."""
     generate = app.openapi
 
     def described() -> dict[str, Any]:

@@ -9,14 +9,14 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from sandpool.http.errors import as_problem
+from sandpool.http.errors import as_api_error
 from sandpool.threads import in_owners_thread, is_large
 
 _Validate = Callable[[Any], tuple[Any, Any]]
 
 
 class JsonRoute(APIRoute):
-    """The `route_class` of every router with a route that takes a model as its body."""
+    """A route that parses and validates a large JSON body in a thread."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -31,7 +31,7 @@ class JsonRoute(APIRoute):
 
 
 class _ValidatingRequest(Request):
-    """FastAPI validates on the event loop, but takes a model that is validated already as it is."""
+    """Validates a large body in a thread. FastAPI then accepts the model as it is."""
 
     def __init__(self, request: Request, validate: _Validate) -> None:
         super().__init__(request.scope, request.receive)
@@ -43,7 +43,7 @@ class _ValidatingRequest(Request):
             return given
         model, errors = await in_owners_thread(self.state.caller, partial(self._validate, given))
         if errors:
-            raise as_problem(RequestValidationError(errors))
+            raise as_api_error(RequestValidationError(errors))
         return model
 
 
@@ -52,11 +52,11 @@ async def json_of(request: Request) -> Any:
     text = await request.body()
     if not is_large(text):
         return json.loads(text)
-    return await in_owners_thread(request.state.caller, partial(_parse_in_turns, text))
+    return await in_owners_thread(request.state.caller, partial(_parse_releasing_gil, text))
 
 
-def _parse_in_turns(text: bytes) -> Any:
-    """The parser is one C call, which lets go of the GIL only while it is in a Python hook."""
+def _parse_releasing_gil(text: bytes) -> Any:
+    """The C parser can release the GIL only inside Python hooks, so give it some."""
     return json.loads(
         text,
         object_hook=lambda fields: fields,

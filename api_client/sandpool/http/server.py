@@ -1,4 +1,4 @@
-"""Serves the app until a signal comes."""
+"""Runs the app under uvicorn, with a graceful shutdown."""
 
 import gc
 import logging
@@ -19,12 +19,12 @@ from sandpool.logs import set_up_logging
 
 logger = logging.getLogger(__name__)
 
-_LAST_REPLIES_S = 5
+_FLUSH_REPLIES_S = 5
 _WANTED_DESCRIPTORS = 65536
 
 
 def serve(config: Config, grace_s: float, on_ready: Callable[[int], None]) -> None:
-    """After SIGTERM or SIGINT, requests under way have `grace_s` to end. A second ends them."""
+    """Serve until SIGTERM or SIGINT. Open requests then get `grace_s`, or until a second signal."""
     set_up_logging(config.settings, "sandpool")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The caller is told instead.
     _allow_many_connections()
@@ -37,7 +37,7 @@ def serve(config: Config, grace_s: float, on_ready: Callable[[int], None]) -> No
 def _favour_the_event_loop() -> None:
     """Shortens the loop's waits for the GIL while a thread checks a large request."""
     sys.setswitchinterval(0.001)  # The loop waits this long after each of its system calls.
-    gc.freeze()  # A full collection holds the GIL, so keep it from visiting all that is imported.
+    gc.freeze()  # A full collection holds the GIL, so exclude the imported modules from it.
 
 
 class _Server(uvicorn.Server):
@@ -51,11 +51,11 @@ class _Server(uvicorn.Server):
             ws="none",
             lifespan="on",
             log_config=None,
-            access_log=False,  # A URL can hold a key, and holds ids.
+            access_log=False,  # URLs hold ids, and sometimes keys.
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=IDLE_S,
-            timeout_graceful_shutdown=round(grace_s + _LAST_REPLIES_S),
+            timeout_graceful_shutdown=round(grace_s + _FLUSH_REPLIES_S),
         )
         super().__init__(options)
 
@@ -73,7 +73,7 @@ class _Server(uvicorn.Server):
         if self.should_exit:  # The server holds nothing that a sudden end could lose.
             signal.signal(sig, signal.SIG_DFL)
             signal.raise_signal(sig)
-            raise SystemExit(128 + sig)  # A container's first process is immune to the above.
+            raise SystemExit(128 + sig)  # As PID 1 in a container, we survive the signal.
         self.should_exit = True
 
 

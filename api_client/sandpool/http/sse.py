@@ -1,119 +1,101 @@
-"""Server-sent events."""
+"""Server-sent events, on sse-starlette."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from fastapi import Request, Response
-from starlette.types import Receive, Scope, Send
+from fastapi import Request
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette.sse import AppStatus
+from starlette.types import Message, Receive, Scope, Send
 
 from sandpool import Event, Result
 from sandpool.formatting import MIB
-from sandpool.http.disconnect import while_wanted
-from sandpool.http.encoding import in_chunks, json_pieces
-from sandpool.http.errors import Problem, as_problem
+from sandpool.http.disconnect import interruptible
+from sandpool.http.errors import ApiError, as_api_error
+from sandpool.http.json_stream import json_pieces, paced_chunks
 
-_KEEP_ALIVE_S = 5
-_MOST_UNREAD_BYTES = 8 * MIB
-"""Of a call's output. More than a worker sends live, so only a call that has ended waits."""
+_PING = ServerSentEvent(comment="waiting", sep="\n")
+_MAX_UNREAD_BYTES = 8 * MIB
+"""Of a call's output. More than a worker sends live, so only a finished call is held back."""
 
-Frames = Iterator[str]
-"""The text of whole events, in pieces that are made as they are sent."""
+AppStatus.enable_automatic_graceful_drain = False  # On SIGTERM, streams get the grace period.
+
+Pieces = Iterator[str]
+"""The text of whole events, generated as it is sent."""
 
 
-def frame(name: str, data: object, id: str | None = None) -> Frames:
-    """One event, with `data` as JSON."""
+def sse(name: str, data: object, id: str | None = None) -> Pieces:
+    """One event with JSON data. `ServerSentEvent` would hold all of a large one in memory."""
     yield (f"id: {id}\n" if id else "") + f"event: {name}\ndata: "
     yield from json_pieces(data)
     yield "\n\n"
 
 
-class EventStream(Response):
-    """Sends frames as they come, with comments between so that no proxy takes it for idle.
+class EventStream(EventSourceResponse):
+    """A stream of events, with keep-alives. If `events` raises, `on_error` gives the last event."""
 
-    The generator is stopped when the caller leaves. If it raises, `on_error` gives the last frame.
-    """
-
-    media_type = "text/event-stream"
-    comment = ": waiting\n\n"
+    ping_s = 5
 
     def __init__(
         self,
-        frames: AsyncGenerator[Frames, None],
-        on_error: Callable[[Problem], Frames],
+        events: AsyncGenerator[Pieces, None],
+        on_error: Callable[[ApiError], Pieces],
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        self._frames = frames
-        self._on_error = on_error
-        self.status_code, self.background = 200, None
-        self.init_headers(
-            {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", **(headers or {})}
+        self._mid_event = False
+        super().__init__(
+            self._chunks(events, on_error),
+            headers={"Cache-Control": "no-cache", **(headers or {})},
+            media_type=self.media_type or "text/event-stream",
+            ping=self.ping_s,
+            ping_message_factory=lambda: _PING,
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        writer = _Writer(send)
+        async def send_unless_stray_ping(message: Message) -> None:
+            # The library does not know that an event can span chunks.
+            if not (self._mid_event and message.get("body") == _PING.encode()):
+                await send(message)
 
-        async def keep_alive() -> None:
-            while self.comment:
-                await asyncio.sleep(_KEEP_ALIVE_S)
-                await writer.write(iter([self.comment]))
+        self._request = Request(scope)
+        # `interruptible` notices a disconnect instead of the library, whose anyio cancellation
+        # would also cancel the generator's clean-up, such as cancelling a job.
+        await super().__call__(scope, asyncio.Future, send_unless_stray_ping)
 
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        request, problem = Request(scope), None
-        comments = asyncio.create_task(keep_alive())
-        try:
-            async with aclosing(self._frames), while_wanted(request):
-                async for frames in self._frames:
-                    await writer.write(frames)
-        except Exception as error:
-            problem = as_problem(error)
-        finally:
-            comments.cancel()
-        if problem and problem.code == "caller_left":
-            return
-        if problem:
-            await writer.write(self._on_error(problem))
-        await send({"type": "http.response.body", "body": b""})
-
-
-class _Writer:
-    """Sends frames in chunks, and never lets one begin inside another."""
-
-    def __init__(self, send: Send) -> None:
-        self._send = send
-        self._turn = asyncio.Lock()
-        self._chunks: Iterator[bytes] = iter(())
-        self._unsent: bytes | None = None
-
-    async def write(self, frames: Frames) -> None:
-        """If this is cancelled midway, the next call sends the remainder first."""
-        async with self._turn:
-            await self._flush()
-            self._chunks = in_chunks(frames)
-            self._unsent = next(self._chunks, None)
-            await self._flush()
-
-    async def _flush(self) -> None:
-        while self._unsent is not None:
-            await self._send(
-                {"type": "http.response.body", "body": self._unsent, "more_body": True}
-            )
-            self._unsent = next(self._chunks, None)
-            await asyncio.sleep(0)  # Sending to a fast reader never waits by itself.
+    async def _chunks(
+        self, events: AsyncGenerator[Pieces, None], on_error: Callable[[ApiError], Pieces]
+    ) -> AsyncGenerator[bytes, None]:
+        async with aclosing(events):
+            error = None
+            while error is None:
+                try:
+                    async with interruptible(self._request):
+                        pieces = await anext(events)
+                except StopAsyncIteration:
+                    return
+                except Exception as raised:
+                    error = as_api_error(raised)
+                    pieces = iter(()) if error.code == "caller_left" else on_error(error)
+                self._mid_event = True
+                async for chunk in paced_chunks(pieces):
+                    yield chunk
+                self._mid_event = False
+                await asyncio.sleep(0)  # `events` may have a backlog, and never suspend.
 
 
-class LateReply(EventStream):
-    """Sends its headers at once, and then one piece of JSON when the work is done."""
+class DeferredJson(EventStream):
+    """A response that sends its headers at once, and its JSON when the work is done."""
 
     media_type = "application/json"
-    comment = ""  # Any byte would start the caller's own timeout anew.
+    ping_s = 0  # Any byte would restart the caller's read timeout.
 
 
 async def call_events(
     call: Callable[..., Coroutine[Any, Any, Result]],
 ) -> AsyncGenerator[Event, None]:
-    """A session's call, such as `partial(session.run, code)`, as `output` events and `finished`."""
+    """Run a session call, and yield its `output` events and then `finished`."""
     events: asyncio.Queue[Event | None] = asyncio.Queue()
     unread_bytes, was_read = 0, asyncio.Event()
 
@@ -121,7 +103,7 @@ async def call_events(
         nonlocal unread_bytes
         events.put_nowait(event)
         unread_bytes += len(event.data)
-        while unread_bytes > _MOST_UNREAD_BYTES:
+        while unread_bytes > _MAX_UNREAD_BYTES:
             was_read.clear()
             await was_read.wait()
 

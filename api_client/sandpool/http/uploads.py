@@ -1,7 +1,7 @@
-"""Uploads, as chunks for `client.upload`. None is ever held whole, in memory or on a disk."""
+"""Streams uploads to the blob store, never holding one whole in memory or on disk."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -9,18 +9,18 @@ from fastapi import Request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from sandpool import AsyncClient, SandpoolError, StoredFile
-from sandpool.formatting import KIB, size_text
-from sandpool.http.errors import FieldError, Problem
-from sandpool.http.middleware.body_limit import Body
+from sandpool import AsyncClient, File, SandpoolError, StoredFile
+from sandpool.formatting import KIB, MIB, size_text
+from sandpool.http.errors import ApiError, FieldError
+from sandpool.http.middleware.body_limit import LimitedBody
 
 _FRAMING_BYTES = 64 * KIB
 """What a form may hold besides its file."""
-_IN_TRANSIT_S = 3600
+_TEMPORARY_TTL_S = 3600
 
 
 @dataclass(frozen=True)
-class Upload:
+class FormUpload:
     name: str
     chunks: AsyncIterator[bytes]
     fields: Callable[[], Awaitable[dict[str, str]]]
@@ -31,31 +31,31 @@ def is_form(request: Request) -> bool:
     return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
 
 
-def raw_upload(request: Request, most_bytes: int) -> AsyncIterator[bytes]:
+def raw_upload(request: Request, max_bytes: int) -> AsyncIterator[bytes]:
     """The body as it is."""
-    body: Body = request.state.body
-    return body.chunks(most_bytes, _too_large(most_bytes))
+    body: LimitedBody = request.state.body
+    return body.chunks(max_bytes, _too_large(max_bytes))
 
 
-async def form_upload(request: Request, most_bytes: int) -> Upload:
+async def form_upload(request: Request, max_bytes: int) -> FormUpload:
     """The part `file` of a multipart form."""
     if is_form(request):
-        form = _Form(request, most_bytes)
+        form = _FormParser(request, max_bytes)
         while form.name is None and await form.read_more():
             pass
         if form.name is not None:
-            return Upload(form.name or "unnamed", form.chunks(), form.fields)
+            return FormUpload(form.name or "unnamed", form.chunks(), form.fields)
     remedy = "Send a multipart form with the part `file`, as `curl -F file=@data.csv` does"
     missing = FieldError(type="missing", loc=["body", "file"], msg=remedy)
-    raise Problem(422, "invalid", f"{remedy}.", fields=[missing])
+    raise ApiError(422, "invalid", f"{remedy}.", fields=[missing])
 
 
 @asynccontextmanager
-async def in_transit(
+async def temporary_file(
     caller: AsyncClient, chunks: AsyncIterator[bytes]
 ) -> AsyncIterator[StoredFile]:
-    """Holds an upload in the blob store, until it has been put where it belongs."""
-    file = await caller.upload(chunks, ttl_s=_IN_TRANSIT_S)
+    """Keep an upload in the blob store for the length of the `with` block."""
+    file = await caller.upload(chunks, ttl_s=_TEMPORARY_TTL_S)
     try:
         yield file
     finally:
@@ -63,13 +63,15 @@ async def in_transit(
             await caller.delete_file(file.id)
 
 
-class _Form:
-    def __init__(self, request: Request, most_bytes: int) -> None:
+class _FormParser:
+    """A streaming parser of a multipart form with one part named `file`."""
+
+    def __init__(self, request: Request, max_bytes: int) -> None:
         self.name: str | None = None
-        """The file's, once its part has begun."""
-        body: Body = request.state.body
-        self._body = body.chunks(most_bytes + _FRAMING_BYTES, _too_large(most_bytes))
-        self._most_bytes = most_bytes
+        """The file's name, once its part has begun."""
+        body: LimitedBody = request.state.body
+        self._body = body.chunks(max_bytes + _FRAMING_BYTES, _too_large(max_bytes))
+        self._max_bytes = max_bytes
         self._file_bytes = self._body_bytes = 0
         self._ready: deque[bytes] = deque()
         self._complete = False
@@ -102,8 +104,8 @@ class _Form:
         except FormParserError as error:
             raise _malformed(str(error)[:200]) from None
         self._body_bytes += len(chunk)
-        if self._file_bytes > self._most_bytes:
-            raise _too_large(self._most_bytes)
+        if self._file_bytes > self._max_bytes:
+            raise _too_large(self._max_bytes)
         if not self._complete and self._body_bytes - self._file_bytes > _FRAMING_BYTES:
             raise _malformed(f"over {size_text(_FRAMING_BYTES)} come before the part `file`")
         return True
@@ -151,14 +153,24 @@ class _Form:
         self._complete = self.name is not None
 
 
-def _too_large(most_bytes: int) -> Problem:
-    return Problem(
+def _too_large(max_bytes: int) -> ApiError:
+    return ApiError(
         413,
         "too_large",
-        f"The file exceeds maximum size of {size_text(most_bytes)}; send a smaller one, or have "
+        f"The file exceeds maximum size of {size_text(max_bytes)}; send a smaller one, or have "
         "the operator raise SANDPOOL_MAX_FILE_MB.",
     )
 
 
-def _malformed(why: str) -> Problem:
-    return Problem(400, "bad_request", f"The form cannot be read: {why}; send it again.")
+def _malformed(why: str) -> ApiError:
+    return ApiError(400, "bad_request", f"The form cannot be read: {why}; send it again.")
+
+
+async def disk_limit_for(
+    caller: AsyncClient, runtime: str, files: Iterable[File]
+) -> dict[str, int]:
+    """A disk limit that adds `files` to the runtime's default, for APIs that cannot set one."""
+    files_mb = sum(file.size_bytes for file in files) // MIB
+    if files_mb and (known := (await caller.runtimes()).get(runtime)):
+        return {"disk_mb": min(known.limits.disk_mb + files_mb, known.ceilings.disk_mb)}
+    return {}

@@ -1,1 +1,1 @@
-"""The embedded stack: Redis and a worker, as child processes of whoever asked for them."""
+"""The local stack: Redis and a worker, run as child processes."""

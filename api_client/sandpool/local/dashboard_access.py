@@ -1,4 +1,4 @@
-"""Where Flower listens, and who may look."""
+"""Flower's address and password."""
 
 import errno
 import os
@@ -28,7 +28,7 @@ def password(settings: Settings) -> str:
 
 
 def describe(settings: Settings, host: str, port: int) -> str:
-    """How to get in. A password that the operator chose stays out of the logs."""
+    """The URL and login, for the user. A configured password is not shown."""
     secret = password(settings)
     shown = "from SANDPOOL_FLOWER_PASSWORD" if settings.flower_password else secret
     place = f"[{host}]" if ":" in host else host

@@ -1,4 +1,4 @@
-"""The folders in which embedded stacks keep their state."""
+"""The state folders of local stacks."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ _UNCLAIMED_FOR_S = 60
 
 
 class StateFolder:
-    """Locked for as long as this object lives. A temporary one is deleted with it."""
+    """A folder that is locked while this object lives, and then deleted if temporary."""
 
     def __init__(self, path: Path, *, temporary: bool) -> None:
         self.path = path
@@ -28,13 +28,13 @@ class StateFolder:
         self.release = weakref.finalize(self, _release, path, lock, temporary, os.getpid())
 
 
-def lasting_folder(home: Path) -> StateFolder:
+def persistent_folder(home: Path) -> StateFolder:
     """The state of this user's `sandpool up`."""
     return StateFolder(_private(home, "up"), temporary=False)
 
 
 def temporary_folder(home: Path) -> StateFolder:
-    """A new folder. Those of processes that were killed are removed on the way."""
+    """Make a new folder, and remove those that killed processes left behind."""
     try:
         parent = _private(home, "run")
     except ConfigError:  # Service accounts often have no home, and this one is not kept anyway.

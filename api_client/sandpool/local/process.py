@@ -1,4 +1,4 @@
-"""A child process that cannot outlive its parent, and that says when it is ready."""
+"""A child process that dies with its parent, and reports when it is ready."""
 
 import json
 import os
@@ -20,7 +20,7 @@ _START_WITHIN_S = 180
 
 
 def python_module(name: str) -> list[str]:
-    """With -P, a redis.py or celery.py in the user's folder is not mistaken for the library."""
+    """The command that runs a module. -P keeps a user's redis.py from shadowing the library."""
     return [sys.executable, "-P", "-m", name]
 
 
@@ -36,7 +36,7 @@ def report_failure(error: SandpoolError) -> None:
 
 
 class ChildProcess:
-    """Has a session of its own, so Ctrl-C reaches the parent alone, which stops parts in order."""
+    """A child in its own Unix session, so Ctrl-C reaches only the parent, which stops it."""
 
     def __init__(
         self,

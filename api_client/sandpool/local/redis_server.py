@@ -18,14 +18,14 @@ def redis_program() -> str | None:
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
-def start_redis(folder: Path, *, lasting: bool) -> ChildProcess:
-    """With `lasting`, each write is on disk before it is answered, so a power cut loses nothing."""
+def start_redis(folder: Path, *, persistent: bool) -> ChildProcess:
+    """Start Redis. If `persistent`, it syncs every write, so a power cut loses nothing."""
     path, log = socket_path(folder), folder / "redis.log"
     if program := redis_program():
         argv = [
             *(program, "--port", "0", "--unixsocket", str(path), "--unixsocketperm", "600"),
             *("--dir", str(folder), "--logfile", str(log), "--save", ""),
-            *("--appendonly", "yes", "--appendfsync", "always" if lasting else "no"),
+            *("--appendonly", "yes", "--appendfsync", "always" if persistent else "no"),
         ]
     else:
         logger.warning(
@@ -34,13 +34,13 @@ def start_redis(folder: Path, *, lasting: bool) -> ChildProcess:
         )
         argv = [*python_module("sandpool.local.memory_redis"), str(path)]
     path.unlink(missing_ok=True)
-    part = ChildProcess("Redis", argv, log=log)
+    child = ChildProcess("Redis", argv, log=log)
     deadline = time.monotonic() + _START_WITHIN_S
     while not is_listening(path):
-        if part.wait(0.005) or time.monotonic() > deadline:
-            part.stop()
-            raise part.failure("did not start")
-    return part
+        if child.wait(0.005) or time.monotonic() > deadline:
+            child.stop()
+            raise child.failure("did not start")
+    return child
 
 
 def is_listening(path: Path) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from sandpool.errors import StartupError
-from sandpool.local.folders import StateFolder, lasting_folder, temporary_folder
+from sandpool.local.folders import StateFolder, persistent_folder, temporary_folder
 from sandpool.local.process import ChildProcess, python_module
 from sandpool.local.redis_server import redis_program, start_redis
 from sandpool.settings import Settings
@@ -16,15 +16,17 @@ from sandpool.store.address import socket_path, socket_url
 
 
 class LocalStack:
-    def __init__(self, settings: Settings, files: StateFolder, *, lasting: bool) -> None:
+    """The child processes of `Client.local()` or `sandpool up`."""
+
+    def __init__(self, settings: Settings, files: StateFolder, *, persistent: bool) -> None:
         self.files = files
         self.started = False
-        self._lasting = lasting
+        self._persistent = persistent
         self._own_redis = settings.redis_url is None
         url = settings.redis_url or socket_url(socket_path(files.path))
         self.settings = settings.model_copy(update={"redis_url": url})
         """What a client of this stack uses."""
-        self._parts: list[ChildProcess] = []
+        self._children: list[ChildProcess] = []
         self._needed: list[ChildProcess] = []
         self._worker: ChildProcess | None = None
         self._stopped = False
@@ -38,17 +40,17 @@ class LocalStack:
         own: dict[str, object]
         own = {"redis_url": None, "blob_url": str(files.path / "blobs"), "metrics_port": None}
         own["redis_replicas"] = 0  # Its Redis has none.
-        return cls(settings.model_copy(update=own), files, lasting=False)
+        return cls(settings.model_copy(update=own), files, persistent=False)
 
     @classmethod
-    def lasting(cls, settings: Settings) -> Self:
+    def persistent(cls, settings: Settings) -> Self:
         """This user's `sandpool up`. It logs to stderr, and uses a configured Redis if any."""
-        return cls(settings, lasting_folder(settings.home), lasting=True)
+        return cls(settings, persistent_folder(settings.home), persistent=True)
 
     @property
     def durable(self) -> bool:
         """Whether its jobs outlive it."""
-        return not self._own_redis or (self._lasting and redis_program() is not None)
+        return not self._own_redis or (self._persistent and redis_program() is not None)
 
     def start(self, before_worker: Callable[[], None] = lambda: None) -> None:
         """Return once jobs are being taken. If this raises, nothing is left running."""
@@ -58,12 +60,14 @@ class LocalStack:
             atexit.register(self.stop)
             try:
                 if self._own_redis:
-                    self._keep(start_redis(self.files.path, lasting=self._lasting), needed=True)
+                    self._track(
+                        start_redis(self.files.path, persistent=self._persistent), needed=True
+                    )
                 before_worker()
                 self._worker = self.add("worker", "sandpool_worker", stop_signal=signal.SIGQUIT)
                 self._worker.await_report()
             except BaseException:
-                self._stop_parts()
+                self._stop_children()
                 raise
             self.started = True
 
@@ -75,29 +79,29 @@ class LocalStack:
         stop_signal: signal.Signals = signal.SIGTERM,
         needed: bool = True,
     ) -> ChildProcess:
-        """Start a module of ours as a further part, with this stack's settings.
+        """Start a module of ours as a child, with this stack's settings.
 
-        The stack goes on without a part that is not `needed`.
+        The stack goes on without a child that is not `needed`.
         """
         inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("SANDPOOL_")}
-        part = ChildProcess(
+        child = ChildProcess(
             name,
             [*python_module(module), *args],
-            log=None if self._lasting else self.files.path / f"{name}.log",
+            log=None if self._persistent else self.files.path / f"{name}.log",
             env=inherited | self.settings.as_environment(),
             stop_signal=stop_signal,
         )
-        self._keep(part, needed=needed)
-        return part
+        self._track(child, needed=needed)
+        return child
 
     def check(self) -> None:
-        """Raise `StartupError` if a needed part has stopped."""
+        """Raise `StartupError` if a needed child has stopped."""
         if self._stopped:
             raise StartupError("This client's embedded stack is closed; make a new client.")
         if os.getpid() == self._owner_pid:  # Only a parent can tell.
-            for part in list(self._needed):
-                if not part.running:
-                    raise part.failure("has stopped")
+            for child in list(self._needed):
+                if not child.running:
+                    raise child.failure("has stopped")
 
     def drain(self) -> None:
         """Let the running jobs finish, and wait until the worker has left."""
@@ -111,17 +115,17 @@ class LocalStack:
         if os.getpid() == self._owner_pid:
             with self._lock:
                 self._stopped = True
-                self._stop_parts()
+                self._stop_children()
 
-    def _keep(self, part: ChildProcess, *, needed: bool) -> None:
-        self._parts.append(part)
+    def _track(self, child: ChildProcess, *, needed: bool) -> None:
+        self._children.append(child)
         if needed:
-            self._needed.append(part)
+            self._needed.append(child)
 
-    def _stop_parts(self) -> None:
+    def _stop_children(self) -> None:
         atexit.unregister(self.stop)
         self._needed.clear()
-        while self._parts:
-            self._parts.pop().stop()
+        while self._children:
+            self._children.pop().stop()
         if self._own_redis:
             socket_path(self.files.path).unlink(missing_ok=True)

@@ -75,7 +75,7 @@ def sandpool(cli, shared_fleet, monkeypatch):
     """Commands against an installation with a worker."""
     _use(shared_fleet, monkeypatch)
     # On a busy machine any job may wait for long enough to be remarked on.
-    monkeypatch.setattr("sandpool.cli.watching._MOMENT_S", 60)
+    monkeypatch.setattr("sandpool.cli.follow._EXPLAIN_AFTER_S", 60)
     return cli
 
 

@@ -54,7 +54,7 @@ def test_ctrl_c_during_the_first_imports_is_silent(interrupted, entry, module):
     [
         ("worker", "finalizer:sandpool_worker.service"),
         ("serve --port 0", "wrapped:uvicorn"),
-        ("mcp", "import:sandpool.agents.mcp.protocol"),
+        ("mcp", "import:sandpool.agents.mcp.server"),
         ("build", "wrapped:docker"),
         ("doctor", "finalizer:docker"),
         ("up --no-flower", "call:Part.await_report"),

@@ -64,6 +64,40 @@ def test_a_source_saved_on_windows_runs(sandpool):
     assert sandpool("run", "script").out == "é\n"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("latin-1", "Ã©"), ("koi8-r", "привет"), ("shift_jis", "表示")]
+)
+def test_a_python_file_that_declares_its_encoding_arrives_as_it_is(sandpool, encoding, word):
+    source = f"# coding: {encoding}\nprint('{word}', open(__file__, 'rb').read().hex())\n"
+    write("own.py", source.encode(encoding))
+
+    done = sandpool("run", "own.py")
+
+    assert (done.out, done.err) == (f"{word} {source.encode(encoding).hex()}\n", "")
+
+
+def test_a_guessed_code_page_is_named_and_another_can_be_stated(sandpool):
+    write("western.py", "print('déjà vu, à la café')".encode("cp1252"))
+    write("russian.py", "print('привет')".encode("cp1251"))
+
+    guessed = sandpool("run", "western.py")
+    stated = sandpool("run", "russian.py", "--encoding", "cp1251")
+
+    assert guessed.out == "déjà vu, à la café\n"
+    assert "Read western.py as cp1252; if that is wrong, give --encoding." in guessed.err
+    assert (stated.out, stated.err) == ("привет\n", "")
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex", "utf-8"])
+def test_a_stated_encoding_that_does_not_fit_is_refused(cli, encoding):
+    write("western.py", "print('é')".encode("cp1252"))
+
+    done = cli("run", "western.py", "--encoding", encoding)
+
+    assert done.code == 125
+    assert f"Cannot read western.py as {encoding}" in done.err
+
+
 def test_json_is_the_whole_result_and_nothing_else(sandpool):
     done = sandpool("run", "-c", "print('é'); 6 * 7", "--echo-last", "--json")
 

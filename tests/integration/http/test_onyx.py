@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from sandpool import AsyncClient, File
-from sandpool.http.room import room_for
+from sandpool.http.uploads import disk_limit_for
 from tests.support.server import Server, events_of, upload
 from tests.support.waiting import eventually
 
@@ -251,7 +251,7 @@ def test_a_sessions_files_come_on_top_of_its_runtimes_own_room(bare_fleet, tmp_p
     async def disk_mb(files_mb):
         file = File(id="", path="", size_bytes=files_mb * 2**20, sha256="")
         async with AsyncClient(bare_fleet.redis.url, namespace=bare_fleet.namespace) as client:
-            return (await room_for(client, "roomy", [file]))["disk_mb"]
+            return (await disk_limit_for(client, "roomy", [file]))["disk_mb"]
 
     assert [asyncio.run(disk_mb(files_mb)) for files_mb in (5, 500)] == [2005, 2048]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from sandpool import AsyncClient, Case, Client, ConfigError, InvalidJob, NotFound
-from sandpool.agents.arguments import Refused
-from sandpool.agents.mcp.root import Root
+from sandpool.agents.arguments import ToolError
+from sandpool.agents.mcp.host_files import SharedFolder
 from sandpool.grading import GradingError, InvalidEval, evaluate, grade
 from tests.support.fleet import Fleet
 
@@ -40,7 +40,10 @@ LOCAL_PATHS = {
     "runtimes": (ConfigError, lambda client, path: Client.local(runtimes=path)),
     "an assignment": (GradingError, lambda client, path: grade(path, "a", "b", client=client)),
     "problems": (InvalidEval, lambda client, path: evaluate("a", path, client=client)),
-    "an agent's file": (Refused, lambda client, path: Root(Path.cwd()).place(str(path))),
+    "an agent's file": (
+        ToolError,
+        lambda client, path: SharedFolder(Path.cwd()).relative(str(path)),
+    ),
 }
 
 

@@ -12,10 +12,10 @@ import pytest
 
 from sandpool import CaseResult, ConfigError, Limits, Result, judge0
 from sandpool.formatting import MIB
+from sandpool.http.compat.judge0.archives import Unzipper
 from sandpool.http.compat.judge0.languages import languages_of
-from sandpool.http.compat.judge0.protocol import Refused
-from sandpool.http.compat.judge0.translating import job_of
-from sandpool.http.compat.judge0.unzipping import Unzipper
+from sandpool.http.compat.judge0.protocol import BadSubmission
+from sandpool.http.compat.judge0.to_job import job_of
 from sandpool.models.reports import Delivery
 from sandpool.runtimes import load_runtimes
 from sandpool.store.records import Content, JobSpec
@@ -34,7 +34,7 @@ def translate(languages=LANGUAGES, encoded=False, **fields):
 
 
 def refusal(**fields):
-    with pytest.raises(Refused) as caught:
+    with pytest.raises(BadSubmission) as caught:
         translate(**fields)
     ((field, (message,)),) = caught.value.fields.items()
     return f"{field} {message}"
@@ -142,7 +142,7 @@ def test_the_zips_of_one_request_share_a_bound_but_a_repeat_is_free():
     unzipper, first, second = Unzipper(0), *(raw_zip({n: bytes(6 * MIB)}) for n in "ab")
 
     assert unzipper.files(first) == unzipper.files(first)
-    with pytest.raises(Refused, match="this batch has room for"):
+    with pytest.raises(BadSubmission, match="this batch has room for"):
         unzipper.files(second)
 
 

@@ -1,1 +1,1 @@
-"""What is behind `sandpool mcp`. Only `protocol` imports the MCP SDK."""
+"""The server behind `sandpool mcp`."""

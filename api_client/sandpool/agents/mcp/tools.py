@@ -1,90 +1,115 @@
-"""The server's tools. Each is its arguments, its description, and what it does."""
+"""The MCP server's tools, one class each."""
 
+import asyncio
 import tempfile
 from abc import abstractmethod
 from pathlib import Path, PurePosixPath
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import Field
 
 from sandpool import Entry, RuntimeInfo
 from sandpool.agents import images, prompts
-from sandpool.agents.arguments import Arguments, Refused, Timeout
-from sandpool.agents.mcp.root import Root
+from sandpool.agents.arguments import Arguments, Code, Timeout, ToolError
+from sandpool.agents.bridge import invoke
+from sandpool.agents.mcp.host_files import SharedFolder
 from sandpool.agents.replies import ToolReply
-from sandpool.agents.steps import Steps, ask, blocking
 from sandpool.agents.tool_session import AnySession, ToolSession
 from sandpool.formatting import MIB, size_text
-from sandpool.text import decode_source
+from sandpool.text import declared_encoding, decode, tidy_text
 
 _WorkspacePath = Annotated[str, Field(description="In the sandbox, relative to /workspace.")]
 
 
-class SandboxTool(Arguments):
+class ToolContext(NamedTuple):
+    """What a tool call works on."""
+
+    tool_session: ToolSession
+    session: AnySession
+    shared: SharedFolder | None
+
+    @property
+    def root(self) -> SharedFolder:
+        assert self.shared  # Tools that need it are not offered without it.
+        return self.shared
+
+
+class McpTool(Arguments):
+    """A tool, whose fields are its arguments."""
+
     name: ClassVar[str]
     description: ClassVar[str]
     read_only: ClassVar[bool] = False
 
     @abstractmethod
-    def perform(self, bench: ToolSession, session: AnySession) -> Steps[ToolReply]: ...
+    async def perform(self, context: ToolContext) -> ToolReply: ...
 
 
-class RunPython(SandboxTool):
+class RunPython(McpTool):
     name = "run_python"
     description = f"Run Python in a private Linux sandbox. {prompts.PYTHON} {{about}}"
 
-    code: Annotated[str, Field(description="The source itself, without Markdown fences.")]
+    code: Code
     timeout_s: Timeout = None
 
-    def perform(self, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        return bench.run_code("python", self.code, self.timeout_s, session)
+    async def perform(self, context: ToolContext) -> ToolReply:
+        return await context.tool_session.run_code(
+            "python", self.code, self.timeout_s, context.session
+        )
 
 
-class RunShell(SandboxTool):
+class RunShell(McpTool):
     name = "run_shell"
     description = f"Run Bash commands in the sandbox, not on the user's computer. {prompts.SHELL}"
 
     command: Annotated[str, Field(description="One or more lines of Bash.")]
     timeout_s: Timeout = None
 
-    def perform(self, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        return bench.run_code("shell", self.command, self.timeout_s, session)
+    async def perform(self, context: ToolContext) -> ToolReply:
+        return await context.tool_session.run_code(
+            "shell", self.command, self.timeout_s, context.session
+        )
 
 
-class WriteFile(SandboxTool):
+class WriteFile(McpTool):
     name = "write_file"
     description = "Save text as a file in the sandbox, making folders and replacing an old file."
 
     path: _WorkspacePath
     content: Annotated[str, Field(description="The whole text of the file.")]
 
-    def perform(self, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        yield from ask(session.write, self.path, self.content)
+    async def perform(self, context: ToolContext) -> ToolReply:
+        await invoke(context.session.write, self.path, self.content)
         return ToolReply(f"Wrote {self.path} ({size_text(len(self.content.encode()))}).")
 
 
-class ReadFile(SandboxTool):
+class ReadFile(McpTool):
     name = "read_file"
     description = "Read a text file, or look at an image, in the sandbox. Long text is trimmed."
     read_only = True
 
     path: _WorkspacePath
 
-    def perform(self, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        data: bytes = yield from ask(session.read, self.path)
+    async def perform(self, context: ToolContext) -> ToolReply:
+        data: bytes = await invoke(context.session.read, self.path)
         about = f"{self.path} ({size_text(len(data))})"
-        if images.is_picture(self.path):
-            if image := (yield from bench.pictures.fitted(self.path, data)):
+        if images.is_image(self.path):
+            if image := (await context.tool_session.images.fitted(self.path, data)):
                 return ToolReply(f"The image is {about}.", images=(image,))
-            raise Refused(images.unfit([about]))
-        text = yield from blocking(decode_source, data)
+            raise ToolError(images.cannot_show([about]))
+        decoded = await asyncio.to_thread(lambda: decode(data, declared_encoding(data)))
+        text = await asyncio.to_thread(tidy_text, decoded.text)
         if "\0" in text:
-            raise Refused(f"{about} is not text; examine it with run_python.")
-        shown = prompts.trimmed(text, bench.max_chars, "print a part with run_shell and `sed -n`")
+            raise ToolError(f"{about} is not text; examine it with run_python.")
+        shown = prompts.trimmed(
+            text, context.tool_session.max_chars, "print a part with run_shell and `sed -n`"
+        )
+        if not decoded.is_unicode:
+            shown += f"\n[Read as {decoded.encoding}; if that is wrong, decode it with run_python.]"
         return ToolReply(shown if text.strip() else f"{about} is blank.")
 
 
-class ListFiles(SandboxTool):
+class ListFiles(McpTool):
     name = "list_files"
     description = "List a folder in the sandbox, with sizes."
     read_only = True
@@ -92,34 +117,25 @@ class ListFiles(SandboxTool):
     path: Annotated[str, Field(description="Relative to /workspace, which is the default.")] = ""
     recursive: Annotated[bool, Field(description="Whether to list subfolders too.")] = False
 
-    def perform(self, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        entries = yield from ask(session.list, self.path, recursive=self.recursive)
-        return _listing(entries, bench)
+    async def perform(self, context: ToolContext) -> ToolReply:
+        entries = await invoke(context.session.list, self.path, recursive=self.recursive)
+        return _listing(entries, context)
 
 
-class HostTool(Arguments):
-    """Offered only with a root."""
-
-    name: ClassVar[str]
-    description: ClassVar[str]
-    read_only: ClassVar[bool] = False
-
-    @abstractmethod
-    def perform(self, root: Root, bench: ToolSession, session: AnySession) -> Steps[ToolReply]: ...
-
-
-class ListHostFiles(HostTool):
+class ListHostFiles(McpTool):
     name = "list_host_files"
     description = "List what the user shares from their computer: {root}, or a folder in it."
     read_only = True
 
     host_path: Annotated[str, Field(description="Relative to the shared folder.")] = ""
 
-    def perform(self, root: Root, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        return _listing((yield from blocking(root.entries, root.place(self.host_path))), bench)
+    async def perform(self, context: ToolContext) -> ToolReply:
+        root = context.root
+        entries = await asyncio.to_thread(root.entries, root.relative(self.host_path))
+        return _listing(entries, context)
 
 
-class Upload(HostTool):
+class UploadFiles(McpTool):
     name = "upload"
     description = (
         "Copy a file or folder from {root} on the user's computer into the sandbox. Code sees "
@@ -131,26 +147,27 @@ class Upload(HostTool):
         str | None, Field(description="Its new path in the sandbox. By default, its name.")
     ] = None
 
-    def perform(self, root: Root, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        place = root.place(self.host_path)
-        path = place.name if self.path is None else self.path
-        disk_mb = bench.limits.disk_mb
-        if "disk_mb" not in bench.limits.model_fields_set:
-            runtimes: dict[str, RuntimeInfo] = yield from ask(bench.client.runtimes)
-            disk_mb = runtimes[bench.runtime].limits.disk_mb
+    async def perform(self, context: ToolContext) -> ToolReply:
+        root, tool_session = context.root, context.tool_session
+        relative = root.relative(self.host_path)
+        path = relative.name if self.path is None else self.path
+        disk_mb = tool_session.limits.disk_mb
+        if "disk_mb" not in tool_session.limits.model_fields_set:
+            runtimes: dict[str, RuntimeInfo] = await invoke(tool_session.client.runtimes)
+            disk_mb = runtimes[tool_session.runtime].limits.disk_mb
         with _staging() as staging:
-            copy = Path(staging, place.name or "root")
-            copied = yield from blocking(root.copy_out, place, copy, disk_mb * MIB)
+            copy = Path(staging, relative.name or "root")
+            copied = await asyncio.to_thread(root.copy_out, relative, copy, disk_mb * MIB)
             if path.endswith("/") and copy.is_file():
-                path += place.name
-            paths: list[str] = yield from ask(session.upload, copy, path)
+                path += relative.name
+            paths: list[str] = await invoke(context.session.upload, copy, path)
         text = f"Now in /workspace: {prompts.listed(paths)}." if paths else "It holds no files."
         if copied.skipped:
             text += f" Links and special files were left out: {prompts.listed(copied.skipped)}."
         return ToolReply(text)
 
 
-class Download(HostTool):
+class DownloadFiles(McpTool):
     name = "download"
     description = (
         "Copy a file or folder from the sandbox to {root} on the user's computer. Files that stay "
@@ -163,35 +180,41 @@ class Download(HostTool):
     ] = None
     overwrite: Annotated[bool, Field(description="Whether to replace existing files.")] = False
 
-    def perform(self, root: Root, bench: ToolSession, session: AnySession) -> Steps[ToolReply]:
-        name = PurePosixPath("/workspace", self.path).name
-        whole = PurePosixPath("/workspace", self.path) == PurePosixPath("/workspace")
-        place = root.place(("" if whole else name) if self.host_path is None else self.host_path)
+    async def perform(self, context: ToolContext) -> ToolReply:
+        root, source = context.root, PurePosixPath("/workspace", self.path)
+        name, whole = source.name, source == PurePosixPath("/workspace")
+        relative = root.relative(
+            ("" if whole else name) if self.host_path is None else self.host_path
+        )
         with _staging() as staging:
             copy = Path(staging, "copy")
-            saved: list[Path] = yield from ask(session.download, self.path, copy)
+            saved: list[Path] = await invoke(context.session.download, self.path, copy)
             if saved == [copy] and self.host_path is not None:
-                into = self.host_path.endswith("/") or (yield from blocking(root.is_folder, place))
-                place = place / name if into else place
-            files = {place / each.relative_to(copy): each for each in saved}
-            yield from blocking(root.copy_in, files, overwrite=self.overwrite)
+                into = self.host_path.endswith("/") or (
+                    await asyncio.to_thread(root.is_folder, relative)
+                )
+                relative = relative / name if into else relative
+            files = {relative / each.relative_to(copy): each for each in saved}
+            await asyncio.to_thread(root.copy_in, files, overwrite=self.overwrite)
         names = prompts.listed([str(each) for each in files])
         return ToolReply(f"Now in {root.path}: {names}." if files else "It holds no files.")
 
 
-SANDBOX_TOOLS: list[type[SandboxTool]] = [RunPython, RunShell, WriteFile, ReadFile, ListFiles]
-HOST_TOOLS: list[type[HostTool]] = [ListHostFiles, Upload, Download]
+SANDBOX_TOOLS: list[type[McpTool]] = [RunPython, RunShell, WriteFile, ReadFile, ListFiles]
+HOST_TOOLS: list[type[McpTool]] = [ListHostFiles, UploadFiles, DownloadFiles]
 
 
 def _staging() -> tempfile.TemporaryDirectory[str]:
-    """The client sees only this folder, so that `Root` alone touches the user's."""
+    """A scratch folder for transfers, so that only `SharedFolder` touches the user's files."""
     return tempfile.TemporaryDirectory(prefix="sandpool-mcp-", ignore_cleanup_errors=True)
 
 
-def _listing(entries: list[Entry], bench: ToolSession) -> ToolReply:
+def _listing(entries: list[Entry], context: ToolContext) -> ToolReply:
     marks = {"folder": "/", "link": " (link)", "other": " (special)"}
     lines = [
         each.path + marks.get(each.kind, f" ({size_text(each.size_bytes)})") for each in entries
     ]
-    text = prompts.trimmed("\n".join(lines), bench.max_chars, "list a smaller folder")
+    text = prompts.trimmed(
+        "\n".join(lines), context.tool_session.max_chars, "list a smaller folder"
+    )
     return ToolReply(text or "The folder is empty.")

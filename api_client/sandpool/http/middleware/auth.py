@@ -1,4 +1,4 @@
-"""What every request passes before any route sees it. It costs no call to Redis."""
+"""The middleware that authenticates every request. It never calls Redis."""
 
 import time
 from collections.abc import Sequence
@@ -9,18 +9,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from sandpool import AsyncClient
 from sandpool.http.config import Config, owner_of
 from sandpool.http.dialect import Dialect
-from sandpool.http.errors import Problem, as_problem
+from sandpool.http.errors import ApiError, as_api_error
 from sandpool.http.metrics import Metrics
 from sandpool.http.middleware import origin
-from sandpool.http.middleware.body_limit import Body
+from sandpool.http.middleware.body_limit import LimitedBody
 
 OPEN_PATHS = ("/health", "/ready", "/docs", "/openapi.json")
 ASSETS_PATH = "/docs/assets"
 _KEYLESS_OWNER = "anonymous"
-"""Even without keys the API has an owner, so it never shows what a key or the library made."""
+"""The owner when there are no keys, so that the API never shows other owners' jobs."""
 
 
-class Gate:
+class AuthMiddleware:
+    """Picks the dialect, checks origin and API key, limits the body, and records metrics."""
+
     def __init__(
         self,
         app: ASGIApp,
@@ -43,7 +45,7 @@ class Gate:
             return await self._app(scope, receive, send)
         request, status, began = Request(scope), 0, time.monotonic()
 
-        async def noting(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -52,15 +54,15 @@ class Gate:
 
         self._metrics.began()
         try:
-            await self._app(scope, self._admit(request, receive).receive, noting)
+            await self._app(scope, self._admit(request, receive).receive, send_and_record)
         except Exception as error:
             if status:
-                raise  # Only a broken connection can tell the caller now.
-            await (await render_error(request, error))(scope, receive, noting)
+                raise  # The response has begun, so all that is left is to drop the connection.
+            await (await render_error(request, error))(scope, receive, send_and_record)
         finally:
             self._metrics.ended(scope, status, time.monotonic() - began)
 
-    def _admit(self, request: Request, receive: Receive) -> Body:
+    def _admit(self, request: Request, receive: Receive) -> LimitedBody:
         path, state = request.scope["path"], request.state
         state.dialect = next(
             dialect
@@ -72,7 +74,7 @@ class Gate:
         if path not in OPEN_PATHS and not path.startswith(f"{ASSETS_PATH}/"):
             state.caller = self._caller(request, state.dialect)
         declared, caller = request.headers.get("content-length"), getattr(state, "caller", None)
-        body = Body(receive, declared, self._config.max_body_bytes, caller)
+        body = LimitedBody(receive, declared, self._config.max_body_bytes, caller)
         state.body = body
         return body
 
@@ -83,7 +85,7 @@ class Gate:
         if key and (caller := self._callers.get(owner_of(key))):
             return caller
         cause = "This API key is unknown" if key else "An API key is needed"
-        raise Problem(
+        raise ApiError(
             401,
             "unauthorized",
             f"{cause}; send one of SANDPOOL_API_KEYS, as in `Authorization: Bearer KEY`.",
@@ -93,4 +95,4 @@ class Gate:
 
 async def render_error(request: Request, error: Exception) -> Response:
     dialect: Dialect = request.state.dialect
-    return dialect.render(as_problem(error))
+    return dialect.render(as_api_error(error))

@@ -1,4 +1,4 @@
-"""Bounds a request's body as it arrives."""
+"""Limits the size of a request's body as it arrives."""
 
 import asyncio
 from collections.abc import AsyncIterator, Hashable
@@ -8,56 +8,56 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
 from sandpool.formatting import size_text
-from sandpool.http.errors import Problem
+from sandpool.http.errors import ApiError
 from sandpool.threads import offload_if_large
 
 MAX_JSON_VALUES = 500_000
-"""Parsed, a value takes a hundred times the room of its text."""
+"""A parsed value can take a hundred times the memory of its text."""
 _STALL_S = 60
 
 
-class Body:
-    """Nothing is read until a route asks, so a refused request costs no upload."""
+class LimitedBody:
+    """A request body with size limits. It is read lazily, so a refusal costs no upload."""
 
     def __init__(
-        self, receive: Receive, declared: str | None, most_bytes: int, owner: Hashable
+        self, receive: Receive, declared: str | None, max_bytes: int, owner: Hashable
     ) -> None:
         self._receive = receive
         self._declared_bytes = int(declared) if declared and declared.isdecimal() else 0
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._owner = owner
         self._ended = False
 
     async def receive(self) -> Message:
-        """For the app: the whole body as one message, within the server's limit."""
+        """ASGI `receive`: the whole body as one message, within the server's limit."""
         if self._ended:
             return await self._receive()
-        too_large = Problem(
+        too_large = ApiError(
             413,
             "too_large",
-            f"The body exceeds maximum size of {size_text(self._most_bytes)}; upload large input "
+            f"The body exceeds maximum size of {size_text(self._max_bytes)}; upload large input "
             "as a file, or have the operator raise SANDPOOL_MAX_BODY_MB.",
         )
         try:
-            whole = b"".join([chunk async for chunk in self.chunks(self._most_bytes, too_large)])
+            whole = b"".join([chunk async for chunk in self.chunks(self._max_bytes, too_large)])
         except ClientDisconnect:
             return {"type": "http.disconnect"}
         if await offload_if_large(whole, self._owner, partial(_has_too_many_values, whole)):
-            raise Problem(
+            raise ApiError(
                 413, "too_large", f"The body has over {MAX_JSON_VALUES} JSON values; split it."
             )
         return {"type": "http.request", "body": whole, "more_body": False}
 
-    async def chunks(self, most_bytes: int, too_large: Problem) -> AsyncIterator[bytes]:
-        """For an upload: the body as it comes, within a limit of the route's own."""
-        if self._declared_bytes > most_bytes:
+    async def chunks(self, max_bytes: int, too_large: ApiError) -> AsyncIterator[bytes]:
+        """Stream the body of an upload, within the route's own limit."""
+        if self._declared_bytes > max_bytes:
             raise too_large
         size_bytes = 0
         while not self._ended:
             message = await self._next_message()
             self._ended = not message.get("more_body")
             size_bytes += len(chunk := message.get("body", b""))
-            if size_bytes > most_bytes:
+            if size_bytes > max_bytes:
                 raise too_large
             yield chunk
 
@@ -72,7 +72,7 @@ class Body:
             async with asyncio.timeout(_STALL_S):
                 message = await self._receive()
         except TimeoutError:
-            raise Problem(
+            raise ApiError(
                 408, "stalled", f"No more of the body came for {_STALL_S} s; send it again."
             ) from None
         if message["type"] == "http.disconnect":
@@ -81,12 +81,12 @@ class Body:
 
 
 def _has_too_many_values(text: bytes) -> bool:
-    """Counts separators outside strings, which takes no parsing."""
+    """Estimate without parsing, by counting separators outside strings."""
     if _separators(text) <= MAX_JSON_VALUES:
         return False
     most_quotes = 4 * MAX_JSON_VALUES
     parts = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes)
-    # In UTF-16, which the parser would also take, the bytes of a quote can be half of any letter.
+    # The parser also accepts UTF-16, where a quote's byte may be part of another character.
     if len(parts) > most_quotes or b"\0" in text:
         return True
     return _separators(b"".join(parts[::2])) > MAX_JSON_VALUES

@@ -1,11 +1,11 @@
-"""Keeps other websites from using the API through a visitor's browser."""
+"""Blocks cross-site requests from browsers (CSRF and DNS rebinding)."""
 
 from ipaddress import ip_address
 
 from fastapi import Request
 
 from sandpool.http.config import Config, is_loopback
-from sandpool.http.errors import Problem
+from sandpool.http.errors import ApiError
 
 
 def check_origin(request: Request) -> None:
@@ -19,23 +19,22 @@ def check_origin(request: Request) -> None:
         origin = headers.get("origin")
         allowed = origin is None or origin.partition("://")[2] == headers.get("host")
     if not allowed:
-        raise Problem(
+        raise ApiError(
             403, "cross_site", "Other websites may not call this API; call it from your backend."
         )
 
 
 def check_host(request: Request, config: Config) -> None:
-    """A website can point its own name at this server, and so pass as the same origin.
+    """Block DNS rebinding. The attacker has no API key, so only a keyless server needs this.
 
-    It has no key, so this matters only where none is needed. Off loopback, other programs use
-    names that we cannot know, so there it applies only to what is plainly a browser's request.
+    Off loopback, clients use host names that we cannot know, so only browsers are checked there.
     """
     if config.owners or not (is_loopback(config.host) or "origin" in request.headers):
         return
     host = request.headers.get("host", "localhost").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if name != "localhost" and not _is_address(name):
-        raise Problem(
+        raise ApiError(
             403,
             "unknown_host",
             "Without keys, this server answers only to `localhost` and to its IP address; use "

@@ -2,9 +2,9 @@
 
 from fastapi import Response
 
-from sandpool.http.errors import Problem
+from sandpool.http.errors import ApiError
 from sandpool.http.native import batches, files, jobs, service, sessions
-from sandpool.http.replies import reply
+from sandpool.http.responses import reply
 
 ROUTERS = (jobs.router, batches.router, files.router, sessions.router, service.router)
 _NO_ROUTE = {
@@ -14,7 +14,7 @@ _NO_ROUTE = {
 }
 
 
-def render(problem: Problem) -> Response:
-    detail = _NO_ROUTE[problem.status_code] if problem.unrouted else problem.detail
-    error = {"detail": problem.fields or detail, "code": problem.code}
-    return reply(error, problem.status_code, problem.headers)
+def render(error: ApiError) -> Response:
+    detail = _NO_ROUTE[error.status_code] if error.unrouted else error.detail
+    body = {"detail": error.fields or detail, "code": error.code}
+    return reply(body, error.status_code, error.headers)

@@ -1,4 +1,4 @@
-"""/v1/batches"""
+"""Routes of /v1/batches."""
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -9,14 +9,19 @@ from pydantic import BaseModel, Field, field_validator
 
 from sandpool import BatchProgress, WaitTimeout
 from sandpool.http.dialect import Caller
-from sandpool.http.disconnect import Abandoned, while_wanted
-from sandpool.http.native.inputs import IdempotencyKey, JobRequest, Resolver, idempotency_key_of
+from sandpool.http.disconnect import WaitAborted, interruptible
+from sandpool.http.native.inputs import (
+    IdempotencyKey,
+    InputResolver,
+    JobRequest,
+    idempotency_key_of,
+)
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, Cancelled, Wait, WaitSeconds
-from sandpool.http.native.outputs import error_frame, result_json
+from sandpool.http.native.outputs import error_sse, result_json
 from sandpool.http.openapi import ERRORS, EVENTS, body_like
 from sandpool.http.parsing import JsonRoute
-from sandpool.http.replies import reply
-from sandpool.http.sse import EventStream, Frames, frame
+from sandpool.http.responses import reply
+from sandpool.http.sse import EventStream, Pieces, sse
 from sandpool.models.base import Input
 
 router = APIRouter(prefix="/v1/batches", tags=["batches"], responses=ERRORS, route_class=JsonRoute)
@@ -52,7 +57,7 @@ async def submit_batch(
     caller: Caller, body: BatchRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Queue all these jobs, or none. The webhook is sent once, when the last has ended."""
-    jobs = await Resolver(caller).jobs(body.jobs)
+    jobs = await InputResolver(caller).jobs(body.jobs)
     key = idempotency_key_of(idempotency_key, body.idempotency_key)
     batch = await caller.submit_batch(jobs, webhook_url=body.webhook_url, idempotency_key=key)
     accepted = {"id": batch.id, "job_ids": [handle.id for handle in await batch.handles()]}
@@ -70,8 +75,8 @@ async def get_batch(
     """How many jobs have ended, and how."""
     batch = caller.batch(batch_id)
     if wait:
-        with suppress(WaitTimeout, Abandoned):
-            async with while_wanted(request):
+        with suppress(WaitTimeout, WaitAborted):
+            async with interruptible(request):
                 return reply(await batch.wait(wait_s))
     return reply(await batch.progress())
 
@@ -89,11 +94,11 @@ async def follow_batch(
     """A server-sent `result` event for each job, in the order given, as they end."""
     handles = (await caller.batch(batch_id).handles())[last_event_id:]
 
-    async def frames() -> AsyncGenerator[Frames, None]:
+    async def stream() -> AsyncGenerator[Pieces, None]:
         for number, handle in enumerate(handles, last_event_id + 1):
-            yield frame("result", result_json(await handle.result()), str(number))
+            yield sse("result", result_json(await handle.result()), str(number))
 
-    return EventStream(frames(), error_frame) if handles else Response(status_code=204)
+    return EventStream(stream(), error_sse) if handles else Response(status_code=204)
 
 
 @router.post("/{batch_id}/cancel", response_model=Cancelled)

@@ -1,4 +1,4 @@
-"""/v1/files, which Onyx shares. Its names for the fields serve both."""
+"""Routes of /v1/files. Onyx shares them, so the fields have Onyx's names."""
 
 from typing import Annotated, Self
 
@@ -7,14 +7,13 @@ from pydantic import BaseModel, Field
 
 from sandpool import StoredFile
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.downloads import download
 from sandpool.http.openapi import DOWNLOAD, ERRORS, FORM_BODY
-from sandpool.http.replies import reply
+from sandpool.http.responses import download, reply
 from sandpool.http.uploads import form_upload
 
 router = APIRouter(prefix="/v1/files", tags=["files"], responses=ERRORS)
 
-_MOST_LISTED = 10_000
+_MAX_LISTED = 10_000
 
 
 class FileReply(BaseModel):
@@ -56,7 +55,7 @@ async def upload_file(request: Request, caller: Caller, config: Configured) -> R
 
 @router.get("", response_model=FileList)
 async def list_files(
-    caller: Caller, limit: Annotated[int, Query(ge=1, le=_MOST_LISTED)] = _MOST_LISTED
+    caller: Caller, limit: Annotated[int, Query(ge=1, le=_MAX_LISTED)] = _MAX_LISTED
 ) -> Response:
     """The stored files, newest first. Those of a job are listed in its result."""
     return reply({"files": [FileReply.of(file) for file in await caller.files(limit=limit)]})

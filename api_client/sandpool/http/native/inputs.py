@@ -1,4 +1,4 @@
-"""Jobs as JSON. Content is text, base64 or a file's id: never a path of this host, nor a hash."""
+"""Request models for jobs. Content is text, base64 or a file id, never a host path or a hash."""
 
 import base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,7 +46,7 @@ def _one_of(forms: str) -> Discriminator:
     )
 
 
-def _judge_of(compare: object) -> str:
+def _compare_kind(compare: object) -> str:
     if isinstance(compare, dict):
         return "checker" if "code" in compare else "options"
     return "mode"
@@ -82,7 +82,7 @@ class CaseRequest(Case):
         Annotated[CompareMode, Tag("mode")]
         | Annotated[Compare, Tag("options")]
         | Annotated[CheckerRequest, Tag("checker")],
-        Discriminator(_judge_of),
+        Discriminator(_compare_kind),
     ] = "lines"
 
 
@@ -98,8 +98,8 @@ class JobRequest(Job):
     )
 
 
-class Resolver:
-    """Turns one request's JSON into the library's values, looking each file up once."""
+class InputResolver:
+    """Converts request models to the library's, looking up each file id once."""
 
     def __init__(self, caller: AsyncClient) -> None:
         self._caller = caller
@@ -151,7 +151,7 @@ class Resolver:
 
 
 def _file_ids(given: object) -> Iterator[str]:
-    """Each id that a request names, or a list or dict of its parts."""
+    """Yield every file id in a request model, or in a list or dict of them."""
     if isinstance(given, FileId):
         yield given.file_id
         return

@@ -1,4 +1,4 @@
-"""/v1/jobs"""
+"""Routes of /v1/jobs."""
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -9,14 +9,19 @@ from pydantic import BaseModel, Field
 
 from sandpool import JobInfo, Status, WaitTimeout
 from sandpool.http.dialect import Caller
-from sandpool.http.disconnect import Abandoned, while_wanted
-from sandpool.http.errors import as_problem
-from sandpool.http.native.inputs import IdempotencyKey, JobRequest, Resolver, idempotency_key_of
-from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, result_json
+from sandpool.http.disconnect import WaitAborted, interruptible
+from sandpool.http.errors import as_api_error
+from sandpool.http.native.inputs import (
+    IdempotencyKey,
+    InputResolver,
+    JobRequest,
+    idempotency_key_of,
+)
+from sandpool.http.native.outputs import ResultReply, error_sse, event_sse, result_json
 from sandpool.http.openapi import ERRORS, EVENTS
 from sandpool.http.parsing import JsonRoute
-from sandpool.http.replies import reply
-from sandpool.http.sse import EventStream, Frames
+from sandpool.http.responses import reply
+from sandpool.http.sse import EventStream, Pieces
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=ERRORS, route_class=JsonRoute)
 
@@ -32,7 +37,7 @@ class Accepted(BaseModel):
 
 
 class JobReply(JobInfo):
-    """Where a job stands."""
+    """A job's state and result."""
 
     result: ResultReply | None = Field(description="Null until the job has ended.")
 
@@ -61,16 +66,16 @@ async def submit_job(
 ) -> Response:
     """Queue a job. Once this has answered with its id, it will get exactly one result."""
     key = idempotency_key_of(idempotency_key, body.idempotency_key)
-    handle = await caller.submit(await Resolver(caller).job(body, idempotency_key=key))
+    handle = await caller.submit(await InputResolver(caller).job(body, idempotency_key=key))
     location, message = {"Location": f"{router.prefix}/{handle.id}"}, ""
     if wait:
         try:
-            async with while_wanted(request):
+            async with interruptible(request):
                 return reply(result_json(await handle.result(wait_s)), 200, location)
         except WaitTimeout as timeout:
             message = str(timeout)
         except Exception as error:  # The job is accepted, so the caller must learn its id.
-            message = f"The job goes on, but the wait has ended. {as_problem(error).detail}"
+            message = f"The job goes on, but the wait has ended. {as_api_error(error).detail}"
     return reply({"id": handle.id, "message": message}, 202, location)
 
 
@@ -95,8 +100,8 @@ async def get_job(
     """Where a job stands and why it waits, and its result once it has one."""
     handle, result = caller.job(job_id), None
     if wait:
-        with suppress(WaitTimeout, Abandoned):
-            async with while_wanted(request):
+        with suppress(WaitTimeout, WaitAborted):
+            async with interruptible(request):
                 result = await handle.result(wait_s)
     info = await handle.info()
     if info.finished_at and result is None:
@@ -123,12 +128,12 @@ async def follow_job(caller: Caller, job_id: str, last_event_id: LastEventId = N
     if await handle.status() not in ("queued", "running"):
         ahead = [event] if (event := await anext(events, None)) else []
         if not ahead:
-            return Response(status_code=204)  # Which keeps an EventSource from reconnecting.
+            return Response(status_code=204)  # Stops an EventSource from reconnecting.
 
-    async def frames() -> AsyncGenerator[Frames, None]:
+    async def stream() -> AsyncGenerator[Pieces, None]:
         for event in ahead:
-            yield event_frame(event)
+            yield event_sse(event)
         async for event in events:
-            yield event_frame(event)
+            yield event_sse(event)
 
-    return EventStream(frames(), error_frame)
+    return EventStream(stream(), error_sse)

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from sandpool import CaseResult, Event, Result
-from sandpool.http.errors import Problem
-from sandpool.http.sse import Frames, frame
-from sandpool.http.text import Base64, Text
+from sandpool.http.errors import ApiError
+from sandpool.http.json_stream import Base64Bytes, Text
+from sandpool.http.sse import Pieces, sse
 
 _EXACT = "The exact bytes, where they are not UTF-8 and the text therefore differs."
 
@@ -28,17 +28,17 @@ class ResultReply(_ExactOutput, Result):
 
 
 def result_json(run: Result | CaseResult) -> dict[str, Any]:
-    """For `reply` or `frame`, once: the cases are described as they are sent."""
-    described = run.model_dump(mode="json", exclude={"cases"})
-    described["stdout"], described["stderr"] = Text.stdout_of(run), Text.stderr_of(run)
-    described["stdout_base64"] = Base64(run.stdout_bytes, null_if_utf8=True)
-    described["stderr_base64"] = Base64(run.stderr_bytes, null_if_utf8=True)
+    """A value for `reply` or `sse`. It can be sent only once, since `cases` is lazy."""
+    fields = run.model_dump(mode="json", exclude={"cases"})
+    fields["stdout"], fields["stderr"] = Text.stdout_of(run), Text.stderr_of(run)
+    fields["stdout_base64"] = Base64Bytes(run.stdout_bytes, null_if_utf8=True)
+    fields["stderr_base64"] = Base64Bytes(run.stderr_bytes, null_if_utf8=True)
     if isinstance(run, Result):
-        described["cases"] = map(result_json, run.cases)
-    return described
+        fields["cases"] = map(result_json, run.cases)
+    return fields
 
 
-def event_frame(event: Event) -> Frames:
+def event_sse(event: Event) -> Pieces:
     data: dict[str, Any] = {"type": event.type, "attempt": event.attempt}
     if event.type == "output":
         data |= {"stream": event.stream, "text": event.text}
@@ -48,8 +48,8 @@ def event_frame(event: Event) -> Frames:
         data["case"] = result_json(event.case)
     elif event.result:
         data["result"] = result_json(event.result)
-    return frame(event.type, data, event.id)
+    return sse(event.type, data, event.id)
 
 
-def error_frame(problem: Problem) -> Frames:
-    return frame("error", {"detail": problem.detail, "code": problem.code})
+def error_sse(error: ApiError) -> Pieces:
+    return sse("error", {"detail": error.detail, "code": error.code})

@@ -1,4 +1,4 @@
-"""Routes about the server and its installation."""
+"""Routes for runtimes, health checks and metrics."""
 
 from typing import Literal
 
@@ -7,11 +7,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 
 from sandpool import RuntimeInfo, __version__
-from sandpool.http.compat.onyx import terms
+from sandpool.http.compat.onyx import convert
 from sandpool.http.dialect import Caller
 from sandpool.http.errors import unavailable
 from sandpool.http.openapi import ERRORS
-from sandpool.http.replies import reply
+from sandpool.http.responses import reply
 
 router = APIRouter(tags=["service"], responses=ERRORS)
 
@@ -42,7 +42,7 @@ async def list_runtimes(caller: Caller) -> Response:
 @router.get("/health", response_model=Health)
 async def health(request: Request) -> Response:
     """Liveness: always 200, and never held up by Redis."""
-    fleet = await request.app.state.probe.status(retry_for_s=0.4, or_last=True)
+    fleet = await request.app.state.status_cache.status(timeout_s=0.4, or_last=True)
     message = None
     if fleet is None:
         message = _NO_REDIS
@@ -52,7 +52,7 @@ async def health(request: Request) -> Response:
         Health(
             status="error" if message else "ok",
             message=message,
-            version=terms.VERSION,
+            version=convert.VERSION,
             sandpool_version=__version__,
         )
     )
@@ -61,7 +61,7 @@ async def health(request: Request) -> Response:
 @router.get("/ready", response_model=Ready)
 async def ready(request: Request) -> Response:
     """Readiness: 503 while Redis is away. Jobs can be queued without any worker."""
-    if await request.app.state.probe.status(retry_for_s=0.8) is None:
+    if await request.app.state.status_cache.status(timeout_s=0.8) is None:
         raise unavailable(_NO_REDIS)
     return reply(Ready(status="ready"))
 
@@ -70,5 +70,5 @@ async def ready(request: Request) -> Response:
 async def metrics(request: Request) -> Response:
     """This server's requests and the installation's queue, for Prometheus."""
     state = request.app.state
-    fleet = await state.probe.status(retry_for_s=2)
+    fleet = await state.status_cache.status(timeout_s=2)
     return Response(state.metrics.render(fleet), media_type=CONTENT_TYPE_LATEST)

@@ -1,4 +1,4 @@
-"""/v1/sessions. Onyx shares the routes that open and close one."""
+"""Routes of /v1/sessions. Onyx shares those that open and close a session."""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing, suppress
@@ -9,18 +9,17 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from sandpool import AsyncClient, Entry, File, Limits, Result, SandpoolError, SessionInfo
-from sandpool.http.compat.onyx import terms
+from sandpool.http.compat.onyx import convert
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.disconnect import while_wanted
-from sandpool.http.downloads import download
-from sandpool.http.native.inputs import Contents, Resolver
-from sandpool.http.native.outputs import ResultReply, error_frame, event_frame, result_json
+from sandpool.http.disconnect import interruptible
+from sandpool.http.native.inputs import Contents, InputResolver
+from sandpool.http.native.outputs import ResultReply, error_sse, event_sse, result_json
 from sandpool.http.openapi import DOWNLOAD, ERRORS, EVENTS, RAW_BODY, body_like
 from sandpool.http.parsing import JsonRoute
-from sandpool.http.replies import reply
-from sandpool.http.sse import EventStream, Frames, call_events
-from sandpool.http.uploads import in_transit, raw_upload
+from sandpool.http.responses import download, reply
+from sandpool.http.sse import EventStream, Pieces, call_events
+from sandpool.http.uploads import raw_upload, temporary_file
 from sandpool.models.base import Input
 from sandpool.models.fail_fast import with_few_unknown
 from sandpool.models.inputs import Metadata
@@ -44,7 +43,7 @@ class SessionRequest(BaseModel):
     idle_timeout_s: float | None = Field(default=None, gt=0, description="3600 by default.")
     lifetime_s: float | None = Field(default=None, gt=0)
     metadata: Metadata = Field(default_factory=dict)
-    files: Contents | terms.InputFiles = Field(default_factory=dict)
+    files: Contents | convert.InputFiles = Field(default_factory=dict)
     ttl_seconds: Annotated[StrictInt, Field(ge=1, le=86400)] = Field(
         default=900, description="Onyx's name for `lifetime_s`."
     )
@@ -68,7 +67,7 @@ class SessionRequest(BaseModel):
         has_ttl = from_onyx or "ttl_seconds" in self.model_fields_set
         ttl_s = self.ttl_seconds if has_ttl else None
         stored = [file for file in files.values() if isinstance(file, File)]
-        limits = await terms.session_limits(caller, config, stored) if from_onyx else {}
+        limits = await convert.session_limits(caller, config, stored) if from_onyx else {}
         return {
             "runtime": config.settings.onyx_runtime if from_onyx else self.runtime,
             "limits": Limits(**limits | self.limits.model_dump(exclude_unset=True)),
@@ -87,7 +86,7 @@ class SessionReply(SessionInfo):
     @classmethod
     def of(cls, info: SessionInfo) -> Self:
         expires_at = info.lifetime_s and info.opened_at.timestamp() + info.lifetime_s
-        return cls(**dict(info), session_id=terms.onyx_session_id(info.id), expires_at=expires_at)
+        return cls(**dict(info), session_id=convert.onyx_session_id(info.id), expires_at=expires_at)
 
 
 class SessionList(BaseModel):
@@ -118,12 +117,14 @@ async def open_session(
 ) -> Response:
     """Start a container that keeps its variables and files between calls."""
     if isinstance(body.files, list):
-        files: dict[str, Any] = terms.checked(await terms.find_files(caller, body.files))
+        files: dict[str, Any] = convert.with_clean_paths(
+            await convert.find_files(caller, body.files)
+        )
     else:
-        files = await Resolver(caller).contents(body.files)
+        files = await InputResolver(caller).contents(body.files)
     session = caller.session(**await body.options(caller, config, files))
     try:
-        async with while_wanted(request):
+        async with interruptible(request):
             for path, content in files.items():
                 await session.write(path, content)
             info = await session.info()
@@ -141,13 +142,13 @@ async def list_sessions(caller: Caller) -> Response:
 
 
 @router.get("/{session_id}", response_model=SessionReply)
-async def get_session(session: terms.NamedSession) -> Response:
+async def get_session(session: convert.NamedSession) -> Response:
     """Its age, and whether a call is under way."""
     return reply(SessionReply.of(await session.info()))
 
 
 @router.delete("/{session_id}", status_code=204)
-async def close_session(session: terms.NamedSession) -> None:
+async def close_session(session: convert.NamedSession) -> None:
     """End the session, and destroy its container."""
     await session.close()
 
@@ -161,8 +162,8 @@ async def run_python(
     stream: Streamed = False,
 ) -> Response:
     """Run Python, and echo a final expression. Figures and changed files come back."""
-    session = await terms.named_session(caller, session_id)
-    return await _answer(
+    session = await convert.named_session(caller, session_id)
+    return await _respond(
         request, caller, partial(session.run, body.code, limits=body.limits), stream
     )
 
@@ -176,9 +177,9 @@ async def run_shell(
     stream: Streamed = False,
 ) -> Response:
     """Run a command in a Bash that keeps its directory and variables."""
-    session = await terms.named_session(caller, session_id)
+    session = await convert.named_session(caller, session_id)
     call = partial(session.shell, body.command, limits=body.limits)
-    return await _answer(request, caller, call, stream)
+    return await _respond(request, caller, call, stream)
 
 
 @router.get("/{session_id}/files", response_model=Listing)
@@ -186,15 +187,17 @@ async def list_workspace(
     request: Request, caller: Caller, session_id: str, path: str = "", recursive: bool = False
 ) -> Response:
     """What a folder of the workspace holds."""
-    session = await terms.named_session(caller, session_id)
-    async with while_wanted(request):
+    session = await convert.named_session(caller, session_id)
+    async with interruptible(request):
         return reply({"entries": await session.list(path, recursive=recursive)})
 
 
 @router.get("/{session_id}/files/{path:path}", response_class=Response, responses=DOWNLOAD)
-async def read_workspace_file(request: Request, session: terms.NamedSession, path: str) -> Response:
+async def read_workspace_file(
+    request: Request, session: convert.NamedSession, path: str
+) -> Response:
     """Download a file of the workspace."""
-    async with while_wanted(request):
+    async with interruptible(request):
         file = await session.file(path)
     return await download(file)
 
@@ -205,15 +208,15 @@ async def read_workspace_file(request: Request, session: terms.NamedSession, pat
     openapi_extra={"requestBody": {"content": RAW_BODY}},
 )
 async def write_workspace_file(
-    request: Request, caller: Caller, config: Configured, session: terms.NamedSession, path: str
+    request: Request, caller: Caller, config: Configured, session: convert.NamedSession, path: str
 ) -> None:
     """Save the body in the workspace, making folders."""
     chunks = raw_upload(request, config.max_file_bytes)
-    async with in_transit(caller, chunks) as file, while_wanted(request):
+    async with temporary_file(caller, chunks) as file, interruptible(request):
         await session.write(path, file)
 
 
-async def _answer(
+async def _respond(
     request: Request,
     caller: Caller,
     call: Callable[..., Coroutine[Any, Any, Result]],
@@ -222,7 +225,7 @@ async def _answer(
     config: Config = request.app.state.config
 
     async def call_and_store(**options: object) -> Result:
-        """A call leaves no record that its files' ids could lead to."""
+        """Store the produced files, since a call has no job record to fetch them from."""
         result = await call(**options)
         ttl_s = config.settings.file_ttl_s
         files = {
@@ -230,12 +233,12 @@ async def _answer(
         }
         return result.model_copy(update={"files": files})
 
-    async def frames() -> AsyncGenerator[Frames, None]:
+    async def stream_events() -> AsyncGenerator[Pieces, None]:
         async with aclosing(call_events(call_and_store)) as events:
             async for event in events:
-                yield event_frame(event)
+                yield event_sse(event)
 
     if stream:
-        return EventStream(frames(), error_frame)
-    async with while_wanted(request):
+        return EventStream(stream_events(), error_sse)
+    async with interruptible(request):
         return reply(result_json(await call_and_store()))

@@ -1,11 +1,11 @@
-"""The fields of a submission, with Judge0's ranges and its words for a wrong one."""
+"""A submission's fields, with Judge0's ranges and error messages."""
 
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from sandpool.http.compat.judge0.protocol import Refused, refuse
+from sandpool.http.compat.judge0.protocol import BadSubmission, refuse
 
 RANGES: dict[str, tuple[float, float, float]] = {
     "cpu_time_limit": (5.0, 0, 15.0),
@@ -23,7 +23,7 @@ PER_PROCESS = (
     "enable_per_process_and_thread_memory_limit",
 )
 
-_WORDS = {
+_MESSAGES = {
     "missing": "can't be blank",
     "less_than_equal": "must be less than or equal to {le:.10g}",
     "greater_than_equal": "must be greater than or equal to {ge:.10g}",
@@ -47,13 +47,13 @@ def _without_nul(text: str) -> str:
     return text
 
 
-# With a bound on length, pydantic also refuses lone surrogates.
+# With a maximum length, pydantic also refuses lone surrogates.
 _Text = Annotated[str, Field(max_length=2**31)]
 _Words = Annotated[str, Field(max_length=512), AfterValidator(_without_nul)]
 
 
 class Options(BaseModel):
-    """All of a submission but its content. Small enough for a job's metadata."""
+    """A submission's options without its content, small enough for job metadata."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -74,7 +74,7 @@ class Options(BaseModel):
     redirect_stderr_to_stdout: bool = False
 
 
-class Submission(Options):
+class SubmissionBody(Options):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"language_id": 71, "source_code": "print(6 * 7)"}]}
     )
@@ -101,19 +101,21 @@ class Submission(Options):
             return cls.model_validate(present)
         except ValidationError as error:
             problems = error.errors(include_input=False)
-            raise Refused({str(each["loc"][0]): [_worded(each)] for each in problems}) from None
+            raise BadSubmission(
+                {str(each["loc"][0]): [_message(each)] for each in problems}
+            ) from None
 
 
-class Note(Options):
-    """What a job's metadata keeps of its submission."""
+class SubmissionMetadata(Options):
+    """The part of a submission that is kept in its job's metadata."""
 
     language_name: str
 
 
-NOTE_KEY = "judge0"
+METADATA_KEY = "judge0"
 
 
-def _worded(problem: ErrorDetails) -> str:
+def _message(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return problem["msg"].removeprefix("Value error, ")
-    return _WORDS.get(problem["type"], "is not a number").format(**problem.get("ctx", {}))
+    return _MESSAGES.get(problem["type"], "is not a number").format(**problem.get("ctx", {}))

@@ -1,4 +1,4 @@
-"""Which runtime stands for each of Judge0's languages."""
+"""Maps Judge0's language ids to runtimes."""
 
 from sandpool import AsyncClient, RuntimeInfo
 
@@ -11,7 +11,7 @@ async def languages_of(caller: AsyncClient) -> Languages:
     runtimes = (await caller.runtimes()).values()
     claims = [(number, runtime) for runtime in runtimes for number in runtime.judge0_ids]
     if len(dict(claims)) < len(claims):
-        # A runtime stays published after its table has gone, so one that can run wins.
+        # A removed runtime stays published, so prefer one that a worker can run.
         live = {name for worker in (await caller.status()).workers for name in worker.runtimes}
         claims.sort(key=lambda claim: claim[1].name in live)
     return dict(sorted(dict(claims).items()))

@@ -9,10 +9,10 @@ from fastapi import APIRouter, Request, Response
 
 from sandpool.formatting import KIB
 from sandpool.http.dialect import authorization
-from sandpool.http.errors import Problem
+from sandpool.http.errors import ApiError
 from sandpool.http.openapi import Responses
 from sandpool.http.parsing import json_of
-from sandpool.http.replies import reply
+from sandpool.http.responses import reply
 from sandpool.threads import offload_if_large
 
 PREFIX = "/judge0"
@@ -26,20 +26,20 @@ _ERRORS: Responses = {
 }
 
 
-class Refused(Exception):
-    """A submission is wrong. `fields` has the messages for each field at fault."""
+class BadSubmission(Exception):
+    """An invalid submission. `fields` has the messages for each wrong field."""
 
     def __init__(self, fields: dict[str, list[str]]) -> None:
         super().__init__(fields)
         self.fields = fields
 
 
-def refuse(field: str, message: str) -> Refused:
-    return Refused({field: [message]})
+def refuse(field: str, message: str) -> BadSubmission:
+    return BadSubmission({field: [message]})
 
 
-def bad_request(message: str) -> Problem:
-    return Problem(400, "bad_request", message)
+def bad_request(message: str) -> ApiError:
+    return ApiError(400, "bad_request", message)
 
 
 class Router(APIRouter):
@@ -47,7 +47,7 @@ class Router(APIRouter):
         super().__init__(prefix=PREFIX, tags=["Judge0"], responses=_ERRORS)
 
     def on(self, method: str, path: str, **options: Any) -> Callable[[_Route], _Route]:
-        """Also with a slash at its end, as Judge0's manual writes some paths."""
+        """Add a route, also with a trailing slash, as Judge0's manual writes some paths."""
 
         def add(route: _Route) -> _Route:
             self.add_api_route(path, route, methods=[method], **options)
@@ -66,13 +66,13 @@ def key_of(request: Request) -> str | None:
     )
 
 
-def render(problem: Problem) -> Response:
-    if problem.status_code == 401:
-        return Response(status_code=401, headers=problem.headers)
-    if problem.code == "queue_full":
-        return reply({"error": "queue is full"}, 503, problem.headers)
-    status = 400 if problem.status_code == 422 else problem.status_code
-    return reply({"error": problem.detail}, status, problem.headers)
+def render(error: ApiError) -> Response:
+    if error.status_code == 401:
+        return Response(status_code=401, headers=error.headers)
+    if error.code == "queue_full":
+        return reply({"error": "queue is full"}, 503, error.headers)
+    status = 400 if error.status_code == 422 else error.status_code
+    return reply({"error": error.detail}, status, error.headers)
 
 
 async def body_of(request: Request) -> dict[str, Any]:
@@ -94,7 +94,7 @@ async def body_of(request: Request) -> dict[str, Any]:
 
 
 def _form(body: bytes) -> dict[str, str]:
-    """As `parse_qsl`, which takes twenty times a field's size in memory to unescape it."""
+    """Parse a form. `parse_qsl` would need twenty times a field's size in memory."""
     if body.count(b"&") >= _MAX_FORM_FIELDS:
         raise ValueError("too many fields")
     fields = (field.replace(b"+", b" ").partition(b"=") for field in body.split(b"&"))

@@ -1,4 +1,4 @@
-"""/judge0/submissions"""
+"""Routes of /judge0/submissions."""
 
 import math
 from collections.abc import Sequence
@@ -8,18 +8,18 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from sandpool import AsyncClient, InvalidJob, Job, QueueFull, WaitTimeout
-from sandpool.http.compat.judge0.fields import Submission
+from sandpool.http.compat.judge0.archives import Unzipper
+from sandpool.http.compat.judge0.fields import SubmissionBody
 from sandpool.http.compat.judge0.languages import languages_of
-from sandpool.http.compat.judge0.protocol import Refused, Router, bad_request, body_of
-from sandpool.http.compat.judge0.showing import Flag, Viewed, note_of
-from sandpool.http.compat.judge0.translating import job_of, refusal_of
-from sandpool.http.compat.judge0.unzipping import Unzipper
+from sandpool.http.compat.judge0.protocol import BadSubmission, Router, bad_request, body_of
+from sandpool.http.compat.judge0.serializers import Flag, RequestSerializer, metadata_of
+from sandpool.http.compat.judge0.to_job import job_of, refusal_of
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.disconnect import Abandoned, while_wanted
-from sandpool.http.errors import as_problem
+from sandpool.http.disconnect import WaitAborted, interruptible
+from sandpool.http.errors import as_api_error
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, WaitSeconds
-from sandpool.http.replies import reply
+from sandpool.http.responses import reply
 from sandpool.threads import in_owners_thread, is_large
 
 router = Router()
@@ -27,12 +27,12 @@ router = Router()
 MAX_BATCH = 20
 _LISTED_JOBS = 1000
 
-_ONE = Submission.model_json_schema()
+_ONE = SubmissionBody.model_json_schema()
 _MANY = {"type": "object", "properties": {"submissions": {"type": "array", "items": _ONE}}}
 
 
 def _takes(schema: dict[str, Any]) -> dict[str, Any]:
-    """These routes read their own body, since their errors must be Judge0's."""
+    """Declare a body for OpenAPI. Routes parse it themselves, to give Judge0's errors."""
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
@@ -41,23 +41,23 @@ async def create_submission(
     request: Request,
     caller: Caller,
     config: Configured,
-    view: Viewed,
+    serializer: RequestSerializer,
     wait: Flag = "false",
     wait_s: WaitSeconds = DEFAULT_WAIT_S,
 ) -> Response:
     """Queue a submission. With `wait`, answer when it has ended."""
-    (job,) = await _translated(caller, config, [await body_of(request)], view.encoded)
+    (job,) = await _translated(caller, config, [await body_of(request)], serializer.encoded)
     answer = await _submit(caller, job)
     if "token" not in answer:
         return reply(answer, 422)
     if wait == "true":
         try:
-            with suppress(WaitTimeout, Abandoned):
-                async with while_wanted(request):
+            with suppress(WaitTimeout, WaitAborted):
+                async with interruptible(request):
                     await caller.job(answer["token"]).result(wait_s)
-            answer = await view.one(answer["token"])
+            answer = await serializer.one(answer["token"])
         except Exception as error:  # It is accepted, so the caller must learn its token.
-            answer["error"] = as_problem(error).detail
+            answer["error"] = as_api_error(error).detail
     return reply(answer, 201)
 
 
@@ -72,33 +72,33 @@ async def create_submissions(
     jobs = await _translated(caller, config, bodies, base64_encoded == "true")
     try:
         batch = await caller.submit_batch(job for job in jobs if isinstance(job, Job))
-    except InvalidJob:  # Nothing was queued, and only trying each tells which are at fault.
+    except InvalidJob:  # Nothing was queued. Submit one by one to find which are invalid.
         answers = [await _submit_if_room(caller, job) for job in jobs]
     else:
         tokens = ({"token": handle.id} for handle in await batch.handles())
-        answers = [job.fields if isinstance(job, Refused) else next(tokens) for job in jobs]
+        answers = [job.fields if isinstance(job, BadSubmission) else next(tokens) for job in jobs]
     return reply(answers, 201 if any("token" in answer for answer in answers) else 422)
 
 
 @router.on("GET", "/submissions/batch")
-async def get_submissions(view: Viewed, tokens: str = "") -> Response:
+async def get_submissions(serializer: RequestSerializer, tokens: str = "") -> Response:
     """In the order of `tokens`, which has commas between. An unknown one is null."""
     wanted = [token.strip() for token in tokens.split(",")] if tokens else []
     _check_size(wanted)
-    return reply({"submissions": await view.many(wanted)})
+    return reply({"submissions": await serializer.many(wanted)})
 
 
 @router.on("GET", "/submissions")
 async def list_submissions(
     caller: Caller,
-    view: Viewed,
+    serializer: RequestSerializer,
     page: Annotated[int, Query(ge=1)] = 1,
     per_page: Annotated[int, Query(ge=1, le=_LISTED_JOBS)] = 20,
 ) -> Response:
     """This key's latest submissions, newest first."""
-    tokens = [job.id for job in await caller.jobs(limit=_LISTED_JOBS) if note_of(job)]
+    tokens = [job.id for job in await caller.jobs(limit=_LISTED_JOBS) if metadata_of(job)]
     pages = math.ceil(len(tokens) / per_page)
-    shown = await view.many(tokens[(page - 1) * per_page : page * per_page])
+    data = await serializer.many(tokens[(page - 1) * per_page : page * per_page])
     meta = {
         "current_page": page,
         "next_page": page + 1 if page < pages else None,
@@ -106,13 +106,13 @@ async def list_submissions(
         "total_pages": pages,
         "total_count": len(tokens),
     }
-    return reply({"submissions": [each for each in shown if each is not None], "meta": meta})
+    return reply({"submissions": [each for each in data if each is not None], "meta": meta})
 
 
 @router.on("GET", "/submissions/{token}")
-async def get_submission(view: Viewed, token: str) -> Response:
+async def get_submission(serializer: RequestSerializer, token: str) -> Response:
     """Where a submission stands, and its result once it has one."""
-    return reply(await view.one(token))
+    return reply(await serializer.one(token))
 
 
 @router.on("DELETE", "/submissions/{token}")
@@ -132,13 +132,13 @@ def _check_size(batch: Sequence[object]) -> None:
 
 async def _translated(
     caller: AsyncClient, config: Config, bodies: list[Any], encoded: bool
-) -> list[Job | Refused]:
+) -> list[Job | BadSubmission]:
     languages, unzipper = await languages_of(caller), Unzipper(config.max_body_bytes)
 
-    def translate(body: object) -> Job | Refused:
+    def translate(body: object) -> Job | BadSubmission:
         try:
             return job_of(body, languages, unzipper, encoded=encoded)
-        except Refused as refused:
+        except BadSubmission as refused:
             return refused
 
     # A small zip can unpack to much more.
@@ -148,9 +148,9 @@ async def _translated(
     return [translate(body) for body in bodies]
 
 
-async def _submit(caller: AsyncClient, job: Job | Refused) -> dict[str, Any]:
+async def _submit(caller: AsyncClient, job: Job | BadSubmission) -> dict[str, Any]:
     """Its token, or what is wrong with it."""
-    if isinstance(job, Refused):
+    if isinstance(job, BadSubmission):
         return job.fields
     try:
         return {"token": (await caller.submit(job)).id}
@@ -158,8 +158,8 @@ async def _submit(caller: AsyncClient, job: Job | Refused) -> dict[str, Any]:
         return refusal_of(error).fields
 
 
-async def _submit_if_room(caller: AsyncClient, job: Job | Refused) -> dict[str, Any]:
-    """Others of its batch may be queued already, and their tokens must not be lost."""
+async def _submit_if_room(caller: AsyncClient, job: Job | BadSubmission) -> dict[str, Any]:
+    """Report a full queue without raising, so that earlier tokens of the batch are kept."""
     try:
         return await _submit(caller, job)
     except QueueFull:

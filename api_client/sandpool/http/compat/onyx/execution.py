@@ -1,4 +1,4 @@
-"""One of Onyx's executions, as a job."""
+"""Runs an Onyx `/execute` request as a job."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, StrictInt, StrictStr
 
 from sandpool import AsyncClient, AsyncHandle, File, InvalidJob, Job, Limits, Result, SandpoolError
-from sandpool.http.compat.onyx import terms
+from sandpool.http.compat.onyx import convert
 from sandpool.http.config import Config
 from sandpool.http.openapi import body_like
 
@@ -17,10 +17,10 @@ _OUR_SOURCE = "main.py"
 _SET_ASIDE = ".sandpool-main.py"
 _CLIENT_WAITS_S = 10
 """How long past `timeout_ms` Onyx waits. A job that starts later would run for nobody."""
-_LOOK_EVERY_S = 1
+_POLL_S = 1
 
-# To Onyx, main.py is a name like any other, while a job's code has it. So when an input takes
-# that name, the code goes where Onyx puts it, and this starts it.
+# A job's code is saved as main.py, but Onyx allows an input of that name. In that case the code
+# goes in __main__.py, as in Onyx, and this launcher restores the input and runs it.
 _LAUNCHER = """\
 def launch(scope, echo_last):
     import ast, os, sys, traceback
@@ -51,7 +51,7 @@ class ExecuteRequest(BaseModel):
     stdin: StrictStr | None = None
     timeout_ms: Annotated[StrictInt, Field(ge=1)] = 2000
     last_line_interactive: bool = True
-    files: terms.InputFiles = Field(default_factory=list)
+    files: convert.InputFiles = Field(default_factory=list)
 
 
 class Execution:
@@ -59,13 +59,13 @@ class Execution:
         self._caller = caller
         self._config = config
         self._given = given
-        self._limits = terms.run_limits(config, given.timeout_ms)
+        self._limits = convert.run_limits(config, given.timeout_ms)
         self._start_within_s = given.timeout_ms / 1000 + _CLIENT_WAITS_S
         self._inputs: dict[str, File] = {}
 
     async def submit(self, files: dict[str, File]) -> AsyncHandle:
         given, config = self._given, self._config
-        self._inputs = terms.checked(files)
+        self._inputs = convert.with_clean_paths(files)
         if _RESERVED in self._inputs:
             raise InvalidJob(f"The path {_RESERVED!r} is reserved for the code; rename the file.")
         job = Job(
@@ -78,8 +78,8 @@ class Execution:
         return await self._caller.submit(job)
 
     @asynccontextmanager
-    async def attending(self, handle: AsyncHandle) -> AsyncIterator[None]:
-        """Onyx never learns a job's id, so one whose wait has ended is of no use to anybody."""
+    async def cancel_if_abandoned(self, handle: AsyncHandle) -> AsyncIterator[None]:
+        """Cancel the job if its wait fails, since Onyx never learns the job's id."""
         watcher = asyncio.create_task(self._cancel_late_retry(handle))
         try:
             yield
@@ -90,25 +90,25 @@ class Execution:
         finally:
             watcher.cancel()
 
-    async def ending(self, result: Result) -> dict[str, Any]:
-        """How it ended, with each produced file stored under an id of its own."""
-        ending, files = terms.ending(result), []
+    async def exit_fields(self, result: Result) -> dict[str, Any]:
+        """The exit status, and the produced files, each stored under its own id."""
+        exit_fields, files = convert.exit_fields(result), []
         for path, file in result.files.items():
             unchanged = path in self._inputs and self._inputs[path].sha256 == file.sha256
             if not unchanged and path.rpartition("/")[2] != _RESERVED:
                 stored = await self._caller.upload(file, ttl_s=self._config.onyx_file_ttl_s)
                 files.append({"path": path, "kind": "file", "file_id": stored.id})
-        return {**ending, "files": files}
+        return {**exit_fields, "files": files}
 
     async def _cancel_late_retry(self, handle: AsyncHandle) -> None:
-        """`start_within_s` bounds only the first start, and a retry can wait for ever."""
+        """Cancel a late retry, since `start_within_s` bounds only the first start."""
         await asyncio.sleep(self._start_within_s)
         status = "running"
         while status in ("queued", "running"):
             with suppress(SandpoolError):
                 if (status := await handle.status()) == "queued":
                     await handle.cancel()
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(_POLL_S)
 
     def _program(self) -> dict[str, Any]:
         code, echo_last = self._given.code, self._given.last_line_interactive

@@ -1,7 +1,7 @@
 """OpenAI's API, without a language model: the input is the code."""
 
 from sandpool.http.compat.openai import containers, files, responses, threads
-from sandpool.http.compat.openai.errors import PREFIX, render
+from sandpool.http.compat.openai.protocol import PREFIX, render
 from sandpool.http.dialect import Dialect
 
 DIALECT = Dialect(

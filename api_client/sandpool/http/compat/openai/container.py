@@ -1,12 +1,12 @@
-"""A container, which is a session with a label in its metadata."""
+"""An OpenAI container, which is a session with `openai` metadata."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from sandpool import (
     AsyncClient,
@@ -19,29 +19,16 @@ from sandpool import (
     SessionRefused,
 )
 from sandpool.http.compat.openai import ids
-from sandpool.http.compat.openai.errors import Refused, unknown
-from sandpool.http.compat.openai.fields import Fields, FileIds
-from sandpool.http.compat.openai.pages import Json
+from sandpool.http.compat.openai.protocol import BadParam, Json, unknown
+from sandpool.http.compat.openai.schemas import ContainerOptions, MemoryLimit
 from sandpool.http.compat.openai.workspace import Workspace
 from sandpool.http.config import OpenAISettings
-from sandpool.http.room import room_for
+from sandpool.http.uploads import disk_limit_for
 
 IDLE_MINUTES = 20
 
-MemoryLimit = Literal["1g", "4g", "16g", "64g"]
 
-
-class NetworkPolicy(Fields):
-    type: Literal["disabled"]
-
-
-class ContainerOptions(Fields):
-    file_ids: FileIds = Field(default_factory=list)
-    memory_limit: MemoryLimit | None = None
-    network_policy: NetworkPolicy | None = None
-
-
-class Label(BaseModel):
+class ContainerMetadata(BaseModel):
     name: str
     auto: bool = False
     memory_limit: MemoryLimit | None = None
@@ -51,7 +38,7 @@ class Label(BaseModel):
 class Container:
     session: AsyncSession
     info: SessionInfo
-    label: Label
+    label: ContainerMetadata
 
     @classmethod
     async def attach(cls, caller: AsyncClient, session_id: str, given_id: str) -> Self:
@@ -74,7 +61,7 @@ class Container:
     @classmethod
     def _of(cls, caller: AsyncClient, info: SessionInfo) -> Self | None:
         try:
-            label = Label.model_validate(info.metadata.get("openai"))
+            label = ContainerMetadata.model_validate(info.metadata.get("openai"))
         except ValidationError:
             return None
         return cls(caller.session(id=info.id), info, label)
@@ -104,11 +91,11 @@ class Container:
 async def open_container(
     caller: AsyncClient,
     settings: OpenAISettings,
-    label: Label,
+    label: ContainerMetadata,
     files: Mapping[str, File],
     idle_minutes: int = IDLE_MINUTES,
 ) -> Container:
-    limits: dict[str, Any] = await room_for(caller, settings.runtime, files.values())
+    limits: dict[str, Any] = await disk_limit_for(caller, settings.runtime, files.values())
     if label.memory_limit:
         limits["memory_mb"] = _memory_mb(label.memory_limit)
     options = {
@@ -135,19 +122,19 @@ async def check_options(
     if runtime is None:
         return  # Opening the session says so, and lists the others.
     if not runtime.echoes:
-        raise Refused(
+        raise BadParam(
             "model",
             f"The runtime {runtime.name!r} is not Python; have the operator change "
             "SANDPOOL_OPENAI_RUNTIME",
         )
     if options.network_policy and runtime.network:
-        raise Refused(
+        raise BadParam(
             f"{prefix}network_policy",
             f"The runtime {runtime.name!r} has a network; leave this out, or have the operator "
             "change SANDPOOL_OPENAI_RUNTIME",
         )
     if options.memory_limit and _memory_mb(options.memory_limit) > runtime.ceilings.memory_mb:
-        raise Refused(
+        raise BadParam(
             f"{prefix}memory_limit",
             f"The ceiling is {runtime.ceilings.memory_mb} MB; ask for less, or have the operator "
             f"raise `ceilings.memory_mb` of the runtime {runtime.name!r}",
@@ -155,19 +142,22 @@ async def check_options(
 
 
 async def _open_session(
-    caller: AsyncClient, options: Json, label: Label, auto_kept_s: float
+    caller: AsyncClient, options: Json, label: ContainerMetadata, auto_kept_s: float
 ) -> AsyncSession:
-    """Nobody deletes an auto container, so when room runs out the caller's stalest gives way."""
+    """Open a session. If there is no room, evict an auto container, which nobody deletes."""
     try:
         return await caller.session(**options)
     except SessionRefused:
-        if not await _close_stalest_auto(caller, _memory_mb(label.memory_limit), auto_kept_s):
+        if not await _evict_auto(caller, _memory_mb(label.memory_limit), auto_kept_s):
             raise
     return await caller.session(**options)
 
 
-async def _close_stalest_auto(caller: AsyncClient, wanted_mb: int, kept_s: float) -> bool:
-    """Only one that is as large, or a request that can never fit would close them all."""
+async def _evict_auto(caller: AsyncClient, wanted_mb: int, kept_s: float) -> bool:
+    """Close the least recently used idle auto container, and return whether there was one.
+
+    It must be at least `wanted_mb` large, or a request that can never fit would close them all.
+    """
     idle = [it for it in await Container.all(caller) if it.label.auto and not it.info.busy]
     large = [it for it in idle if _memory_mb(it.label.memory_limit) >= wanted_mb]
     stalest = min(large, key=lambda it: it.info.used_at, default=None)

@@ -1,4 +1,4 @@
-"""/openai/v1/containers"""
+"""Routes of /openai/v1/containers."""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -11,22 +11,19 @@ from sandpool.http.compat.openai import ids, stored
 from sandpool.http.compat.openai.container import (
     IDLE_MINUTES,
     Container,
-    ContainerOptions,
-    Label,
+    ContainerMetadata,
     check_options,
     open_container,
 )
-from sandpool.http.compat.openai.errors import Refused, new_router
-from sandpool.http.compat.openai.fields import Fields, Name
-from sandpool.http.compat.openai.pages import Json, Paging
-from sandpool.http.compat.openai.workspace import ROOT, Listed
+from sandpool.http.compat.openai.protocol import BadParam, Json, Paging, new_router
+from sandpool.http.compat.openai.schemas import ContainerOptions, Name, Params
+from sandpool.http.compat.openai.workspace import ROOT, ContainerFile
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.disconnect import while_wanted
-from sandpool.http.downloads import download
+from sandpool.http.disconnect import interruptible
 from sandpool.http.openapi import DOWNLOAD, FORM_BODY, body_like
 from sandpool.http.parsing import json_of
-from sandpool.http.replies import reply
-from sandpool.http.uploads import form_upload, in_transit, is_form
+from sandpool.http.responses import download, reply
+from sandpool.http.uploads import form_upload, is_form, temporary_file
 from sandpool.threads import offload_if_large
 
 router = new_router("/containers")
@@ -39,7 +36,7 @@ async def _named(caller: Caller, container_id: str) -> Container:
 Named = Annotated[Container, Depends(_named)]
 
 
-class ContainerExpiry(Fields):
+class ContainerExpiry(Params):
     anchor: Literal["last_active_at"] = "last_active_at"
     minutes: int = Field(default=IDLE_MINUTES, ge=1, le=30 * 24 * 60)
 
@@ -55,7 +52,7 @@ class ContainerPaging(Paging):
     name: str | None = None
 
 
-class _ByFileId(Fields):
+class _ByFileId(Params):
     file_id: Name
 
 
@@ -69,15 +66,15 @@ async def create_container(
     """Start a container that keeps its variables and files between responses."""
     await check_options(caller, config.openai.runtime, body)
     files = await stored.inputs(caller, body.file_ids, "file_ids")
-    label = Label(name=body.name, memory_limit=body.memory_limit)
-    async with while_wanted(request):
+    label = ContainerMetadata(name=body.name, memory_limit=body.memory_limit)
+    async with interruptible(request):
         minutes = body.expires_after.minutes
         return reply((await open_container(caller, config.openai, label, files, minutes)).json())
 
 
 @router.get("")
 async def list_containers(caller: Caller, paging: Annotated[ContainerPaging, Query()]) -> Response:
-    """Those that are running."""
+    """The running containers."""
     found = [
         it.json() for it in await Container.all(caller) if paging.name in (None, it.label.name)
     ]
@@ -110,9 +107,9 @@ async def create_container_file(
         return await _add(request, container, stored.workspace_name(file.path, "file_id"), file)
     upload = await form_upload(request, config.max_file_bytes)
     path = stored.workspace_name(upload.name, "file")
-    async with in_transit(caller, upload.chunks) as file:
+    async with temporary_file(caller, upload.chunks) as file:
         for name in await upload.fields():
-            raise Refused(name[:80], "An upload takes only the part `file`; leave this out")
+            raise BadParam(name[:80], "An upload takes only the part `file`; leave this out")
         return await _add(request, container, path, file)
 
 
@@ -121,22 +118,22 @@ async def list_container_files(
     request: Request, container: Named, paging: Annotated[Paging, Query()]
 ) -> Response:
     """Every regular file under the working directory, by the time of its last change."""
-    async with while_wanted(request):
+    async with interruptible(request):
         files = await container.workspace.files()
-    return paging.by_place([_file_json(container, file) for file in files])
+    return paging.by_position([_file_json(container, file) for file in files])
 
 
 @router.get("/{container_id}/files/{file_id}")
 async def get_container_file(request: Request, container: Named, file_id: str) -> Response:
     """Its path and size."""
-    async with while_wanted(request):
+    async with interruptible(request):
         return reply(_file_json(container, await container.workspace.file(ids.path_of(file_id))))
 
 
 @router.get("/{container_id}/files/{file_id}/content", response_class=Response, responses=DOWNLOAD)
 async def download_container_file(request: Request, container: Named, file_id: str) -> Response:
     """Its bytes, as they are now."""
-    async with while_wanted(request):
+    async with interruptible(request):
         file = await container.session.file(ids.path_of(file_id))
     return await download(file)
 
@@ -144,7 +141,7 @@ async def download_container_file(request: Request, container: Named, file_id: s
 @router.delete("/{container_id}/files/{file_id}")
 async def delete_container_file(request: Request, container: Named, file_id: str) -> Response:
     """Remove it from the container."""
-    async with while_wanted(request):
+    async with interruptible(request):
         await container.workspace.delete(ids.path_of(file_id))
     return reply({"id": file_id, "object": "container.file.deleted", "deleted": True})
 
@@ -156,16 +153,16 @@ async def _file_id_in(request: Request) -> str:
         return (await offload_if_large(given, request.state.caller, validate)).file_id
     except (ValueError, RecursionError):
         remedy = 'Send a form with the part `file`, or JSON with only `{"file_id": "..."}`'
-        raise Refused("file_id", remedy) from None
+        raise BadParam("file_id", remedy) from None
 
 
 async def _add(request: Request, container: Container, path: str, file: File) -> Response:
-    async with while_wanted(request):
+    async with interruptible(request):
         await container.workspace.add({path: file})
         return reply(_file_json(container, await container.workspace.file(path)))
 
 
-def _file_json(container: Container, file: Listed) -> Json:
+def _file_json(container: Container, file: ContainerFile) -> Json:
     return {
         "id": ids.container_file_id(file.path),
         "object": "container.file",

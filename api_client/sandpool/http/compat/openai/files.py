@@ -1,4 +1,4 @@
-"""/openai/v1/files"""
+"""Routes of /openai/v1/files."""
 
 from typing import Annotated, Literal
 
@@ -6,28 +6,26 @@ from fastapi import Query, Request, Response
 from pydantic import Field, ValidationError
 
 from sandpool.http.compat.openai import ids
-from sandpool.http.compat.openai.errors import Refused, new_router
-from sandpool.http.compat.openai.fields import Fields
-from sandpool.http.compat.openai.pages import Paging
+from sandpool.http.compat.openai.protocol import BadParam, Paging, new_router
+from sandpool.http.compat.openai.schemas import Params
 from sandpool.http.compat.openai.stored import PURPOSES, file_json, find_file, stored_name
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.downloads import download
 from sandpool.http.openapi import DOWNLOAD, FORM_BODY
-from sandpool.http.replies import reply
-from sandpool.http.uploads import form_upload, in_transit
+from sandpool.http.responses import download, reply
+from sandpool.http.uploads import form_upload, temporary_file
 
 router = new_router("/files")
 
-_MOST_LISTED = 10_000
+_MAX_LISTED = 10_000
 _LONGEST_NAME = 1000
 
 
 class FilePaging(Paging):
-    limit: int = Field(default=_MOST_LISTED, ge=1, le=_MOST_LISTED)
+    limit: int = Field(default=_MAX_LISTED, ge=1, le=_MAX_LISTED)
     purpose: str | None = None
 
 
-class _Options(Fields):
+class _Options(Params):
     purpose: str = "user_data"
     anchor: Literal["created_at"] = Field(default="created_at", alias="expires_after[anchor]")
     ttl_s: int | None = Field(default=None, alias="expires_after[seconds]", ge=1, le=30 * 86400)
@@ -38,8 +36,8 @@ async def create_openai_file(request: Request, caller: Caller, config: Configure
     """Store a file, for `file_ids`. The form may also hold `purpose` and `expires_after`."""
     upload = await form_upload(request, config.max_file_bytes)
     if len(upload.name) > _LONGEST_NAME:
-        raise Refused("file", f"Its name is over {_LONGEST_NAME} characters; shorten it")
-    async with in_transit(caller, upload.chunks) as content:
+        raise BadParam("file", f"Its name is over {_LONGEST_NAME} characters; shorten it")
+    async with temporary_file(caller, upload.chunks) as content:
         options = _options(await upload.fields())
         name = stored_name(options.purpose, upload.name)
         file = await caller.upload(content, name, ttl_s=options.ttl_s or config.settings.file_ttl_s)
@@ -49,7 +47,7 @@ async def create_openai_file(request: Request, caller: Caller, config: Configure
 @router.get("")
 async def list_openai_files(caller: Caller, paging: Annotated[FilePaging, Query()]) -> Response:
     """The latest 10,000 stored files."""
-    files = map(file_json, await caller.files(limit=_MOST_LISTED))
+    files = map(file_json, await caller.files(limit=_MAX_LISTED))
     return paging.by_id([it for it in files if paging.purpose in (None, it["purpose"])], ids.FILE)
 
 
@@ -77,7 +75,7 @@ def _options(fields: dict[str, str]) -> _Options:
         options = _Options.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        raise Refused(str(first["loc"][0])[:80], first["msg"]) from None
+        raise BadParam(str(first["loc"][0])[:80], first["msg"]) from None
     if options.purpose not in PURPOSES:
-        raise Refused("purpose", f"Files here are input for code; give {' or '.join(PURPOSES)}")
+        raise BadParam("purpose", f"Files here are input for code; give {' or '.join(PURPOSES)}")
     return options

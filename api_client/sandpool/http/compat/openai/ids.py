@@ -1,7 +1,7 @@
-"""OpenAI's ids. Each holds all that a server needs to find its object again.
+"""OpenAI-style ids, each of which encodes all that is needed to find its object.
 
-Those of files and containers start with their time, so they sort by age, and one that has been
-deleted still marks a place in a list.
+File and container ids start with a timestamp, so they sort by age, and a deleted one still works as
+a pagination cursor.
 """
 
 import base64
@@ -11,7 +11,7 @@ import uuid
 from contextlib import suppress
 from datetime import datetime
 
-from sandpool.http.compat.openai.errors import unknown
+from sandpool.http.compat.openai.protocol import unknown
 from sandpool.models.paths import clean_path
 
 _UUID = "([0-9a-f]{32})"

@@ -1,4 +1,4 @@
-"""One response: a call item, and a message that carries the program's output as it comes."""
+"""The streaming events of the Responses API."""
 
 import itertools
 import time
@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from sandpool import Result
 from sandpool.http.compat.openai import ids
 from sandpool.http.compat.openai.container import Container
-from sandpool.http.compat.openai.outcome import as_note, outcome_of, produced, remark
-from sandpool.http.compat.openai.pages import Json
-from sandpool.http.compat.openai.response_request import ResponseRequest
-from sandpool.http.text import Text, Transcript
+from sandpool.http.compat.openai.protocol import Json
+from sandpool.http.compat.openai.results import as_note, outcome_of, produced, status_note
+from sandpool.http.compat.openai.schemas import ResponseRequest
+from sandpool.http.json_stream import Text, Transcript
 
 Events = Iterator[Json]
 
 
 class ResponseEvents:
-    """Each method moves the response on, and yields the events that say so."""
+    """One response's state. Each method advances it, and yields the matching events."""
 
     def __init__(self, given: ResponseRequest, code: str, container: Container) -> None:
         self._code = code
@@ -65,7 +65,7 @@ class ResponseEvents:
         if outcome in ("failed", "cancelled"):
             yield from self.fail(result.message or "The run was cut short; try again.")
             return
-        yield from self.output(remark(result, self._logs.text))
+        yield from self.output(status_note(result, self._logs.text))
         if outcome == "limit":
             reason = "max_output_tokens" if result.status == "output_limit" else None
             self.response = self.response | {"incomplete_details": {"reason": reason}}
@@ -74,7 +74,7 @@ class ResponseEvents:
 
     def fail(self, message: str) -> Events:
         if self.response["status"] != "in_progress":
-            return  # The server began to stop while the ending was being sent.
+            return  # The server began to stop after the final events.
         yield from self.output(as_note(self._logs.text, message))
         self.response = self.response | {"error": {"code": "server_error", "message": message}}
         yield from self._end("failed", [], [])
@@ -120,7 +120,7 @@ class ResponseEvents:
         return {"id": self._message_id, **role, "status": status, "content": []}
 
     def _citation(self, path: str, index: int) -> Json:
-        """It covers no text, so that the text stays what the program printed."""
+        """A file citation with an empty span, so the text stays what the program printed."""
         return {
             "type": "container_file_citation",
             "container_id": self._container_id,

@@ -1,4 +1,4 @@
-"""/openai/v1/responses"""
+"""The route /openai/v1/responses."""
 
 import asyncio
 import base64
@@ -11,18 +11,22 @@ from fastapi import Request, Response
 from sandpool import AsyncClient, Result
 from sandpool.formatting import MIB
 from sandpool.http.compat.openai import ids, stored
-from sandpool.http.compat.openai.container import Container, Label, check_options, open_container
-from sandpool.http.compat.openai.errors import NO_RETRY, Refused, new_router
-from sandpool.http.compat.openai.outcome import image_type, produced
-from sandpool.http.compat.openai.pages import Json
+from sandpool.http.compat.openai.container import (
+    Container,
+    ContainerMetadata,
+    check_options,
+    open_container,
+)
+from sandpool.http.compat.openai.protocol import NO_RETRY, BadParam, Json, new_router
 from sandpool.http.compat.openai.response_events import ResponseEvents
-from sandpool.http.compat.openai.response_request import ResponseRequest
+from sandpool.http.compat.openai.results import image_type, produced
+from sandpool.http.compat.openai.schemas import ResponseRequest
 from sandpool.http.config import OpenAISettings
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.disconnect import while_wanted
-from sandpool.http.encoding import json_pieces
+from sandpool.http.disconnect import interruptible
+from sandpool.http.json_stream import json_pieces
 from sandpool.http.openapi import EVENTS
-from sandpool.http.sse import EventStream, Frames, LateReply, call_events, frame
+from sandpool.http.sse import DeferredJson, EventStream, Pieces, call_events, sse
 
 router = new_router("/responses")
 
@@ -37,31 +41,31 @@ async def create_response(
 ) -> Response:
     """Run `input` as Python in a container. There is no language model."""
     code = body.code
-    async with while_wanted(request):
+    async with interruptible(request):
         container = await _container(caller, config.openai, body)
     events = ResponseEvents(body, code, container)
 
-    def written(some: Iterable[Json]) -> Frames:
+    def encoded(some: Iterable[Json]) -> Pieces:
         for event in some:
             if body.stream:
-                yield from frame(event["type"], event)
+                yield from sse(event["type"], event)
             elif _is_last(event):
                 yield from json_pieces(event["response"])
 
-    async def frames() -> AsyncGenerator[Frames, None]:
-        yield written(events.begin())
+    async def stream() -> AsyncGenerator[Pieces, None]:
+        yield encoded(events.begin())
         async with aclosing(call_events(partial(container.session.run, code))) as progress:
             async for event in progress:
                 if event.result:
                     urls = await asyncio.to_thread(_image_urls, event.result)
-                    yield written(events.finish(event.result, urls))
+                    yield encoded(events.finish(event.result, urls))
                 else:
-                    yield written(events.output(event.text, event.data))
+                    yield encoded(events.output(event.text, event.data))
 
     # The SDK sends a request again if its connection breaks or times out, unless it has seen
     # NO_RETRY. So the headers leave before the code does, with or without a stream.
-    reply = EventStream if body.stream else LateReply
-    return reply(frames(), lambda problem: written(events.fail(problem.detail)), NO_RETRY)
+    reply = EventStream if body.stream else DeferredJson
+    return reply(stream(), lambda error: encoded(events.fail(error.detail)), NO_RETRY)
 
 
 async def _container(
@@ -78,11 +82,11 @@ async def _container(
     runtime = earlier.info.runtime if earlier else settings.runtime
     await check_options(caller, runtime, wanted, _OPTIONS)
     if earlier is None:
-        label = Label(name="auto", auto=True, memory_limit=wanted.memory_limit)
+        label = ContainerMetadata(name="auto", auto=True, memory_limit=wanted.memory_limit)
         return await open_container(caller, settings, label, files)
     if wanted.memory_limit not in (None, earlier.label.memory_limit):
         remedy = "The earlier response's container has another; leave this out"
-        raise Refused(f"{_OPTIONS}memory_limit", remedy)
+        raise BadParam(f"{_OPTIONS}memory_limit", remedy)
     await earlier.workspace.add_new(files)
     return earlier
 
@@ -100,7 +104,7 @@ def _is_last(event: Json) -> bool:
 
 
 def _image_urls(result: Result) -> list[str]:
-    """As data, since a URL of ours would need the key."""
+    """Data URLs of the images, since a URL on this server would need the API key."""
     urls, room_bytes = [], _INLINE_IMAGE_BYTES
     for file in produced(result):
         if (kind := image_type(file)) and 0 < file.size_bytes <= room_bytes:

@@ -1,4 +1,4 @@
-"""An Assistants run, its thread and its answer, which are all one job."""
+"""Presents one job as an Assistants run, with its thread and answer."""
 
 import asyncio
 from dataclasses import dataclass
@@ -10,11 +10,16 @@ from pydantic import BaseModel, ValidationError
 
 from sandpool import AsyncHandle, File, JobInfo, NotFound, Result
 from sandpool.http.compat.openai import ids
-from sandpool.http.compat.openai.errors import unknown
-from sandpool.http.compat.openai.outcome import image_type, line_break, outcome_of, produced, remark
-from sandpool.http.compat.openai.pages import Json
+from sandpool.http.compat.openai.protocol import Json, unknown
+from sandpool.http.compat.openai.results import (
+    image_type,
+    line_break,
+    outcome_of,
+    produced,
+    status_note,
+)
 from sandpool.http.compat.openai.workspace import ROOT
-from sandpool.http.text import Text
+from sandpool.http.json_stream import Text
 
 _STATUSES = {
     "queued": "queued",
@@ -26,8 +31,8 @@ _STATUSES = {
 }
 
 
-class RunLabel(BaseModel):
-    """In the job's metadata."""
+class RunMetadata(BaseModel):
+    """The part of a run that is kept in its job's metadata."""
 
     assistant_id: str
     model: str
@@ -35,18 +40,18 @@ class RunLabel(BaseModel):
 
 
 @dataclass(frozen=True)
-class Run:
-    """As it stood when it was read."""
+class ThreadRun:
+    """A snapshot of a run."""
 
     handle: AsyncHandle
     info: JobInfo
-    label: RunLabel
+    label: RunMetadata
 
     @classmethod
     async def read(cls, handle: AsyncHandle) -> Self:
         try:
             info = await handle.info()
-            return cls(handle, info, RunLabel.model_validate(info.metadata.get("openai")))
+            return cls(handle, info, RunMetadata.model_validate(info.metadata.get("openai")))
         except (NotFound, ValidationError):
             raise unknown("run", ids.of_job("run", handle.id)) from None
 
@@ -59,7 +64,7 @@ class Run:
 
     @property
     def parents(self) -> Json:
-        """What a step or a message says about where it belongs."""
+        """The ids that every step and message carries."""
         return {
             "thread_id": self.id_of("thread"),
             "run_id": self.id_of("run"),
@@ -69,7 +74,7 @@ class Run:
     def json(self, status: str | None = None) -> Json:
         info, status = self.info, status or self.status
         ended = status in ("completed", "failed", "cancelled")
-        # A limit is the input's fault. The other two codes would invite a retry.
+        # A limit is `invalid_prompt`, since OpenAI's other codes would invite a retry.
         code = "server_error" if info.status == "failed" else "invalid_prompt"
         return {
             "id": self.id_of("run"),
@@ -101,10 +106,10 @@ class Run:
         ]
         ended_at = seconds(self.info.finished_at)
         reason = "run_cancelled" if outcome == "cancelled" else "run_failed"
-        ending: Json = {"status": "completed", "completed_at": ended_at}
+        end_fields: Json = {"status": "completed", "completed_at": ended_at}
         if outcome != "completed":
             details = {"incomplete_at": ended_at, "incomplete_details": {"reason": reason}}
-            ending = {"status": "incomplete", **details}
+            end_fields = {"status": "incomplete", **details}
         return {
             "id": self.id_of("msg"),
             "object": "thread.message",
@@ -117,7 +122,7 @@ class Run:
                 for file in produced(result)
             ],
             "metadata": {},
-            **ending,
+            **end_fields,
         }
 
     def _text(self, result: Result) -> Json:
@@ -125,7 +130,7 @@ class Run:
         value = Text.stdout_of(result)
         if stderr := Text.stderr_of(result):
             value = value + line_break(value) + stderr
-        value += remark(result, value)
+        value += status_note(result, value)
         if not result.files:
             return {"value": value, "annotations": []}
         value += line_break(value)

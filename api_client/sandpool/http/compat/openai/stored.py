@@ -1,12 +1,11 @@
-"""OpenAI's files, as stored files. A stored file has only a name, so that holds the purpose too."""
+"""Maps OpenAI's files to stored files, whose names encode the `purpose`."""
 
 import re
 from collections.abc import Iterable
 
 from sandpool import AsyncClient, File, StoredFile
 from sandpool.http.compat.openai import ids
-from sandpool.http.compat.openai.errors import Refused
-from sandpool.http.compat.openai.pages import Json
+from sandpool.http.compat.openai.protocol import BadParam, Json
 from sandpool.models.paths import clean_path
 
 PURPOSES = ("assistants", "user_data", "vision")
@@ -29,20 +28,20 @@ async def inputs(caller: AsyncClient, file_ids: Iterable[str], param: str) -> di
         file = await find_file(caller, file_id)
         name = workspace_name(file.path, param)
         if files.setdefault(name, file).sha256 != file.sha256:
-            raise Refused(param, f"Two files are called {name!r}; upload one under another name")
+            raise BadParam(param, f"Two files are called {name!r}; upload one under another name")
     return files
 
 
 def workspace_name(filename: str, param: str) -> str:
-    """Without the folders that some clients send along."""
+    """The file's name in a workspace, without any folders that the client sent."""
     try:
         return clean_path(re.split(r"[/\\]", filename)[-1])
     except ValueError as error:
-        raise Refused(param, f"The file cannot go in a workspace, since {error}") from None
+        raise BadParam(param, f"The file cannot go in a workspace, since {error}") from None
 
 
 def file_json(file: File, given_id: str = "") -> Json:
-    """Only its id tells the age of a file that a run produced."""
+    """OpenAI's file object. A file that a run produced takes its time from `given_id`."""
     named = _WITH_PURPOSE.fullmatch(file.path)
     described = {
         "id": given_id,

@@ -1,4 +1,4 @@
-"""/openai/v1/threads"""
+"""Routes of /openai/v1/threads."""
 
 from typing import Annotated
 
@@ -6,16 +6,15 @@ from fastapi import Depends, Query, Response
 
 from sandpool import Job, RedisUnavailable
 from sandpool.http.compat.openai import ids, stored
-from sandpool.http.compat.openai.errors import NO_RETRY, new_router, unknown
-from sandpool.http.compat.openai.pages import Paging
-from sandpool.http.compat.openai.run import Run, RunLabel
-from sandpool.http.compat.openai.run_events import error_frame, run_frames
-from sandpool.http.compat.openai.run_request import ThreadRunRequest
+from sandpool.http.compat.openai.protocol import NO_RETRY, Paging, new_router, unknown
+from sandpool.http.compat.openai.run import RunMetadata, ThreadRun
+from sandpool.http.compat.openai.run_events import error_sse, run_events
+from sandpool.http.compat.openai.schemas import ThreadRunRequest
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.errors import Problem, as_problem
+from sandpool.http.errors import ApiError, as_api_error
 from sandpool.http.native.inputs import IdempotencyKey
 from sandpool.http.openapi import EVENTS
-from sandpool.http.replies import reply
+from sandpool.http.responses import reply
 from sandpool.http.sse import EventStream
 
 router = new_router("/threads")
@@ -29,20 +28,20 @@ class MessagePaging(Paging):
     before: str | None = None
 
 
-async def _thread(caller: Caller, thread_id: str) -> Run:
-    return await Run.read(caller.job(ids.job_of("thread", thread_id)))
+async def _thread(caller: Caller, thread_id: str) -> ThreadRun:
+    return await ThreadRun.read(caller.job(ids.job_of("thread", thread_id)))
 
 
-OfThread = Annotated[Run, Depends(_thread)]
+OfThread = Annotated[ThreadRun, Depends(_thread)]
 
 
-async def _run(run: OfThread, run_id: str) -> Run:
+async def _run(run: OfThread, run_id: str) -> ThreadRun:
     if run_id != run.id_of("run"):
         raise unknown("run", run_id)
     return run
 
 
-Named = Annotated[Run, Depends(_run)]
+Named = Annotated[ThreadRun, Depends(_run)]
 
 
 @router.post("/runs", responses=EVENTS)
@@ -53,7 +52,7 @@ async def create_thread_and_run(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Run the thread's messages as Python, in a job. There is no language model."""
-    label = RunLabel(assistant_id=body.assistant_id, model=body.model, metadata=body.metadata)
+    label = RunMetadata(assistant_id=body.assistant_id, model=body.model, metadata=body.metadata)
     job = Job(
         code=body.code,
         runtime=config.openai.runtime,
@@ -63,12 +62,12 @@ async def create_thread_and_run(
         idempotency_key=idempotency_key,
     )
     try:
-        run = await Run.read(await caller.submit(job))
+        run = await ThreadRun.read(await caller.submit(job))
     except RedisUnavailable as error:  # The job may be queued all the same.
-        problem = as_problem(error)
-        raise Problem(503, problem.code, problem.detail, headers=NO_RETRY) from None
+        problem = as_api_error(error)
+        raise ApiError(503, problem.code, problem.detail, headers=NO_RETRY) from None
     if body.stream:
-        return EventStream(run_frames(run, job.code, body.thread.metadata), error_frame, NO_RETRY)
+        return EventStream(run_events(run, job.code, body.thread.metadata), error_sse, NO_RETRY)
     return reply(run.json(), headers=NO_RETRY)
 
 
@@ -82,9 +81,9 @@ async def get_run(run: Named) -> Response:
 async def cancel_run(run: Named) -> Response:
     """Stop the run. Its stream, on any server, ends with `thread.run.cancelled`."""
     stopping = await run.handle.cancel()
-    run = await Run.read(run.handle)
+    run = await ThreadRun.read(run.handle)
     if not stopping and run.status != "cancelled":
-        raise Problem(
+        raise ApiError(
             400, "invalid", f"Cannot cancel run with status '{run.status}'; it has ended."
         )
     return reply(run.json(None if run.info.finished_at else "cancelling"))
@@ -97,4 +96,4 @@ async def list_messages(run: OfThread, paging: Annotated[MessagePaging, Query()]
     message = None
     if wanted and run.info.finished_at:
         message = await run.message(await run.handle.result(0))
-    return paging.by_place([message] if message else [])
+    return paging.by_position([message] if message else [])

@@ -1,8 +1,8 @@
-"""A container's files, which are those of its session's workspace.
+"""Lists, adds and deletes the files of a container.
 
-OpenAI tells a file's age and whether it was uploaded, and a session's listing tells neither. So
-`find` lists them, and uploads are noted in the container's /tmp, where code that reads its own
-folder does not meet the notes. The code can forge all of this, and misleads only its own caller.
+OpenAI reports a file's age and whether it was uploaded, which a session's listing lacks. So `find`
+lists the files, and uploads are logged in the container's /tmp, out of the program's way. The
+program can forge both, but misleads only its own caller.
 """
 
 import hashlib
@@ -14,13 +14,13 @@ from dataclasses import dataclass
 
 from sandpool import AsyncSession, File, WorkspaceError
 from sandpool.http.compat.openai import ids
-from sandpool.http.compat.openai.errors import unknown
+from sandpool.http.compat.openai.protocol import unknown
 from sandpool.http.errors import unavailable
 from sandpool.models.paths import clean_path
 
 ROOT = "/workspace"
-_NOTES = "/tmp/.sandpool-uploads"
-# What background processes print comes in the same stream, so each record is set off by NULs.
+_UPLOAD_LOG = "/tmp/.sandpool-uploads"
+# Background processes print to the same stream, so records are delimited by NULs.
 _RECORD = r"\0file %i:%T@ %s %p\0"
 _RECORDS = re.compile(rb"\0file (\d+:(\d{1,11}\.\d{1,12})) (\d{1,18}) \./([^\0]+)\0")
 _MARKS = re.compile(rb"([0-9a-f]{24}):([0-9a-f]{24})")
@@ -29,7 +29,7 @@ _UPLOADS = re.compile(rb"\0upload ([\d:.]+)\0")
 
 
 @dataclass(frozen=True, order=True)
-class Listed:
+class ContainerFile:
     modified_at: float
     path: str
     size_bytes: int
@@ -40,11 +40,11 @@ class Workspace:
     def __init__(self, session: AsyncSession) -> None:
         self._session = session
 
-    async def files(self) -> list[Listed]:
+    async def files(self) -> list[ContainerFile]:
         """Oldest first."""
         return await self._find(".")
 
-    async def file(self, path: str) -> Listed:
+    async def file(self, path: str) -> ContainerFile:
         for found in await self._find(f"{_arguments([path])} -maxdepth 0"):
             if found.path == path:
                 return found
@@ -57,14 +57,14 @@ class Workspace:
             await self._session.write(path, file)
         marks = " ".join(_mark(path, file) for path, file in files.items())
         found = f"find {_arguments(files)} -maxdepth 0 -printf '{_UPLOAD}'"
-        await self._shell(f"{{ {found}; echo {marks}; }} >> {_NOTES}")
+        await self._shell(f"{{ {found}; echo {marks}; }} >> {_UPLOAD_LOG}")
 
     async def add_new(self, files: Mapping[str, File]) -> None:
-        """Leaves out a file that was the last added at its path: the code may have edited it."""
+        """Add files, except those already added at that path, which the code may have edited."""
         if not files:
             return
         find = f"find {_arguments(files)} -maxdepth 0 -type f -printf '{_RECORD}'"
-        text = await self._shell(f"cat {_NOTES}; {find}")
+        text = await self._shell(f"cat {_UPLOAD_LOG}; {find}")
         there = {path for *_, path in _RECORDS.findall(text)}
         latest = {b"%b:%b" % pair for pair in dict(_MARKS.findall(text)).items()}
         await self.add(
@@ -82,17 +82,17 @@ class Workspace:
         ):
             raise WorkspaceError(f"{path!r} cannot be deleted; make its folder writable.")
 
-    async def _find(self, where: str) -> list[Listed]:
-        text = await self._shell(f"cat {_NOTES}; find {where} -type f -printf '{_RECORD}'")
+    async def _find(self, where: str) -> list[ContainerFile]:
+        text = await self._shell(f"cat {_UPLOAD_LOG}; find {where} -type f -printf '{_RECORD}'")
         uploads, found = set(_UPLOADS.findall(text)), []
         for identity, time, size, path in _RECORDS.findall(text):
             with suppress(ValueError):  # No route could name such a path.
                 clean = clean_path(path.decode())
-                found.append(Listed(float(time), clean, int(size), identity in uploads))
+                found.append(ContainerFile(float(time), clean, int(size), identity in uploads))
         return sorted(found)
 
     async def _shell(self, command: str) -> bytes:
-        """Its output. A missing file makes a command fail, so its exit code says nothing."""
+        """Return a command's stdout. A missing file fails it, so the exit code is ignored."""
         script = rf"(cd {ROOT} && {{ {command}; printf '\0ran\0'; }}) 2>/dev/null"
         result = await self._session.shell(script)
         if result.status == "failed":

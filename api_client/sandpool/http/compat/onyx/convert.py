@@ -1,4 +1,4 @@
-"""Onyx's ids, paths, limits and results, in sandpool's terms and back."""
+"""Converts ids, paths, limits and results between Onyx and sandpool."""
 
 import re
 import uuid
@@ -12,8 +12,8 @@ from sandpool import AsyncClient, AsyncSession, File, InvalidJob, Result
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller
 from sandpool.http.errors import unavailable
-from sandpool.http.room import room_for
-from sandpool.http.text import Output, Text
+from sandpool.http.json_stream import Output, Text
+from sandpool.http.uploads import disk_limit_for
 from sandpool.models.inputs import MAX_FILES
 from sandpool.models.paths import clean_path
 
@@ -52,7 +52,7 @@ async def find_files(caller: AsyncClient, given: Iterable[InputFile]) -> dict[st
     return {each.path: await caller.file(each.file_id) for each in given}
 
 
-def checked(files: Mapping[str, File]) -> dict[str, File]:
+def with_clean_paths(files: Mapping[str, File]) -> dict[str, File]:
     return {_clean(path): file for path, file in files.items()}
 
 
@@ -82,12 +82,12 @@ def run_limits(config: Config, timeout_ms: int) -> dict[str, Any]:
 async def session_limits(
     caller: AsyncClient, config: Config, files: Iterable[File]
 ) -> dict[str, Any]:
-    room = await room_for(caller, config.settings.onyx_runtime, files)
+    room = await disk_limit_for(caller, config.settings.onyx_runtime, files)
     return {"memory_mb": config.onyx.memory_limit_mb, **room}
 
 
-def ending(result: Result) -> dict[str, Any]:
-    """Raises unless the program ran: our own failure must not pass for the program's."""
+def exit_fields(result: Result) -> dict[str, Any]:
+    """The exit status. Raises if the fault was ours, so that it is not taken for the program's."""
     if result.status == "cancelled":
         raise unavailable("No worker ran the code in time; try again, or add workers.")
     if result.status == "failed":

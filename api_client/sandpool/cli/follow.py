@@ -11,15 +11,15 @@ from pathlib import Path
 import typer
 
 from sandpool.cli import exit_codes
-from sandpool.cli.saving import describe_files, save_files
+from sandpool.cli.output_files import describe_files, save_files
 from sandpool.cli.signals import deferred
 from sandpool.cli.terminal import Activity, drop_output, note
 from sandpool.client.sync import Handle
 from sandpool.errors import RedisUnavailable, SandpoolError
 from sandpool.models.result import Event, Result
 
-_MOMENT_S = 1.5
-"""Longer than a worker's heartbeat, so that a build which the job has set off is known by then."""
+_EXPLAIN_AFTER_S = 1.5
+"""Longer than a worker's heartbeat, so that any image build for the job is known by then."""
 _LONGEST_PAUSE_S = 0.25
 _STOPS_WITHIN_S = 5
 
@@ -27,11 +27,11 @@ _STOPS_WITHIN_S = 5
 def await_start(handle: Handle) -> None:
     """Return when the job has left the queue. After a moment, say why it waits."""
     since = time.monotonic()
-    # The wait that follows this one is more patient with an outage, and reports it.
+    # The caller's next wait retries through an outage, and reports it.
     with Activity() as activity, suppress(RedisUnavailable):
         while (info := handle.info()).status == "queued":
             waited_s = time.monotonic() - since
-            if waited_s > _MOMENT_S:
+            if waited_s > _EXPLAIN_AFTER_S:
                 activity.show(f"Waiting. {info.message}")
             time.sleep(min(0.005 + waited_s / 4, _LONGEST_PAUSE_S))
 
@@ -53,7 +53,7 @@ def watch(handle: Handle, on_event: Callable[[Event], None]) -> Result:
 
 @contextmanager
 def cancelling(handle: Handle) -> Iterator[None]:
-    """If the command is cut short, stop the job, and see it gone before leaving."""
+    """If the command is interrupted, cancel the job and wait briefly for it to stop."""
     try:
         yield
     except BaseException:
@@ -64,7 +64,7 @@ def cancelling(handle: Handle) -> Iterator[None]:
         raise
 
 
-class Relay:
+class OutputRelay:
     """Writes a program's exact bytes to the stream that it wrote them to."""
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ class Relay:
             self._note(f"Attempt {event.attempt} has started, so the output begins again.")
 
     def conclude(self, result: Result, out: Path | None) -> None:
-        """Say what the exit code and the output cannot, and save the files."""
+        """Print the result's message and omitted files, and save the produced ones."""
         # A shell, too, is silent about a program that merely exits with an error.
         message = result.message.removeprefix(f"Exited with code {result.exit_code}.").strip()
         if message:

@@ -16,7 +16,7 @@ _NAMED = 5
 
 
 def prepare_folder(folder: Path | None) -> None:
-    """Fail before the job runs, not after it."""
+    """Create the folder now, so that a bad `--out` fails before the job runs."""
     if folder is None:
         return
     try:
@@ -47,7 +47,7 @@ def describe_files(result: Result) -> str:
 
 
 def _save(file: File, folder: Path, path: str) -> None:
-    """The program chose `path`, so no link that is already in `folder` is followed."""
+    """Save one file without following symlinks, since an untrusted program chose `path`."""
     *parents, name = path.split("/")
     with ExitStack() as opened:
         content = opened.enter_context(file.open())

@@ -1,6 +1,7 @@
-"""Closes the server's session if the server is killed outright.
+"""Closes the MCP server's session if the server is killed.
 
-An embedded stack dies with its owner. Any other worker would keep the session until it idled out.
+An embedded stack dies with the server, but a shared worker would keep the session until it idled
+out.
 """
 
 import subprocess
@@ -9,11 +10,13 @@ from contextlib import suppress
 
 from sandpool import Client, SandpoolError
 
-# Only the server writes to its standard input, which therefore ends however the server does.
+# Reads session ids from a pipe, which closes however the server dies, then closes the last one.
 _WAIT = 'while read -r line; do id=$line; done; [ -z "$id" ] || exec "$@" "$id"'
 
 
-class Closer:
+class SessionWatchdog:
+    """A child process that outlives the server to close its session."""
+
     def __init__(self) -> None:
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _WAIT, "sh", sys.executable, "-P", "-m", __name__],
@@ -25,7 +28,7 @@ class Closer:
         )
 
     def watch(self, session_id: str) -> None:
-        """This session takes the place of any earlier one."""
+        """Watch this session in place of any earlier one."""
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):
             self._process.stdin.write(f"{session_id}\n".encode())

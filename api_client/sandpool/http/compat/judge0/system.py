@@ -1,17 +1,17 @@
-"""The routes that describe the installation."""
+"""Routes for languages, statuses, configuration and workers."""
 
 import shlex
 
 from fastapi import Request, Response
 
 from sandpool import NotFound, __version__
+from sandpool.http.compat.judge0.archives import MAX_EXTRACT_KB
 from sandpool.http.compat.judge0.fields import PER_PROCESS, RANGES
 from sandpool.http.compat.judge0.languages import languages_of, name_of
 from sandpool.http.compat.judge0.protocol import Router
 from sandpool.http.compat.judge0.submissions import MAX_BATCH
-from sandpool.http.compat.judge0.unzipping import MAX_EXTRACT_KB
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.replies import reply
+from sandpool.http.responses import reply
 from sandpool.judge0 import CALLBACK_TIMEOUT_S, CALLBACK_TRIES, STATUSES
 
 router = Router()
@@ -31,7 +31,7 @@ _OFF = (
 
 @router.on("GET", "/languages")
 async def list_languages(caller: Caller) -> Response:
-    """Each id that a runtime has claimed."""
+    """The languages that have a runtime."""
     languages = (await languages_of(caller)).items()
     return reply([{"id": number, "name": name_of(runtime)} for number, runtime in languages])
 
@@ -103,7 +103,7 @@ async def config_info(caller: Caller, config: Configured) -> Response:
 
 @router.on("GET", "/workers")
 async def list_workers(caller: Caller) -> Response:
-    """The whole installation as one queue. Judge0's worker is our slot."""
+    """The whole installation as one queue, in which each slot counts as a worker."""
     fleet = await caller.status()
     ready = [worker for worker in fleet.workers if worker.state == "ready"]
     slots = sum(worker.slots for worker in fleet.workers)

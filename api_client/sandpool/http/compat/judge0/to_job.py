@@ -1,4 +1,4 @@
-"""Makes a job of a submission. It does no I/O."""
+"""Converts a Judge0 submission to a job, without I/O."""
 
 import base64
 import math
@@ -8,21 +8,31 @@ from typing import Any
 
 from sandpool import Case, InvalidJob, Job, Limits, RuntimeInfo
 from sandpool.formatting import KIB
-from sandpool.http.compat.judge0.fields import NOTE_KEY, PER_PROCESS, Note, Options, Submission
+from sandpool.http.compat.judge0.archives import Unzipper
+from sandpool.http.compat.judge0.fields import (
+    METADATA_KEY,
+    PER_PROCESS,
+    Options,
+    SubmissionBody,
+    SubmissionMetadata,
+)
 from sandpool.http.compat.judge0.languages import MULTI_FILE, Languages, name_of
-from sandpool.http.compat.judge0.protocol import Refused, refuse
-from sandpool.http.compat.judge0.unzipping import Unzipper
+from sandpool.http.compat.judge0.protocol import BadSubmission, refuse
 from sandpool.judge0 import ANSWER_KEY, MAX_OUTPUT_BYTES, answer_digest
 
-# Where Judge0 has another name for the source, a file with ours is not meant to be the source.
+# Judge0 names these languages' source differently, so a zipped file with our name is a clash.
 _NAMED_OTHERWISE = (46, 63, 71)
 # Words in the library's errors, and the field that each is about.
-_BLAMED = {"webhook_url": "callback_url", "code:": "source_code", "files": "additional_files"}
+_FIELD_BY_WORD = {
+    "webhook_url": "callback_url",
+    "code:": "source_code",
+    "files": "additional_files",
+}
 
 
 def job_of(body: object, languages: Languages, unzipper: Unzipper, *, encoded: bool) -> Job:
-    """Raises `Refused`."""
-    given = Submission.parse(body)
+    """Raises `BadSubmission`."""
+    given = SubmissionBody.parse(body)
     if given.language_id not in languages:
         raise refuse("language_id", f"language with id {given.language_id} doesn't exist")
     runtime = languages[given.language_id]
@@ -30,7 +40,7 @@ def job_of(body: object, languages: Languages, unzipper: Unzipper, *, encoded: b
     options = _within_ceilings(given, runtime)
     code, files = _program(given, runtime, unzipper, encoded)
     stdin, expected = (_bytes(given, name, encoded) for name in ("stdin", "expected_output"))
-    metadata: dict[str, Any] = {NOTE_KEY: options.model_dump(exclude_defaults=True)}
+    metadata: dict[str, Any] = {METADATA_KEY: options.model_dump(exclude_defaults=True)}
     if expected is not None:
         metadata[ANSWER_KEY] = answer_digest(expected)
     try:
@@ -40,8 +50,8 @@ def job_of(body: object, languages: Languages, unzipper: Unzipper, *, encoded: b
             files=dict(files),
             args=_words(given, "command_line_arguments"),
             compile_args=_compile_args(given, runtime, files),
-            # As cases, runs have their output buffered, as they do in Judge0. The verdict comes
-            # from the digest, by Judge0's own rule; the case keeps the text, to be read back.
+            # Cases buffer their output, as Judge0 does. The verdict comes from the digest, by
+            # Judge0's rule; `expected` is kept only so that it can be read back.
             cases=[Case(stdin=stdin or b"", expected=expected)] * options.number_of_runs,
             stop_on_failure=True,
             limits=_limits(options, runtime),
@@ -56,14 +66,14 @@ def job_of(body: object, languages: Languages, unzipper: Unzipper, *, encoded: b
         raise refusal_of(error) from None
 
 
-def refusal_of(error: InvalidJob) -> Refused:
-    """The library's refusal, under the name of the field that caused it."""
+def refusal_of(error: InvalidJob) -> BadSubmission:
+    """Restate the library's error under the Judge0 field that caused it."""
     text = str(error)
-    field = next((field for word, field in _BLAMED.items() if word in text), "submission")
+    field = next((field for word, field in _FIELD_BY_WORD.items() if word in text), "submission")
     return refuse(field, text.removeprefix("Invalid Job: ").removeprefix("webhook_url "))
 
 
-def _check_switches(given: Submission, runtime: RuntimeInfo) -> None:
+def _check_switches(given: SubmissionBody, runtime: RuntimeInfo) -> None:
     why = "is not allowed: limits hold for all of a program's processes together; leave it out"
     problems = {name: [why] for name in PER_PROCESS if getattr(given, name)}
     if "enable_network" in given.model_fields_set and given.enable_network != runtime.network:
@@ -72,11 +82,11 @@ def _check_switches(given: Submission, runtime: RuntimeInfo) -> None:
             f"with `network` in the runtime {runtime.name!r}"
         ]
     if problems:
-        raise Refused(problems)
+        raise BadSubmission(problems)
 
 
-def _within_ceilings(given: Submission, runtime: RuntimeInfo) -> Note:
-    """A default yields to the runtime's ceiling. A value that was asked for is refused."""
+def _within_ceilings(given: SubmissionBody, runtime: RuntimeInfo) -> SubmissionMetadata:
+    """Lower each default to the runtime's ceiling, and refuse an explicit value above it."""
     top = runtime.ceilings
     ceilings = {
         "cpu_time_limit": top.cpu_s or math.inf,
@@ -87,12 +97,12 @@ def _within_ceilings(given: Submission, runtime: RuntimeInfo) -> Note:
     }
     over = {name: most for name, most in ceilings.items() if getattr(given, name) > most}
     if asked := sorted(over.keys() & given.model_fields_set):
-        raise Refused(
+        raise BadSubmission(
             {name: [f"must be less than or equal to {over[name]:.10g}"] for name in asked}
         )
     options = {name: getattr(given, name) for name in Options.model_fields}
     own = {"enable_network": runtime.network, "language_name": name_of(runtime)[:200]}
-    return Note.model_construct(None, **options | over | own)
+    return SubmissionMetadata.model_construct(None, **options | over | own)
 
 
 def _limits(options: Options, runtime: RuntimeInfo) -> Limits:
@@ -108,7 +118,7 @@ def _limits(options: Options, runtime: RuntimeInfo) -> Limits:
 
 
 def _program(
-    given: Submission, runtime: RuntimeInfo, unzipper: Unzipper, encoded: bool
+    given: SubmissionBody, runtime: RuntimeInfo, unzipper: Unzipper, encoded: bool
 ) -> tuple[str, dict[str, bytes]]:
     source, archive = _bytes(given, "source_code", encoded), _bytes(given, "additional_files", True)
     files = unzipper.files(archive) if archive else {}
@@ -130,7 +140,9 @@ def _program(
     return _text(source, "source_code", "is"), files
 
 
-def _compile_args(given: Submission, runtime: RuntimeInfo, files: dict[str, bytes]) -> list[str]:
+def _compile_args(
+    given: SubmissionBody, runtime: RuntimeInfo, files: dict[str, bytes]
+) -> list[str]:
     words = _words(given, "compiler_options")
     if words and not runtime.takes_compile_args:
         raise refuse(
@@ -141,14 +153,14 @@ def _compile_args(given: Submission, runtime: RuntimeInfo, files: dict[str, byte
     return [word for word in words if word.removeprefix("./") not in sources]
 
 
-def _words(given: Submission, field: str) -> list[str]:
+def _words(given: SubmissionBody, field: str) -> list[str]:
     try:
         return shlex.split(getattr(given, field) or "")
     except ValueError:
         raise refuse(field, "has an open quote or a final backslash; complete it") from None
 
 
-def _bytes(given: Submission, field: str, encoded: bool) -> bytes | None:
+def _bytes(given: SubmissionBody, field: str, encoded: bool) -> bytes | None:
     text: str | None = getattr(given, field)
     if text is None or not encoded:
         return None if text is None else text.encode()

@@ -5,22 +5,22 @@ import zipfile
 
 from sandpool import zips
 from sandpool.formatting import KIB, size_text
-from sandpool.http.compat.judge0.protocol import Refused, refuse
+from sandpool.http.compat.judge0.protocol import BadSubmission, refuse
 from sandpool.models.inputs import MAX_FILES
 from sandpool.models.paths import check_tree, clean_path, folders_of
 
 MAX_EXTRACT_KB = 10_240
-_MOST_BYTES = MAX_EXTRACT_KB * KIB
+_MAX_BYTES = MAX_EXTRACT_KB * KIB
 _HEADER = b"PK\x01\x02"
-_MOST_HEADERS = 50_000
+_MAX_HEADERS = 50_000
 """zipfile reads every header before they can be counted. A jar inside adds its own."""
 
 
 class Unzipper:
-    """For one request, whose different zips may together unpack to `most_bytes`."""
+    """Unpacks the zips of one request, to at most `max_bytes` in all."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self._left_bytes = max(most_bytes, _MOST_BYTES)
+    def __init__(self, max_bytes: int) -> None:
+        self._left_bytes = max(max_bytes, _MAX_BYTES)
         self._seen: dict[bytes, dict[str, bytes]] = {}
 
     def files(self, data: bytes) -> dict[str, bytes]:
@@ -29,9 +29,9 @@ class Unzipper:
         return dict(self._seen[data])
 
     def _unpack(self, data: bytes) -> dict[str, bytes]:
-        if data.count(_HEADER) > _MOST_HEADERS:
+        if data.count(_HEADER) > _MAX_HEADERS:
             raise _too_many()
-        files, room_bytes = {}, _MOST_BYTES
+        files, room_bytes = {}, _MAX_BYTES
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 for path, info in _members(archive).items():
@@ -42,14 +42,14 @@ class Unzipper:
         except zips.TooLarge:
             if self._left_bytes < room_bytes:
                 raise _wrong("unpacks to more than this batch has room for; split it") from None
-            raise _wrong(f"unpacks to over {size_text(_MOST_BYTES)}; send less") from None
+            raise _wrong(f"unpacks to over {size_text(_MAX_BYTES)}; send less") from None
         except zips.DAMAGE:
             raise _wrong("is not a readable zip; send one, in base64") from None
         return files
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """By path. A job has only files, so an empty folder gets an empty `.keep`."""
+    """The entries by path. A job has no folders, so an empty one gets a `.keep` file."""
     if len(archive.infolist()) > 2 * MAX_FILES:
         raise _too_many()
     files, folders = {}, {}
@@ -72,9 +72,9 @@ def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     return files
 
 
-def _too_many() -> Refused:
+def _too_many() -> BadSubmission:
     return _wrong(f"holds over {MAX_FILES} files; send fewer")
 
 
-def _wrong(message: str) -> Refused:
+def _wrong(message: str) -> BadSubmission:
     return refuse("additional_files", message)

@@ -1,6 +1,5 @@
 """JSON that is made in pieces is the JSON that would be made at once."""
 
-import asyncio
 import base64
 import json
 
@@ -8,9 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandpool.http.encoding import in_chunks, json_pieces
-from sandpool.http.sse import _Writer, frame
-from sandpool.http.text import WINDOW, Base64, Output, Text, Transcript
+from sandpool.http.json_stream import (
+    WINDOW,
+    Base64Bytes,
+    Output,
+    Text,
+    Transcript,
+    in_chunks,
+    json_pieces,
+)
 from sandpool.models.result import new_decoder, output_text
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -65,8 +70,8 @@ def test_exact_bytes_are_given_only_where_the_text_differs(data, truncated):
     exact = base64.b64encode(data).decode()
     differs = output_text(data, truncated).encode() != data
 
-    assert json.loads(encoded(Base64(data))) == exact
-    assert json.loads(encoded(Base64(data, null_if_utf8=True))) == (exact if differs else None)
+    assert json.loads(encoded(Base64Bytes(data))) == exact
+    assert json.loads(encoded(Base64Bytes(data, null_if_utf8=True))) == (exact if differs else None)
 
 
 @seeded
@@ -85,8 +90,8 @@ def test_a_transcript_is_what_was_sent_wherever_the_output_was_cut(data, cut):
     [
         pytest.param("\0" * (20 * WINDOW), id="string"),
         pytest.param(Text(Output(b"\xff" * (20 * WINDOW))), id="output"),
-        pytest.param(Base64(b"\xff" * (40 * WINDOW)), id="base64"),
-        pytest.param(Base64(b"a" * (20 * WINDOW), null_if_utf8=True), id="only checked"),
+        pytest.param(Base64Bytes(b"\xff" * (40 * WINDOW)), id="base64"),
+        pytest.param(Base64Bytes(b"a" * (20 * WINDOW), null_if_utf8=True), id="only checked"),
         pytest.param([{"id": "x" * 1000}] * 2000, id="listing"),
     ],
 )
@@ -95,25 +100,3 @@ def test_large_work_is_done_in_many_small_steps(value):
 
     assert len(sizes) >= 20
     assert max(sizes) < 8 * WINDOW
-
-
-def test_an_event_that_is_interrupted_is_completed_before_the_next():
-    async def scenario():
-        sent, blocked = [], asyncio.Event()
-
-        async def send(message):
-            if len(sent) == 2 and not blocked.is_set():
-                blocked.set()
-                await asyncio.Future()
-            sent.append(message["body"])
-
-        writer = _Writer(send)
-        first = asyncio.create_task(writer.write(frame("large", "x" * (10 * WINDOW))))
-        await blocked.wait()
-        second = asyncio.create_task(writer.write(frame("error", 1)))
-        first.cancel()
-        await second
-        return b"".join(sent).decode()
-
-    large = f'event: large\ndata: "{"x" * (10 * WINDOW)}"\n\n'
-    assert asyncio.run(scenario()) == large + "event: error\ndata: 1\n\n"

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from sandpool import Limits
-from sandpool.agents.mcp.desk import Desk
-from sandpool.agents.mcp.root import Root
+from sandpool.agents.mcp.host_files import SharedFolder
+from sandpool.agents.mcp.server import ToolDispatcher
 from tests.support.agents import async_client, png
 
 
@@ -30,15 +30,15 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="module")
 def call(shared_fleet, folders):
     """Calls a tool of one server, whose root was given by way of a link."""
-    root = Root(folders[0].with_name("alias"))
-    desk = Desk(async_client(shared_fleet), "python", Limits(disk_mb=2), root)
+    root = SharedFolder(folders[0].with_name("alias"))
+    dispatcher = ToolDispatcher(async_client(shared_fleet), "python", Limits(disk_mb=2), root)
 
     async def answer(name, arguments):
-        return await desk.begin(name, arguments)
+        return await dispatcher.begin(name, arguments)
 
     with asyncio.Runner() as runner:
         yield lambda name, **arguments: runner.run(answer(name, arguments))
-        runner.run(desk.close())
+        runner.run(dispatcher.close())
 
 
 @pytest.mark.parametrize(
@@ -133,3 +133,11 @@ def test_files_are_shown_as_text_or_image_or_refused_in_words(call, folders):
     assert "No such file" in call("read_file", path="nothing").text
     assert "the workspace's 2 MiB" in call("upload", host_path="huge").text
     assert "There is no tool 'rm'; use run_python" in call("rm").text
+
+
+def test_reading_a_file_names_its_encoding_unless_that_is_unicode(call):
+    for name in ("cp1252", "utf-16"):
+        call("run_python", code=f"open({name!r}, 'w', encoding={name!r}).write('déjà vu, café')")
+
+    assert call("read_file", path="utf-16").text == "déjà vu, café"
+    assert call("read_file", path="cp1252").text.startswith("déjà vu, café\n[Read as cp1252;")

@@ -1,10 +1,14 @@
-"""Long strings for replies, which are decoded a window at a time and never exist whole."""
+"""Encodes JSON piece by piece, so that a large reply needs little memory and no long pause."""
 
+import asyncio
 import base64
 import codecs
-from collections.abc import Iterator
+import json
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
+
+from pydantic_core import to_jsonable_python
 
 from sandpool.formatting import KIB
 from sandpool.models.result import RunResult, new_decoder, output_text
@@ -20,11 +24,11 @@ class Output:
 
     data: bytes | memoryview
     truncated: bool = False
-    """If so, a character that the cut split is dropped."""
+    """If so, an incomplete last character is dropped."""
 
 
 class Text:
-    """A string that is given as its parts. In a reply it becomes one JSON string."""
+    """A lazy string, made of parts that are decoded a window at a time as it is sent."""
 
     def __init__(self, *parts: str | Output) -> None:
         self._parts = parts
@@ -69,7 +73,7 @@ class Text:
 
 
 class Transcript:
-    """Output that has been sent piece by piece, kept for a reply that repeats it at its end."""
+    """Output that was streamed, kept for a final event that repeats all of it."""
 
     def __init__(self) -> None:
         self.length = 0
@@ -77,7 +81,7 @@ class Transcript:
         self._parts: list[str | Output] = []
 
     def add(self, text: str, data: bytes = b"") -> None:
-        """Keeps `data` in place of `text` if it decodes to that: a string can be 4 times larger."""
+        """Append `text`, stored as `data` if equal, since a str can be 4 times larger."""
         self.length += len(text)
         self._parts.append(Output(data) if output_text(data, truncated=False) == text else text)
 
@@ -87,7 +91,7 @@ class Transcript:
 
 
 @dataclass(frozen=True)
-class Base64:
+class Base64Bytes:
     """Bytes that become a base64 string in a reply."""
 
     data: bytes
@@ -106,3 +110,76 @@ def utf8_lengths(data: bytes) -> Iterator[int]:
 
 def _windows(data: bytes | memoryview) -> Iterator[bytes]:
     return (bytes(data[at : at + WINDOW]) for at in range(0, len(data), WINDOW))
+
+
+_CHUNK_BYTES = 64 * KIB
+_PAUSE = ""
+"""A piece that ends its chunk early, so that the event loop runs during long work."""
+
+# In ASCII, because some clients break lines at U+2028 and U+2029.
+_encode = json.JSONEncoder(separators=(",", ":"), default=to_jsonable_python).encode
+
+
+def json_pieces(value: object) -> Iterator[str]:
+    """Short strings that add up to the JSON of `value`, which must not change meanwhile.
+
+    It takes plain values, small models, `Text` and `Base64Bytes`. An iterator becomes an array.
+    """
+    if isinstance(value, dict):
+        yield "{"
+        for index, (name, item) in enumerate(value.items()):
+            yield f"{',' if index else ''}{_encode(str(name))}:"
+            yield from json_pieces(item)
+        yield "}"
+    elif isinstance(value, list | tuple | Iterator):
+        yield "["
+        for index, item in enumerate(value):
+            if index:
+                yield ","
+            yield from json_pieces(item)
+        yield "]"
+    elif isinstance(value, Text):
+        yield '"'
+        yield from (_encode(window)[1:-1] for window in value.windows() if window)
+        yield '"'
+    elif isinstance(value, Base64Bytes):
+        yield from _base64_pieces(value)
+    elif isinstance(value, str) and len(value) > WINDOW:
+        yield from json_pieces(Text(value))
+    else:
+        yield _encode(value)
+
+
+def in_chunks(pieces: Iterable[str]) -> Iterator[bytes]:
+    """Join pieces into chunks to send. Each is quick to make, and may be empty."""
+    gathered, size = [], 0
+    for piece in pieces:
+        gathered.append(piece)
+        size += len(piece)
+        if size >= _CHUNK_BYTES or piece == _PAUSE:
+            yield "".join(gathered).encode()
+            gathered, size = [], 0
+    if gathered:
+        yield "".join(gathered).encode()
+
+
+async def paced_chunks(pieces: Iterable[str]) -> AsyncIterator[bytes]:
+    """`in_chunks`, yielding to the event loop, which sending to a fast reader never does."""
+    for index, chunk in enumerate(in_chunks(pieces)):
+        if index:
+            await asyncio.sleep(0)
+        yield chunk
+
+
+def _base64_pieces(value: Base64Bytes) -> Iterator[str]:
+    if value.null_if_utf8:
+        try:
+            yield from (_PAUSE for index, _ in enumerate(utf8_lengths(value.data)) if index)
+        except UnicodeDecodeError:
+            pass
+        else:
+            yield "null"
+            return
+    yield '"'
+    yield from value.windows()
+    yield '"'
