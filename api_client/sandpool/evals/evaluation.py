@@ -74,7 +74,7 @@ def evaluate(
 
 
 class Evaluation:
-    """`evaluate` in two steps, so that a command can refuse bad input before it starts a stack."""
+    """An eval whose inputs have been checked, so bad ones fail before a stack is started."""
 
     def __init__(
         self,

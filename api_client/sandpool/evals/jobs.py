@@ -87,7 +87,7 @@ class SampleBatch:
 
 
 def batch_size(samples_left: int, samples_in_all: int, slots: int) -> int:
-    """Jobs shrink towards the end, so that every slot has work until then."""
+    """The samples for the next job. Jobs shrink towards the end, to keep every slot busy."""
     smallest = min(_MIN_BATCH_SIZE, samples_in_all // slots)
     size = max(1, smallest, min(SAMPLES_PER_JOB, math.ceil(samples_left / slots)))
     takes_the_rest = samples_left < min(size + smallest / 2, SAMPLES_PER_JOB)

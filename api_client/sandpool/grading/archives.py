@@ -82,7 +82,7 @@ def folder_entries(
         if (child.is_symlink() and not follow_links) or not (child.is_dir() or child.is_file()):
             yield Member(path, problem=LINK)
         elif child.is_file():
-            yield _checked(Member(path, partial(_open, child), on_disk=child))
+            yield _checked(Member(path, partial(io.FileIO, child), on_disk=child))
         elif path.count("/") >= MAX_DEPTH:
             yield Member(path, problem=f"is more than {MAX_DEPTH} folders deep")
         elif not os.access(child, os.R_OK | os.X_OK):
@@ -119,10 +119,6 @@ def tar_entries(data: bytes, most_bytes: int) -> Iterator[Member]:
                 yield _checked(Member(_disk_name(member.name), opener, problem))
     except _DAMAGE as error:
         raise Unreadable(_damage(error)) from None
-
-
-def _open(path: Path) -> IO[bytes]:
-    return path.open("rb")
 
 
 def _open_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:

@@ -96,7 +96,7 @@ class Grading:
         book = _gradebook(self.gradebook, loaded.title, self.gradebook_column)
         with ExitStack() as cleanup:
             roster = cleanup.enter_context(open_submissions(self.submissions, skip))
-            cleanup.enter_context(folder.claimed(self.out))
+            cleanup.enter_context(folder.locked(self.out))
             state = cleanup.enter_context(open_state(self.out, fresh=self.fresh))
             with connection as client:
                 grades = _Run(client, state, on_progress).grades(loaded, roster)
@@ -134,29 +134,31 @@ class _Run:
         _check_runtime(assignment, runtimes)
         checker = reference.checker_of(assignment, runtimes)
         if assignment.suite:
-            (assignment,) = self._all("listing", [with_listed_tests(assignment, state)])
+            (assignment,) = self._run_stage("listing", [with_listed_tests(assignment, state)])
             diagnostics.check_modules_were_submitted(assignment, roster)
         if assignment.timing:
-            timed = self._all(
+            timed = self._run_stage(
                 "timing", reference.timing_tasks(assignment, checker, runtimes, state)
             )
             assignment = reference.with_derived_limit(assignment, timed)
         runner = TestRunner(assignment, checker, runtimes, state)
         grader = Grader(assignment, runner, runtimes)
-        students = self._all("grading", [grader.grade(submission) for submission in roster])
+        students = self._run_stage("grading", [grader.grade(submission) for submission in roster])
         names = feedback.file_names((student.student, student.id) for student in students)
         return ClassGrades(
             title=assignment.title,
             max_score=round(math.fsum(test.points for test in assignment.tests), 6),
             timeout_s=assignment.timeout_s,
-            tests=[_described(test) for test in assignment.tests],
+            tests=[_public_test(test) for test in assignment.tests],
             students=[s.model_copy(update={"feedback_file": next(names)}) for s in students],
             warnings=assignment.warnings + diagnostics.class_warnings(students),
             tests_run=runner.tests_run,
             tests_reused=runner.tests_reused,
         )
 
-    def _all(self, stage: Literal["listing", "timing", "grading"], tasks: list[Task[T]]) -> list[T]:
+    def _run_stage(
+        self, stage: Literal["listing", "timing", "grading"], tasks: list[Task[T]]
+    ) -> list[T]:
         def report(done: int, waiting: str) -> None:
             progress = GradingProgress(stage=stage, done=done, total=len(tasks), waiting=waiting)
             self._on_progress(progress)
@@ -183,7 +185,7 @@ def _check_runtime(assignment: Assignment, runtimes: Runtimes) -> None:
             raise GradingError(f"`{key}` is {given:g}, over the workers' {most:g}; lower it.")
 
 
-def _described(test: AnyTest) -> AssignmentTest:
+def _public_test(test: AnyTest) -> AssignmentTest:
     start = test.stdin.read(4096).decode(errors="replace") if isinstance(test, IoTest) else ""
     shown = head(start, 12, 600)
     return AssignmentTest(name=test.name, points=test.points, hidden=test.hidden, input=shown)

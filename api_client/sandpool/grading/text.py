@@ -15,6 +15,7 @@ def words(name: str) -> list[str]:
 
 
 def squashed(name: str) -> str:
+    """A name's words run together, for loose comparison."""
     return "".join(words(name))
 
 
@@ -34,6 +35,7 @@ def one_line(text: str) -> str:
 
 
 def head(text: str, lines: int, chars: int) -> str:
+    """The start of a text, escaped, with `[...]` if it was cut."""
     kept = "\n".join(text[:chars].split("\n")[:lines])
     return visible(kept.rstrip() + ("\n[...]" if text[len(kept) :].strip() else ""))
 

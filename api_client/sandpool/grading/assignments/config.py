@@ -74,6 +74,10 @@ class AssignmentConfig(BaseModel):
     hidden: Annotated[list[str], BeforeValidator(_listed)] | None = None
     points: Annotated[dict[str, _Points], BeforeValidator(_flattened)] = {}
 
+    @property
+    def required_modules(self) -> list[str]:
+        return [path for path in self.required_files if path.endswith(".py")]
+
 
 def parse_config(data: bytes) -> AssignmentConfig:
     try:

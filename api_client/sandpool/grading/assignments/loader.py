@@ -1,4 +1,4 @@
-"""Finds out what kind of assignment a path is, and reads it."""
+"""Detects an assignment's format, and reads it."""
 
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -31,7 +31,7 @@ _CONFIG_NAMES = (FILE_NAME, f"{FILE_NAME}.txt")
 def load_assignment(
     path: Path, *, timeout_s: float | None = None, skip: Collection[Path] = ()
 ) -> Assignment:
-    """`skip` names the submissions and the output, which may lie in the assignment's folder."""
+    """Read it, ignoring `skip`: the submissions and the output may lie in its folder."""
     if not path.exists():
         raise GradingError(f"There is no assignment at {path}; check the path.")
     path = path.resolve()
@@ -39,7 +39,7 @@ def load_assignment(
         path = path.parent
     is_test_file = path.is_file() and path.suffix.lower() == ".py"
     try:
-        tree = _beside(path, skip) if is_test_file else _whole(path, skip)
+        tree = _tree_near(path, skip) if is_test_file else _read_tree(path, skip)
         if not is_test_file:
             _check_top(tree, path)
         config = _config(tree, timeout_s)
@@ -128,7 +128,7 @@ def _is_secret(data: StaffFile, assignment: Assignment, checker: StaffProgram | 
     return any(data is each for each in judging)
 
 
-def _beside(test_file: Path, skip: Collection[Path]) -> Tree:
+def _tree_near(test_file: Path, skip: Collection[Path]) -> Tree:
     """The files near a test file. It may be in a home folder, so enter only folders it names."""
     if test_file.stat().st_size > _MAX_SOURCE_BYTES:
         raise GradingError(f"{test_file} is over {size_text(_MAX_SOURCE_BYTES)}; split it.")
@@ -142,7 +142,7 @@ def _beside(test_file: Path, skip: Collection[Path]) -> Tree:
     return {**found, test_file.name: StaffFile(test_file)}
 
 
-def _whole(path: Path, skip: Collection[Path]) -> Tree:
+def _read_tree(path: Path, skip: Collection[Path]) -> Tree:
     if path.is_dir():
         return _folder(path, lambda child: child not in skip)
     if path.suffix.lower() not in (".zip", ".kpp"):
@@ -151,7 +151,7 @@ def _whole(path: Path, skip: Collection[Path]) -> Tree:
         )
     try:
         with archives.open_zip(path) as archive:
-            return _unwrapped(_inflated(_files(archives.zip_entries(archive))))
+            return _unwrapped(_read_members(_files(archives.zip_entries(archive))))
     except archives.Unreadable as error:
         raise GradingError(f"{path.name} {error}; unpack it, and give its folder.") from None
 
@@ -174,7 +174,7 @@ def _files(entries: Iterable[archives.Member]) -> list[archives.Member]:
     return [entry for entry in files if not archives.is_compiled(entry.path)]
 
 
-def _inflated(entries: list[archives.Member]) -> dict[str, StaffFile]:
+def _read_members(entries: list[archives.Member]) -> dict[str, StaffFile]:
     tree, left_bytes = {}, MAX_ARCHIVE_BYTES
     for entry in entries:
         try:

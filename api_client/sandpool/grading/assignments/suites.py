@@ -66,7 +66,7 @@ def parse(path: str, data: StaffFile) -> ast.Module:
 
 
 @cache
-def _outline_of(path: str, source: bytes) -> ModuleInfo:
+def _analyze(path: str, source: bytes) -> ModuleInfo:
     module = parse(path, StaffFile(source))
     nodes = list(ast.walk(module))
     imports = list(dict.fromkeys(name for node in nodes for name in _imported(node)))
@@ -82,18 +82,18 @@ def _outline_of(path: str, source: bytes) -> ModuleInfo:
     )
 
 
-def outline(path: str, tree: Tree) -> ModuleInfo:
-    return _outline_of(path, tree[path].read())
+def module_info(path: str, tree: Tree) -> ModuleInfo:
+    return _analyze(path, tree[path].read())
 
 
 def find_test_files(tree: Tree, config: AssignmentConfig) -> list[str]:
     named = [path for path in tree if _TEST_FILE.fullmatch(basename(path))]
     others = {*config.required_files, *selected(tree, config.support_files)}
-    return [path for path in named if path not in others and outline(path, tree).has_tests]
+    return [path for path in named if path not in others and module_info(path, tree).has_tests]
 
 
 def suite_of(tree: Tree, test_files: list[str], config: AssignmentConfig) -> Suite:
-    code = [outline(p, tree) for file in test_files for p in [file, *_conftests(file, tree)]]
+    code = [module_info(path, tree) for path in _with_conftests(test_files, tree)]
     guess: Framework = "pytest" if any(each.needs_pytest for each in code) else "unittest"
     framework = config.kind if config.kind in ("pytest", "unittest") else guess
     libraries = {name.partition(".")[0] for each in code for name in each.imports}
@@ -109,10 +109,9 @@ def student_modules(suite: Suite, config: AssignmentConfig) -> tuple[list[str], 
     student its marks. Copies come as a mapping from their path to the name that is imported.
     """
     support = {*selected(suite.tree, config.support_files), *suite.test_files}
-    wanted = dict(_wanted(suite))
-    required = [path for path in config.required_files if path.endswith(".py")]
+    wanted = dict(_used_modules(suite))
     absent = [name for name, found in wanted.items() if found is None]
-    if required:
+    if required := config.required_modules:
         return required, {wanted.get(name) or name: name for name in required}
     present = {found: name for name, found in wanted.items() if found and found not in support}
     return absent, present
@@ -138,7 +137,7 @@ def needed_by(test_file: str, suite: Suite, left_out: Iterable[str]) -> dict[str
     """The test file and what it imports or names. Other files may be secret, so none is sent."""
     tree, skipped = suite.tree, set(left_out)
     needed: dict[str, StaffFile] = {}
-    queue = [test_file, *_conftests(test_file, tree)]
+    queue = _with_conftests([test_file], tree)
     while queue:
         path = queue.pop()
         if path not in needed and path not in skipped:
@@ -158,11 +157,10 @@ def selected(tree: Tree, patterns: Iterable[str]) -> dict[str, StaffFile]:
     return found
 
 
-def _wanted(suite: Suite) -> Iterator[tuple[str, str | None]]:
+def _used_modules(suite: Suite) -> Iterator[tuple[str, str | None]]:
     """Each module or script that the tests use, with its path if the assignment has it."""
-    paths = [p for file in suite.test_files for p in [file, *_conftests(file, suite.tree)]]
-    for path in paths:
-        found = outline(path, suite.tree)
+    for path in _with_conftests(suite.test_files, suite.tree):
+        found = module_info(path, suite.tree)
         for name in found.imports:
             top, own = name.partition(".")[0], _module_path(name, path, suite.tree)
             if own or not (top in sys.stdlib_module_names or top in DATA_LIBRARIES):
@@ -173,7 +171,7 @@ def _wanted(suite: Suite) -> Iterator[tuple[str, str | None]]:
 
 
 def _referred_to(path: str, tree: Tree, test_file: str) -> Iterator[str]:
-    found = outline(path, tree)
+    found = module_info(path, tree)
     for name in found.imports:
         if module := _module_path(name, path, tree):
             package = dirname(module) + "/" if module.endswith("/__init__.py") else module
@@ -205,8 +203,10 @@ def _module_path(name: str, importer: str, tree: Tree) -> str | None:
     return next((path for path in options if path in tree), None)
 
 
-def _conftests(test_file: str, tree: Tree) -> list[str]:
-    paths = [join(folder, "conftest.py") for folder in ["", *folders_of(test_file)]]
+def _with_conftests(test_files: list[str], tree: Tree) -> list[str]:
+    paths = []
+    for file in test_files:
+        paths += [file, *(join(folder, "conftest.py") for folder in ["", *folders_of(file)])]
     return [path for path in paths if path in tree]
 
 

@@ -18,7 +18,7 @@ GRADEBOOK = "filled-gradebook.csv"
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Create and lock the folder."""
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -177,9 +177,8 @@ def _named(header: list[str], column: str) -> int:
     found = []
     for at, cell in enumerate(header):
         parts = _ASSIGNMENT.fullmatch(cell)
-        if squashed(column) in map(
-            squashed, filter(None, [cell, *(parts.groups() if parts else ())])
-        ):
+        names = [cell, *(parts.groups() if parts else ())]
+        if squashed(column) in [squashed(name) for name in names if name]:
             found.append(at)
     if len(found) != 1:
         raise GradingError(

@@ -1,6 +1,6 @@
 """Finds each submission's row in a gradebook. A doubtful match is no match."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -48,14 +48,10 @@ def _label(submission: Submission) -> str:
 
 
 def _drop_shared_rows(rows: list[list[Person]]) -> set[Person]:
-    claims = defaultdict(list)
-    for at, found in enumerate(rows):
-        for person in found:
-            claims[person].append(at)
-    shared = {person for person, claimants in claims.items() if len(claimants) > 1}
-    for person in shared:
-        for at in claims[person]:
-            rows[at] = []
+    """Unmatch submissions that claim the same person, and return those people."""
+    claims = Counter(person for found in rows for person in found)
+    shared = {person for person, count in claims.items() if count > 1}
+    rows[:] = [[] if shared.intersection(found) else found for found in rows]
     return shared
 
 

@@ -34,11 +34,13 @@ def with_listed_tests(assignment: Assignment, state: ResultCache) -> Task[Assign
             "framework": suite.framework,
             "file": path,
             "modules": modules,
-            "star_names": suites.outline(path, suite.tree).free_names,
+            "star_names": suites.module_info(path, suite.tree).free_names,
         }
-        tree = {**_needed(path, suite, references), **assignment.support}
+        tree = {**suites.needed_by(path, suite, references), **assignment.support}
         tree |= {name: suite.tree[reference] for reference, name in references.items()}
-        found += (yield from _query_harness(suite, request, _tidied(tree, suite), state))["tests"]
+        found += (yield from _query_harness(suite, request, _normalize(tree, suite), state))[
+            "tests"
+        ]
     tests = weighted(_tests(found, suite), assignment.config)
     skipped = [each["id"] for each in found if each["skipped"]]
     warnings = [f"Left out, being marked to skip or to fail: {some(skipped)}."] * bool(skipped)
@@ -52,7 +54,7 @@ def _student_files(
 ) -> Task[tuple[list[str], dict[str, str]]]:
     """The files that students write, and the student's path for each reference solution."""
     modules, present = suites.student_modules(suite, assignment.config)
-    if any(path.endswith(".py") for path in assignment.config.required_files):
+    if assignment.config.required_modules:
         return modules, {path: name for path, name in present.items() if path in suite.tree}
     if modules and assignment.config.runtime:  # Only that runtime knows which libraries it has.
         modules = (yield from _query_harness(suite, {"candidates": modules}, {}, state))["absent"]
@@ -73,7 +75,7 @@ def _student_files(
 
 def _helper_warnings(assignment: Assignment, suite: Suite, references: dict[str, str]) -> list[str]:
     """Warn of helpers that may be the reference solution, which would give everyone full marks."""
-    if any(path.endswith(".py") for path in assignment.config.required_files):
+    if assignment.config.required_modules:
         return []
     _, present = suites.student_modules(suite, assignment.config)
     helpers = [path for path in present if path not in references]
@@ -140,20 +142,17 @@ def _with_files(tests: list[UnitTest], suite: Suite, references: dict[str, str])
     views = {True: suite, False: replace(suite, tree=public)}
     groups = dict.fromkeys((test.file, test.hidden) for test in tests)
     trees = {
-        (p, hidden): _tidied(_needed(p, views[hidden], references), suite) for p, hidden in groups
+        (p, hidden): _normalize(suites.needed_by(p, views[hidden], references), suite)
+        for p, hidden in groups
     }
     return [replace(test, files=trees[test.file, test.hidden]) for test in tests]
 
 
-def _needed(path: str, suite: Suite, references: dict[str, str]) -> Tree:
-    return suites.needed_by(path, suite, left_out=references)
-
-
-def _tidied(tree: Tree, suite: Suite) -> Tree:
-    def tidied(path: str) -> StaffFile:
+def _normalize(tree: Tree, suite: Suite) -> Tree:
+    def normalize(path: str) -> StaffFile:
         source = suites.source_of(path, tree[path])
         if path in suite.test_files:
             source = suites.without_relative_imports(source)
         return StaffFile(encode_source(source, path))
 
-    return {path: tidied(path) if path.endswith(".py") else data for path, data in tree.items()}
+    return {path: normalize(path) if path.endswith(".py") else data for path, data in tree.items()}

@@ -57,7 +57,7 @@ class TestRunner:
         self._state = state
         self._limits = assignment.config.model_dump(include=CONTAINER_LIMITS, exclude_none=True)
         suite = assignment.suite
-        judge = [suite.framework, harness(), assignment.modules] if suite else _described(checker)
+        judge = [suite.framework, harness(), assignment.modules] if suite else _checker_key(checker)
         shared = key_of(assignment.timeout_s, self._limits, judge)
         self._test_keys = [key_of(shared, _key_parts(test)) for test in assignment.tests]
         self.tests_run = self.tests_reused = 0
@@ -66,7 +66,7 @@ class TestRunner:
         """One outcome for each test. A job runs one program, on as many tests as fit."""
         own = key_of(program.runtime, program.code, _hashed(program.files))
         keys = [key_of(own, test_key) for test_key in self._test_keys]
-        found = {at: known for at, key in enumerate(keys) if (known := self._recall(key))}
+        found = {at: known for at, key in enumerate(keys) if (known := self._cached(key))}
         pending = [at for at in range(len(keys)) if at not in found]
         self.tests_reused += len(found)
         self.tests_run += len(pending)
@@ -81,7 +81,7 @@ class TestRunner:
             self._state.put({k: o.model_dump(exclude_defaults=True) for k, o in final.items()})
         return [found[at] for at in range(len(keys))]
 
-    def _recall(self, key: str) -> Outcome | None:
+    def _cached(self, key: str) -> Outcome | None:
         stored = self._state.get(key)
         try:
             outcome = None if stored is None else Outcome.model_validate(stored)
@@ -170,7 +170,7 @@ def _key_parts(test: AnyTest) -> list[object]:
     return [test.hidden, digests(test.files), test.file, test.id, test.position]
 
 
-def _described(checker: Checker | None) -> object:
+def _checker_key(checker: Checker | None) -> object:
     return checker and [checker.runtime, checker.code, _hashed(checker.files)]
 
 

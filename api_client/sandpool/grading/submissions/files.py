@@ -32,11 +32,13 @@ class Files:
     contents: dict[str, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def ending_in(self, *endings: str) -> list[str]:
+        return [path for path in self.contents if path.endswith(endings)]
+
     def note(self, text: str) -> None:
-        if len(self.notes) < _MAX_NOTES and text not in self.notes:
-            self.notes.append(text)
-        elif len(self.notes) == _MAX_NOTES and text not in self.notes:
-            self.notes.append("Further notes are left out.")
+        if len(self.notes) <= _MAX_NOTES and text not in self.notes:
+            is_full = len(self.notes) == _MAX_NOTES
+            self.notes.append("Further notes are left out." if is_full else text)
 
 
 def unpack(entries: Iterable[Member], into: Files) -> None:

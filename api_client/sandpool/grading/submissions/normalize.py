@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from posixpath import basename, dirname, join, splitext
+from posixpath import basename, commonpath, dirname, join, splitext
 
 from sandpool.grading.archives import Unreadable
 from sandpool.grading.submissions.files import Files, Ungradable
@@ -19,18 +19,17 @@ _INTERPRETED = {"python": ".py", "node": ".js", "bash": ".sh"}
 _OWN_TESTS = re.compile(r"(test.*|.*[_-]tests?|.*Tests?|conftest|setup|__init__)\.\w+")
 
 
-def tidy(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
-    """`extensions` are those of source files, and `wanted` the paths that the tests need."""
+def normalize_files(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
+    """Apply every fix. `extensions` are those of sources, and `wanted` the paths tests need."""
     code = (*extensions, *HEADERS)
     _fix_extensions(files, (*code, ".ipynb"))
-    if not any(path.endswith((*extensions, ".ipynb")) for path in files.contents):
+    if not files.ending_in(*extensions, ".ipynb"):
         _add_extensions(files, extensions, wanted)
     if ".py" in extensions:
         _convert_notebooks(files, extensions, wanted)
     _fix_encodings(files, code)
     _drop_copy_suffixes(files, code, wanted)
-    in_code = [path for path in files.contents if path.endswith(code)]
-    move_up(files, _common_folder(in_code), keep=wanted)
+    move_up(files, commonpath([*map(dirname, files.ending_in(*code))] or [""]), keep=wanted)
     for path in wanted:
         _find(files, path, wanted)
     _add_other_spellings(files, code)
@@ -40,8 +39,7 @@ def give_lone_source_its_name(files: Files, wanted: Sequence[str]) -> None:
     """If one wanted file is missing and one of its language is left over, rename that one."""
     for extension in dict.fromkeys(splitext(path)[1] for path in wanted):
         missing = [p for p in wanted if p.endswith(extension) and p not in files.contents]
-        spare = [p for p in files.contents if p.endswith(extension) and p not in wanted]
-        spare = without_own_tests(spare)
+        spare = without_own_tests([p for p in files.ending_in(extension) if p not in wanted])
         if len(missing) == 1 and len(spare) == 1:
             rename(files, spare[0], missing[0], ", the name that the tests use")
 
@@ -63,13 +61,6 @@ def move_up(files: Files, folder: str, keep: Sequence[str] = ()) -> None:
         tops = {path.partition("/")[0] for path in inside} | {prefix.partition("/")[0]}
         outside = {p: data for p, data in contents.items() if p.partition("/")[0] not in tops}
         files.contents = outside | inside
-
-
-def _common_folder(paths: list[str]) -> str:
-    folder = dirname(paths[0]) if paths else ""
-    while folder and not all(path.startswith(f"{folder}/") for path in paths):
-        folder = dirname(folder)
-    return folder
 
 
 def _fix_extensions(files: Files, known: tuple[str, ...]) -> None:
@@ -95,21 +86,21 @@ def _is_cpp(extension: str, data: bytes) -> bool:
 
 def _add_extensions(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
     """Rename `lab` or `lab.txt`, if the tests want `lab.py` or a `#!` line gives the language."""
-    by_name = dict(map(_loose, wanted))
+    by_name = dict(map(_match_key, wanted))
     for path in [path for path in files.contents if splitext(path)[1].lower() in ("", ".txt")]:
         line = _INTERPRETER.match(decode_source(files.contents[path][:200]))
-        extension = _INTERPRETED[line[1]] if line else by_name.get(_loose(path)[0], "")
+        extension = _INTERPRETED[line[1]] if line else by_name.get(_match_key(path)[0], "")
         if extension in extensions:
             rename(files, path, splitext(path)[0] + extension)
 
 
 def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequence[str]) -> None:
     """Convert notebooks to scripts, unless the student also sent the script."""
-    scripts = [path for path in files.contents if path.endswith(tuple(extensions))]
-    missing = {_loose(path) for path in wanted} - {_loose(path) for path in scripts}
-    for path in [path for path in files.contents if path.endswith(".ipynb")]:
+    scripts = files.ending_in(*extensions)
+    missing = {_match_key(path) for path in wanted} - {_match_key(path) for path in scripts}
+    for path in files.ending_in(".ipynb"):
         script = path.removesuffix(".ipynb") + ".py"
-        if not scripts or _loose(script) in missing:
+        if not scripts or _match_key(script) in missing:
             try:
                 files.contents[script] = encode_source(script_of(files.contents[path]), script)
                 files.note(f"The code cells of {basename(path)} were run as a script.")
@@ -118,7 +109,7 @@ def _convert_notebooks(files: Files, extensions: Collection[str], wanted: Sequen
 
 
 def _fix_encodings(files: Files, code: tuple[str, ...]) -> None:
-    for path in [path for path in files.contents if path.endswith(code)]:
+    for path in files.ending_in(*code):
         declared = declared_encoding(files.contents[path])
         found = decode(files.contents[path], declared)
         text = tidy_text(found.text).rstrip("\0\x1a").encode(errors="replace").decode()
@@ -141,12 +132,16 @@ def _drop_copy_suffixes(files: Files, code: tuple[str, ...], wanted: Sequence[st
     text = b"\n".join(data for path, data in files.contents.items() if path.endswith(code))
     groups: dict[str, list[str]] = {}
     for path in files.contents:
-        if path not in wanted or _original(path) == path:
-            groups.setdefault(_original(path), []).append(path)
+        if path not in wanted or _without_suffix(path) == path:
+            groups.setdefault(_without_suffix(path), []).append(path)
     for original, copies in groups.items():
         latest = max(copies, key=_copy_number)
         # `part-1.py` and `part-2.py` are two files, unless there is a sign of a `part.py`.
-        is_copy = len(copies) == 1 or original in copies or _loose(original) in map(_loose, wanted)
+        is_copy = (
+            len(copies) == 1
+            or original in copies
+            or _match_key(original) in map(_match_key, wanted)
+        )
         if latest == original or not is_copy or f'{basename(latest)}"'.encode() in text:
             continue
         if not original.endswith(code):
@@ -157,7 +152,7 @@ def _drop_copy_suffixes(files: Files, code: tuple[str, ...], wanted: Sequence[st
         rename(files, latest, original, ", being the latest copy" if len(copies) > 1 else "")
 
 
-def _original(path: str) -> str:
+def _without_suffix(path: str) -> str:
     stem, extension = splitext(basename(path))
     return join(dirname(path), (_COPY_SUFFIX.sub("", stem) or stem) + extension)
 
@@ -167,8 +162,8 @@ def _copy_number(path: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d+", suffix[0] if suffix else "")]
 
 
-def _loose(path: str) -> tuple[str, str]:
-    stem, extension = splitext(basename(_original(path)))
+def _match_key(path: str) -> tuple[str, str]:
+    stem, extension = splitext(basename(_without_suffix(path)))
     return squashed(stem), extension.lower()
 
 
@@ -176,7 +171,7 @@ def _find(files: Files, path: str, wanted: Sequence[str]) -> None:
     """Look for a wanted file in other folders, and under other spellings."""
     if path in files.contents or f"{path.removesuffix('.py')}/__init__.py" in files.contents:
         return
-    found = [p for p in files.contents if _loose(p) == _loose(path) and p not in wanted]
+    found = [p for p in files.contents if _match_key(p) == _match_key(path) and p not in wanted]
     ranks = {p: (p.count("/"), basename(p) != basename(path)) for p in found}
     best = [p for p in found if ranks[p] == min(ranks.values())]
     if len({files.contents[p] for p in best}) > 1:
@@ -194,7 +189,7 @@ def _find(files: Files, path: str, wanted: Sequence[str]) -> None:
 def _add_other_spellings(files: Files, code: tuple[str, ...]) -> None:
     """Copy data.txt to Data.txt if the code opens that, as works on Windows and macOS."""
     others = {p.lower(): p for p in files.contents if not p.endswith(code)}
-    for path in [path for path in files.contents if path.endswith(code)] if others else []:
+    for path in files.ending_in(*code) if others else []:
         for quoted in set(re.findall(rb"""["']([\w ./-]{1,100})(?=["'])""", files.contents[path])):
             spelled = join(dirname(path), quoted.decode())
             if spelled.lower() in others and len(files.contents) < 2 * len(others) + 100:

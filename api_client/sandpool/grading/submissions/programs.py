@@ -62,13 +62,13 @@ def runnable(files: Files, expected: Expectations, runtimes: Runtimes) -> Progra
     _provide(files, expected.provided)
     drivers = [p for p in expected.provided if p.endswith(COMPILED) and has_main(files, p)]
     if entry_point not in files.contents:
-        entry_point = _entry_point(files, _narrowed(own + drivers, drivers.__contains__), expected)
+        entry_point = _entry_point(files, _narrow(own + drivers, drivers.__contains__), expected)
     assert entry_point is not None
     if splitext(entry_point)[1] not in languages:
         raise Ungradable(f"No runtime is known for {entry_point}.")
     if entry_point in drivers:
         make_way_for_driver(files, own)
-    return _arranged(files, entry_point, runtimes[languages[splitext(entry_point)[1]]])
+    return _to_program(files, entry_point, runtimes[languages[splitext(entry_point)[1]]])
 
 
 def importable(files: Files, expected: Expectations) -> Program:
@@ -83,7 +83,7 @@ def importable(files: Files, expected: Expectations) -> Program:
         files.note(f"The tests import {some(absent)}, which the submission lacks.")
     _provide(files, expected.provided)
     for path in list(files.contents):
-        if path not in expected.provided and _is_in_the_way(path, expected.reserved):
+        if path not in expected.provided and _shadows_tests(path, expected.reserved):
             del files.contents[path]
             files.note(f"Left out {path}, since the assignment's own tests are used.")
     return Program(expected.runtime, files=files.contents)
@@ -94,10 +94,10 @@ def _prepare(
 ) -> None:
     if not files.contents:
         raise Ungradable("No file could be read." if files.notes else "The submission is empty.")
-    normalize.tidy(files, extensions, wanted)
+    normalize.normalize_files(files, extensions, wanted)
     given = {*expected.provided, *expected.reserved}
     copies = {path: files.contents.pop(path) for path in given & set(files.contents)}
-    if not any(path.endswith((*extensions, *wanted)) for path in files.contents):
+    if not files.ending_in(*extensions, *wanted):
         files.contents |= copies
         found = f", only {_listed(files)}" if files.contents else ""
         raise Ungradable(f"There is no source file ({' '.join(extensions)}) to grade{found}.")
@@ -135,7 +135,7 @@ def _provide(files: Files, provided: Mapping[str, bytes]) -> None:
         files.contents[path] = data
 
 
-def _is_in_the_way(path: str, reserved: Sequence[str]) -> bool:
+def _shadows_tests(path: str, reserved: Sequence[str]) -> bool:
     """Whether the file would configure the tests, or shadow one of their files."""
     own = {path, path.removesuffix(".py"), *folders_of(path)}
     test_folders = {folder for other in reserved for folder in folders_of(other)}
@@ -146,7 +146,7 @@ def _is_in_the_way(path: str, reserved: Sequence[str]) -> bool:
     )
 
 
-def _narrowed(paths: list[str], keep: Callable[[str], bool]) -> list[str]:
+def _narrow(paths: list[str], keep: Callable[[str], bool]) -> list[str]:
     return list(filter(keep, paths)) or paths
 
 
@@ -163,7 +163,7 @@ def _entry_point(files: Files, sources: list[str], expected: Expectations) -> st
     ]
     left = sources
     for clue in clues:
-        left = _narrowed(left, clue)
+        left = _narrow(left, clue)
     left = [path for path in left if path.count("/") == min(p.count("/") for p in left)]
     if not left:
         raise Ungradable(f"There is no source file to start, only {_listed(files)}.")
@@ -186,7 +186,7 @@ def _unimported(files: Files, sources: list[str]) -> list[str]:
     return [path for path in sources if splitext(basename(path))[0] not in imported]
 
 
-def _arranged(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
+def _to_program(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
     """Make `entry` the job's code, and move aside any file named like `runtime.source`."""
     if entry.endswith(COMPILED):
         prepare_build(files, entry, runtime.extensions)

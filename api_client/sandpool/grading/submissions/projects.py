@@ -35,8 +35,8 @@ def make_way_for_driver(files: Files, sources: list[str]) -> None:
 
 def prepare_build(files: Files, entry: str, extensions: tuple[str, ...]) -> None:
     """Every file with one of `extensions` is compiled, so drop those that break the build."""
-    for path in [p for p in files.contents if p != entry and p.endswith(extensions)]:
-        if why := _breaks_the_build(files, path, entry):
+    for path in files.ending_in(*extensions):
+        if path != entry and (why := _breaks_the_build(files, path, entry)):
             del files.contents[path]
             files.note(f"Left out {path}, which {why}.")
     if entry.endswith(C_FAMILY):
