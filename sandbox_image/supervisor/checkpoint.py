@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 
 from supervisor import fd_cache
+from supervisor.cgroup import Cgroup
 
 _SHARED_TABLES = (
     "/proc/self/limits",
@@ -18,7 +20,8 @@ _SHARED_TABLES = (
 class Checkpoint:
     """A copy of every writable mount, in a file that only this process can open."""
 
-    def __init__(self) -> None:
+    def __init__(self, cgroup: Cgroup) -> None:
+        self._cgroup = cgroup
         self.fd = os.memfd_create("checkpoint")
         self._entries: list[tuple[int, str, os.stat_result, int | str]] = []
         """Mount descriptor, relative path, stat, and a symlink's target or a file's offset."""
@@ -53,6 +56,8 @@ class Checkpoint:
         elif stat.S_ISLNK(info.st_mode):
             self._entries.append((mount, path, info, os.readlink(path, dir_fd=mount)))
         elif stat.S_ISREG(info.st_mode):
+            if self._cgroup.memory_is_full(info.st_size):  # An OOM kill would look like the host's.
+                sys.exit("The files are too large to copy, as a sparse one can be.")
             self._entries.append((mount, path, info, self._size))
             file = os.open(path, os.O_RDONLY, dir_fd=mount)
             _copy(file, 0, info.st_size, self.fd)

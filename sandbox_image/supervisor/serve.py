@@ -72,7 +72,7 @@ class Supervisor:
                 _load(payload.decode().split())
             elif kind == frames.SAVE:
                 self._take_reserve()
-                self._checkpoint = Checkpoint()
+                self._checkpoint = Checkpoint(self._cgroup)
                 self._report(frames.READY)
             elif kind == frames.RESET:
                 self._reset()
