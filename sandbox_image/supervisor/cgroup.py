@@ -17,11 +17,12 @@ class Cgroup:
 
     def __init__(self, root: str = "/sys/fs/cgroup") -> None:
         self._root = root
-        self._unified = os.path.exists(f"{root}/cgroup.controllers")
+        self._is_v2 = os.path.exists(f"{root}/cgroup.controllers")
+        self._stat = "memory.stat" if self._is_v2 else "memory/memory.stat"
 
     def program_cpu_s(self) -> float:
         """CPU time so far of all processes but this one, including any that nobody waited for."""
-        if self._unified:
+        if self._is_v2:
             total, per_second = self._number("cpu.stat", "usage_usec"), 1e6
         else:
             total, per_second = self._number("cpuacct/cpuacct.usage"), 1e9
@@ -31,43 +32,42 @@ class Cgroup:
 
     def memory_kills(self) -> int:
         """How many processes any OOM killer has killed: this cgroup's, a parent's or the host's."""
-        name = "memory.events" if self._unified else "memory/memory.oom_control"
+        name = "memory.events" if self._is_v2 else "memory/memory.oom_control"
         return self._number(name, "oom_kill")
 
     def memory_limit_hits(self) -> int:
         """How often this cgroup has run into its own memory limit."""
-        if self._unified:
+        if self._is_v2:
             return self._number("memory.events", "oom")
         return self._number("memory/memory.failcnt") + self._number("memory/memory.memsw.failcnt")
 
     def hides_memory_limit_hits(self) -> bool:
         """Whether the limit has been reached without being counted, as some v1 kernels do."""
-        if self._unified or self.memory_limit_hits():
+        if self._is_v2 or self.memory_limit_hits():
             return False
         limit = self._number("memory/memory.limit_in_bytes")
         return self._number("memory/memory.memsw.max_usage_in_bytes") >= limit
 
     def refused_forks(self) -> int:
         """How often a new process or thread was refused."""
-        return self._number("pids.events" if self._unified else "pids/pids.events", "max")
+        return self._number("pids.events" if self._is_v2 else "pids/pids.events", "max")
 
     def major_faults(self) -> int:
         """How often a page had to be read from disk."""
-        return self._number("memory.stat" if self._unified else "memory/memory.stat", "pgmajfault")
+        return self._number(self._stat, "pgmajfault")
 
     def memory_is_full(self, room_bytes: int) -> bool:
         """Whether less than `room_bytes` is left for the page cache, which holds program code."""
-        limit = self._number("memory.max" if self._unified else "memory/memory.limit_in_bytes")
+        limit = self._number("memory.max" if self._is_v2 else "memory/memory.limit_in_bytes")
         most = limit - room_bytes
         return limit > 0 and self._used_bytes() > most and self.held_bytes() > most
 
     def held_bytes(self) -> int:
         """Unreclaimable memory: what is in use, less the page cache."""
-        used, stat = self._used_bytes(), "memory.stat" if self._unified else "memory/memory.stat"
-        return max(0, used - self._number(stat, "active_file", "inactive_file"))
+        return max(0, self._used_bytes() - self._number(self._stat, "active_file", "inactive_file"))
 
     def _used_bytes(self) -> int:
-        return self._number("memory.current" if self._unified else "memory/memory.usage_in_bytes")
+        return self._number("memory.current" if self._is_v2 else "memory/memory.usage_in_bytes")
 
     def _number(self, name: str, *keys: str) -> int:
         """A file's only number, or the sum of those after `keys`. Zero where there is none."""

@@ -70,11 +70,9 @@ class Channel:
 
     def receive(self) -> tuple[bytes, bytes]:
         """Wait for the next frame."""
-        while True:
-            frame = self.take()
-            if frame is not None:
-                return frame
+        while (frame := self.take()) is None:
             self.wait([], [], None)
+        return frame
 
     def wait(
         self, readers: list[int], writers: list[int], timeout_s: float | None, send: bool = True
@@ -91,7 +89,7 @@ class Channel:
                 self._incoming += os.read(self.read_fd, CHUNK_BYTES) or _exit()
         except BlockingIOError:
             pass
-        except (BrokenPipeError, ConnectionError):
+        except ConnectionError:
             _exit()
         return readable + writable
 

@@ -45,10 +45,7 @@ class SessionServer:
 
     def next_frame(self) -> tuple[bytes, bytes]:
         """Wait for a frame. Meanwhile, drain background processes' output and reap zombies."""
-        while True:
-            frame = self._channel.take()
-            if frame is not None:
-                return frame
+        while (frame := self._channel.take()) is None:
             ready = self._channel.wait([self._child_exits, *self._outputs], [], None)
             for fd in [fd for fd in self._outputs if fd in ready]:
                 self._idle_output[fd] = (self._idle_output[fd] + (read_ready(fd) or b""))[
@@ -58,6 +55,7 @@ class SessionServer:
             if self._child_exits in ready:
                 read_ready(self._child_exits)
                 _reap_ended()
+        return frame
 
     def serve(self, step: dict[str, Any]) -> None:
         """Run the step, and send its output, exit and files."""
@@ -129,10 +127,9 @@ class SessionServer:
         self._workspace.send(self._channel, files, bounds)
 
     def _send_exit(self, code: int, **fields: object) -> None:
-        report: dict[str, object] = {"exit_code": code, "disk_full": False}
-        report.update(dict.fromkeys(("signal", "stopped_for")))
-        report.update(dict.fromkeys(("wall_s", "cpu_s", "peak_kb", "memory_kills"), 0))
-        self._channel.send_json(frames.EXIT, **{**report, "refused_forks": 0, **fields})
+        zeros = dict.fromkeys(("wall_s", "cpu_s", "peak_kb", "memory_kills", "refused_forks"), 0)
+        report = {"signal": None, "stopped_for": None, "disk_full": False, **zeros, **fields}
+        self._channel.send_json(frames.EXIT, exit_code=code, **report)
 
 
 def _figure_number(path: str) -> int:

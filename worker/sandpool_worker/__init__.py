@@ -1,1 +1,1 @@
-"""The part of sandpool that runs beside Docker. Nothing here is public."""
+"""The worker, which takes jobs from the queue and runs them. Nothing here is public."""

@@ -1,4 +1,4 @@
-"""The worker of an embedded stack. It builds missing images, and reports its start on stdout."""
+"""A local stack's worker process. It builds missing images, and reports its start on stdout."""
 
 import os
 import sys
@@ -8,8 +8,7 @@ from sandpool.local.process import report_failure, report_ready
 from sandpool.settings import load_settings
 from sandpool_worker.service import run_worker
 
-
-def main() -> None:
+if __name__ == "__main__":
     code = 0
     try:
         run_worker(load_settings(), builds=True, on_ready=report_ready)
@@ -17,8 +16,4 @@ def main() -> None:
         report_failure(error)
         code = 1
     sys.stderr.flush()
-    os._exit(code)  # A thread that waits for Redis or Docker must not hold up the exit.
-
-
-if __name__ == "__main__":
-    main()
+    os._exit(code)  # A thread that waits for Redis or the engine must not hold up the exit.

@@ -1,4 +1,4 @@
-"""A worker's slots and memory."""
+"""Admission control: whether a worker has the slot and memory for a job, and preemption."""
 
 import threading
 import time
@@ -14,10 +14,10 @@ from sandpool_worker.sandbox.interface import Host
 # The rest is for the system, the worker itself and its warm containers.
 _SHARE_FOR_JOBS = 0.75
 _USUAL_JOB_MB = 544
-_SAVE_UP_S = 1
-"""Then the worker looks again: the job may have been cancelled, or have started elsewhere."""
+_WAIT_FOR_MEMORY_S = 1
+"""How long to admit no job while waiting for memory for a large one, which may start elsewhere."""
 PREEMPTING_TIERS = ("retry", "high", "normal")
-"""The tiers to which a low-priority job with cases lends its slot, between two cases."""
+"""Their jobs may take the slot of a low-priority job, between two of its cases."""
 
 
 @dataclass(frozen=True)
@@ -35,71 +35,72 @@ def size_worker(settings: Settings, host: Host) -> Sizing:
 
 
 class Capacity:
-    """Counts each running job at its limit, so the host cannot run out whatever they do."""
+    """A worker's slots and memory. Each job counts at its limit, so memory is never oversold."""
 
     def __init__(self, slots: int, memory_mb: int) -> None:
         self.slots = slots
         self.memory_mb = memory_mb
         self.busy = 0
-        """Jobs under way. Those beyond `slots` are in lent ones."""
-        self.lenders = 0
+        """Jobs under way. Any beyond `slots` have preempted another."""
+        self._preemptible = 0
         self.free_mb = memory_mb
         self.closed = False
         self._sessions_mb = 0
         self._paused = 0
-        self.owed_to: str | None = None
+        self.starved_runtime: str | None = None
         """The runtime of the last job that did not fit, until one of its jobs starts."""
-        self._saving_until = 0.0
+        self._blocked_until = 0.0
         self._changed = threading.Condition()
 
-    def has_room(self, taken: int, *, borrows: bool) -> bool:
+    def has_room(self, taken: int, *, preempts: bool) -> bool:
         """Whether another job could start beside `taken` others."""
-        saving_up = time.monotonic() < self._saving_until
-        room = self.slots + (self.lenders if borrows else 0)
-        return taken < room and not saving_up and not self.closed
+        blocked = time.monotonic() < self._blocked_until
+        room = self.slots + (self._preemptible if preempts else 0)
+        return taken < room and not blocked and not self.closed
 
     @property
-    def would_have_to_lend(self) -> bool:
-        return self.busy >= self.slots and self.has_room(self.busy, borrows=True)
+    def needs_preemption(self) -> bool:
+        return self.busy >= self.slots and self.has_room(self.busy, preempts=True)
 
-    def reserve(self, runtime: str, memory_mb: int, *, borrows: bool, lends: bool) -> bool:
-        """If a job does not fit, none behind it is taken either, or small ones would starve it."""
+    def reserve(self, runtime: str, memory_mb: int, *, preempts: bool, preemptible: bool) -> bool:
+        """Reserve a slot and memory. One that does not fit blocks others, or it would starve."""
         with self._changed:
-            if not self.has_room(self.busy, borrows=borrows):
+            if not self.has_room(self.busy, preempts=preempts):
                 return False
             if memory_mb > self.free_mb:
-                self.owed_to, self._saving_until = runtime, time.monotonic() + _SAVE_UP_S
+                self.starved_runtime = runtime
+                self._blocked_until = time.monotonic() + _WAIT_FOR_MEMORY_S
                 return False
-            if runtime == self.owed_to:
-                self.owed_to = None
+            if runtime == self.starved_runtime:
+                self.starved_runtime = None
             self.busy += 1
-            self.lenders += lends
+            self._preemptible += preemptible
             self.free_mb -= memory_mb
             return True
 
-    def step_aside(self, stopped: Callable[[], object]) -> None:
-        """For a lender between two cases: wait while its slot is in use."""
+    def yield_slot(self, stopped: Callable[[], object]) -> None:
+        """Called between a preemptible job's cases. Waits while another job has its slot."""
         with self._changed:
             self._paused += 1
             while self.busy - self._paused >= self.slots and not stopped():
                 self._changed.wait(0.1)
             self._paused -= 1
 
-    def release(self, memory_mb: int, *, lends: bool) -> None:
+    def release(self, memory_mb: int, *, preemptible: bool) -> None:
         with self._changed:
             self.busy -= 1
-            self.lenders -= lends
+            self._preemptible -= preemptible
             self.free_mb += memory_mb
-            self._saving_until = 0
+            self._blocked_until = 0
             self._changed.notify_all()
 
     @property
     def largest_job_mb(self) -> int:
-        """What ending jobs could free. Sessions may last for days, so no job waits for those."""
+        """The memory that sessions leave. They may last for days, so no job waits for theirs."""
         return self.memory_mb - self._sessions_mb
 
-    def hold(self, memory_mb: int) -> bool:
-        """Memory for a session. Sessions together leave room for a usual job in every slot."""
+    def reserve_session(self, memory_mb: int) -> bool:
+        """Reserve a session's memory, leaving room for a usual job in every slot."""
         with self._changed:
             for_jobs_mb = min(self.slots * _USUAL_JOB_MB, self.memory_mb // 2)
             if memory_mb > min(self.free_mb, self.largest_job_mb - for_jobs_mb):
@@ -108,11 +109,11 @@ class Capacity:
             self._sessions_mb += memory_mb
             return True
 
-    def let_go(self, memory_mb: int) -> None:
+    def release_session(self, memory_mb: int) -> None:
         with self._changed:
             self.free_mb += memory_mb
             self._sessions_mb -= memory_mb
-            self._saving_until = 0
+            self._blocked_until = 0
 
     def close(self) -> None:
         with self._changed:
@@ -123,30 +124,33 @@ class Capacity:
             return self._changed.wait_for(lambda: not self.busy, timeout_s)
 
 
-_LOOK_EVERY_S = 0.25
+_POLL_EVERY_S = 0.25
 
 
+@dataclass
 class PriorityWatcher:
-    """Listening for them all the time would hold up the next pop whenever a slot came free."""
+    """Polls for urgent jobs while the worker could start one only by preemption.
 
-    def __init__(
-        self, redis: Connection, capacity: Capacity, listens_for: Callable[[str], bool]
-    ) -> None:
-        self.sees_borrower = False
-        self.on_borrower: Callable[[], None] = lambda: None
-        self.task = PeriodicTask("lookout for urgent jobs", _LOOK_EVERY_S, self._look)
-        self._redis = redis
-        self._capacity = capacity
-        self._listens_for = listens_for
+    Blocking on only the urgent queues would delay the next fetch when a slot frees.
+    """
 
-    def _look(self) -> None:
-        if not self._capacity.would_have_to_lend:
-            self.sees_borrower = False
+    _redis: Connection
+    _capacity: Capacity
+    _listens_for: Callable[[str], bool]
+    urgent_job_waits: bool = False
+    on_urgent_job: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        self.task = PeriodicTask("poll for urgent jobs", _POLL_EVERY_S, self._poll)
+
+    def _poll(self) -> None:
+        if not self._capacity.needs_preemption:
+            self.urgent_job_waits = False
             return
         queues = self._redis.run(fleet.overview(), 0).queues
-        self.sees_borrower = any(
+        self.urgent_job_waits = any(
             queue.priority in PREEMPTING_TIERS and self._listens_for(queue.runtime)
             for queue in queues
         )
-        if self.sees_borrower:
-            self.on_borrower()
+        if self.urgent_job_waits:
+            self.on_urgent_job()

@@ -1,4 +1,4 @@
-"""The attempts that this worker is running: their leases, and their stop flags."""
+"""The attempts that this worker is running, and the renewal of their leases."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,13 +20,15 @@ _RENEW_EVERY_S = 1
 
 @dataclass
 class Attempt:
+    """One try at running a job."""
+
     lease: Lease
     output: OutputBuffer
     stop_reason: Literal["cancel", "lost", "shutdown"] | None = None
 
 
 class Attempts:
-    """Keeps each attempt's lease alive."""
+    """Renews the lease of each running attempt, and tells it when to stop."""
 
     def __init__(self, redis: Connection, output_sender: OutputSender) -> None:
         self._redis = redis
@@ -53,10 +55,10 @@ class Attempts:
             attempt.stop_reason = attempt.stop_reason or "shutdown"
 
     def _renew(self) -> None:
-        """The threads pool cannot end a task, so this is also how a cancel arrives."""
+        """Cancellation arrives this way too, because Celery's thread pool cannot end a task."""
         attempts = list(self._running.values())
         if attempts:
-            standings = self._redis.run(leases.renew([each.lease for each in attempts]), 0)
-            for attempt, standing in zip(attempts, standings, strict=True):
-                if standing != "held":
-                    attempt.stop_reason = standing
+            states = self._redis.run(leases.renew([each.lease for each in attempts]), 0)
+            for attempt, state in zip(attempts, states, strict=True):
+                if state != "held":
+                    attempt.stop_reason = state

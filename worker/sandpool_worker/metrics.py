@@ -2,6 +2,7 @@
 
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -19,17 +20,17 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300
 
 
 class Metrics:
-    def __init__(self, runtimes: Iterable[str] = ()) -> None:
+    def __init__(self, runtimes: Iterable[str]) -> None:
         self._registry = CollectorRegistry()
         self._jobs = self._counter("jobs", "Jobs that ended here", "runtime", "status")
         self._retries = self._counter("retries", "Attempts after a job's first", "runtime")
         self._pool = self._counter("pool_requests", "Warm pool hits, misses", "runtime", "result")
-        self._resent = self._counter("lost_messages", "Messages that were sent again")
-        self._webhooks = self._counter("webhook_tries", "Tries at sending a webhook", "state")
+        self.resent = self._counter("lost_messages", "Messages that were sent again")
+        self.webhooks = self._counter("webhook_tries", "Tries at sending a webhook", "state")
         self._wait = self._histogram("queue_wait", "From submission to the first start")
         self._run = self._histogram("run", "Programs' wall time")
         # Prometheus sees no increase in a series that first appears at 1.
-        self._webhooks.labels("abandoned")
+        self.webhooks.labels("abandoned")
         for runtime in runtimes:
             self._jobs.labels(runtime, "failed")
             self._retries.labels(runtime)
@@ -48,12 +49,6 @@ class Metrics:
     def ended(self, runtime: str, status: str) -> None:
         if status not in ("queued", "lost"):
             self._jobs.labels(runtime, status).inc()
-
-    def resent(self) -> None:
-        self._resent.inc()
-
-    def tried_webhook(self, state: str) -> None:
-        self._webhooks.labels(state).inc()
 
     def serve(
         self, host: str, port: int, redis: Connection, describe: Callable[[], WorkerInfo]
@@ -75,12 +70,12 @@ class Metrics:
         return Histogram(name, text, ["runtime"], registry=self._registry, buckets=_SECONDS)
 
 
+@dataclass(eq=False)
 class _Gauges(Collector):
-    """Read at each scrape. Those from Redis are the same on every worker."""
+    """Gauges that are read at each scrape. Those from Redis are the same on every worker."""
 
-    def __init__(self, redis: Connection, describe: Callable[[], WorkerInfo]) -> None:
-        self._redis = redis
-        self._describe = describe
+    _redis: Connection
+    _describe: Callable[[], WorkerInfo]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         worker = self._describe()

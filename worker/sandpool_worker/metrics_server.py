@@ -32,7 +32,7 @@ class MetricsServer(ThreadingMixIn, WSGIServer):
         self.address_family, *_, address = found[0]
         self._within_s = within_s
         self._deadlines: dict[socket.socket, float] = {}
-        """Of each open connection, oldest first."""
+        """For each open connection, oldest first."""
         self._lock = threading.Lock()
         super().__init__((str(address[0]), port), _QuietHandler)
         self.set_app(make_wsgi_app(registry))
@@ -51,13 +51,13 @@ class MetricsServer(ThreadingMixIn, WSGIServer):
         super().shutdown_request(request)
 
     def service_actions(self) -> None:
-        """Runs after each new connection, and twice a second. The oldest makes room for the new."""
+        """Close overdue connections, and the oldest of too many. socketserver polls this."""
         with self._lock:
             for connection, deadline in list(self._deadlines.items()):
                 if len(self._deadlines) > MAX_CONNECTIONS or time.monotonic() > deadline:
                     del self._deadlines[connection]
                     with suppress(OSError):
-                        connection.shutdown(socket.SHUT_RDWR)  # Which wakes its thread.
+                        connection.shutdown(socket.SHUT_RDWR)  # This wakes its thread.
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # A broken connection is no fault of ours.

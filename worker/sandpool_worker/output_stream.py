@@ -1,4 +1,4 @@
-"""Live output on its way to Redis. A program never waits for it to be sent."""
+"""Sends live output to Redis in the background, so a program never waits for it."""
 
 import threading
 import time
@@ -15,16 +15,18 @@ from sandpool_worker.periodic import PeriodicTask
 _GATHER_S = 0.05
 _CHUNK_OVERHEAD_BYTES = 16
 _LIVE_BYTES = 4 * MIB
-"""Of one outbox. The rest reaches a reader with the result, and never passes through Redis."""
+"""For each buffer. Output beyond this reaches readers only with the result."""
 
 Send = Callable[[list[Chunk]], Operation[None]]
 
 
 class OutputBuffer:
-    def __init__(self, on_news: Callable[[], None]) -> None:
+    """One attempt's or call's unsent output."""
+
+    def __init__(self, on_add: Callable[[], None]) -> None:
         self.sending = threading.Lock()
-        """Held while output is on its way, so that the result cannot overtake it."""
-        self._on_news = on_news
+        """Held while output is being sent, so that the result cannot overtake it."""
+        self._on_add = on_add
         self._unsent: list[Chunk] = []
         self._live_bytes = 0
         self._lock = threading.Lock()
@@ -34,7 +36,7 @@ class OutputBuffer:
             self._live_bytes += len(chunk.data) + _CHUNK_OVERHEAD_BYTES
             with self._lock:
                 self._unsent.append(chunk)
-            self._on_news()
+            self._on_add()
 
     def take(self) -> list[Chunk]:
         with self._lock:
@@ -43,6 +45,8 @@ class OutputBuffer:
 
 
 class OutputSender:
+    """Flushes all open buffers from one thread."""
+
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
         self._open: dict[OutputBuffer, Send] = {}

@@ -1,4 +1,4 @@
-"""A background duty: one function, called again and again on a thread of its own."""
+"""A function that is called repeatedly on its own thread."""
 
 import logging
 import threading
@@ -13,7 +13,7 @@ _AFTER_FAILURE_S = 0.5
 
 
 class PeriodicTask:
-    """Outlives any error, and logs a lasting one only once."""
+    """A background loop. It survives any error, and logs a repeated one only once."""
 
     def __init__(self, name: str, every_s: float, action: Callable[[], object]) -> None:
         self._name = name
@@ -27,7 +27,7 @@ class PeriodicTask:
         self._thread.start()
 
     def wake(self) -> None:
-        """Act now, instead of at the next turn."""
+        """Run now, without waiting for the interval."""
         self._woken.set()
 
     def stop(self) -> None:
@@ -45,8 +45,8 @@ class PeriodicTask:
                 self._action()
             except Exception as error:
                 if type(error) is not last_failure:
-                    foreseen = isinstance(error, SandpoolError | EngineError)
-                    logger.warning("The %s failed. %s", self._name, error, exc_info=not foreseen)
+                    expected = isinstance(error, SandpoolError | EngineError)
+                    logger.warning("The %s failed. %s", self._name, error, exc_info=not expected)
                 last_failure = type(error)
             else:
                 if last_failure:

@@ -1,8 +1,9 @@
-"""Moves on the jobs, and removes the containers and blobs, that nobody else will."""
+"""Recovers the jobs of dead workers, and removes orphaned containers and expired blobs."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sandpool.errors import BlobStoreError
 from sandpool.formatting import counted
@@ -17,43 +18,38 @@ from sandpool_worker.sandbox.interface import EngineError, SandboxProvider
 logger = logging.getLogger(__name__)
 
 
+@dataclass
 class Reaper:
-    """Every worker has one. They need no leader, since each finding is one step in Redis."""
+    """Periodic clean-up. Every worker runs it; no leader is needed, as each step is atomic."""
 
-    def __init__(
-        self,
-        redis: Connection,
-        provider: SandboxProvider,
-        store: BlobLocation,
-        metrics: Metrics,
-        on_lapse: Callable[[str, str, str], None],
-    ) -> None:
-        self._redis = redis
-        self._provider = provider
-        self._store = store
-        self._metrics = metrics
-        self._on_lapse = on_lapse
+    _redis: Connection
+    _provider: SandboxProvider
+    _store: BlobLocation
+    _metrics: Metrics
+    _on_expiry: Callable[[str, str, str], None]
+
+    def __post_init__(self) -> None:
         self._settled = False
         self.periodic_tasks = [
-            PeriodicTask("reaper", 0.5, self._move_jobs),
+            PeriodicTask("reaper", 0.5, self._recover_jobs),
             PeriodicTask("search for orphans", 3, self._remove_orphans),
             PeriodicTask("blob collection", 30, self._collect_blobs),
         ]
 
-    def _move_jobs(self) -> None:
+    def _recover_jobs(self) -> None:
         self._settled = False
-        reaping = self._redis.run(leases.reap(), 0)
-        self._settled = reaping.settled
-        for lapse in reaping.expired:
-            with about_job(lapse.job_id):
-                logger.warning("Its worker stopped answering; the job is now %s.", lapse.status)
-            self._metrics.ended(lapse.runtime, lapse.status)
-            cause = f"{lapse.runtime}: Its worker stopped answering."
-            self._on_lapse(lapse.task_id, lapse.status, cause)
-        for job_id in reaping.lost:
+        result = self._redis.run(leases.reap(), 0)
+        self._settled = result.settled
+        for expired in result.expired:
+            with about_job(expired.job_id):
+                logger.warning("Its worker stopped answering; the job is now %s.", expired.status)
+            self._metrics.ended(expired.runtime, expired.status)
+            cause = f"{expired.runtime}: Its worker stopped answering."
+            self._on_expiry(expired.task_id, expired.status, cause)
+        for job_id in result.lost:
             with about_job(job_id):
                 logger.warning("Its message was lost, and has been sent again.")
-            self._metrics.resent()
+            self._metrics.resent.inc()
 
     def _remove_orphans(self) -> None:
         if self._settled:  # Just after an outage, live workers look dead.
@@ -64,9 +60,9 @@ class Reaper:
 
     def _collect_blobs(self) -> None:
         try:
-            folder = self._redis.run(blobs.find(self._store), 0)
-            folder.sweep_staging()  # First, since it raises if this is not the fleet's store.
+            storage = self._redis.run(blobs.find(self._store), 0)
+            storage.sweep_staging()  # First, because it raises if this is the wrong store.
         except BlobStoreError:
-            return  # The blob check reports it. It deletes nothing, so a failure below is logged.
-        while self._redis.run(blobs.collect(folder), 0):
+            return  # The blob check reports this. It never tries a deletion, so those below do log.
+        while self._redis.run(blobs.collect(storage), 0):
             pass

@@ -1,4 +1,4 @@
-"""What a worker does with one message: admit the job, claim it, run it, and store the result."""
+"""Handles one queue message: admits the job, claims it, runs it, and stores the result."""
 
 import logging
 import math
@@ -34,11 +34,11 @@ logger = logging.getLogger(__name__)
 
 
 class TaskReport(NamedTuple):
-    """What became of a message. It holds nothing of the job's code, input or output."""
+    """The outcome of one message, for Flower. It has none of the job's code, input or output."""
 
     runtime: str
     status: str
-    """A final status; or `queued` after a fault, `lost` with the lease, or `skipped`."""
+    """A final status, `queued` (to be retried), `lost` (the lease expired) or `skipped`."""
     cause: str = ""
     queue_ahead: str | None = None
     """The queue to serve first, if the job was put back because that one holds an older job."""
@@ -57,46 +57,48 @@ class Runner:
     metrics: Metrics
 
     def handle(self, job_id: str, task_id: str) -> TaskReport:
-        offer = self._do(leases.peek(job_id))
-        if offer is None:  # Cancelled, or this is a second message for it.
+        queued = self._do(leases.peek(job_id))
+        if queued is None:  # It was cancelled, or this message is a duplicate.
             return TaskReport("", "skipped")
-        if offer.queue_ahead:
+        if queued.queue_ahead:
             self._do(leases.put_back(job_id))
-            return TaskReport(offer.runtime, "skipped", queue_ahead=offer.queue_ahead)
+            return TaskReport(queued.runtime, "skipped", queue_ahead=queued.queue_ahead)
         try:
-            stored = StoredSpec.parse(offer.job_format, offer.spec_json)
-            beyond_us = any(map(self._is_beyond_us, stored.outline.programs))
+            stored = StoredSpec.parse(queued.job_format, queued.spec_json)
+            unsupported = any(map(self._is_unsupported, stored.outline.programs))
         except ValidationError:
-            return self._fail(job_id, task_id, offer.runtime, "The job's record is damaged.")
-        if beyond_us or (offer.needs_blobs and self.health.blob_problem):
+            return self._fail(job_id, task_id, queued.runtime, "The job's record is damaged.")
+        if unsupported or (queued.needs_blobs and self.health.blob_problem):
             self._do(leases.decline(job_id))
-            return TaskReport(offer.runtime, "skipped")
+            return TaskReport(queued.runtime, "skipped")
         for program in stored.outline.programs:
             if reason := self.health.permanent_failure(program.runtime):
-                return self._fail(job_id, task_id, offer.runtime, reason)
+                return self._fail(job_id, task_id, queued.runtime, reason)
             self.health.want(program.runtime)
-        return self._admit(job_id, task_id, stored, offer)
+        return self._admit(job_id, task_id, stored, queued)
 
-    def _admit(self, job_id: str, task_id: str, stored: StoredSpec, offer: QueuedJob) -> TaskReport:
+    def _admit(
+        self, job_id: str, task_id: str, stored: StoredSpec, queued: QueuedJob
+    ) -> TaskReport:
         job = stored.outline
-        borrows, lends = offer.tier in PREEMPTING_TIERS, offer.priority == "low" and job.has_cases
+        preempts = queued.tier in PREEMPTING_TIERS
+        preemptible = queued.priority == "low" and job.has_cases
         memory_mb = self._memory_mb(job, job.program)
         memory_mb += max((self._memory_mb(job, checker) for checker in job.checkers), default=0)
         can_check = all(self.health.can_run(checker.runtime) for checker in job.checkers)
         if memory_mb > self.capacity.largest_job_mb or not can_check:
             self._do(leases.decline(job_id))
-        elif not (
-            self.health.can_run(offer.runtime)
-            and self.capacity.reserve(offer.runtime, memory_mb, borrows=borrows, lends=lends)
+        elif not self.health.can_run(queued.runtime) or not self.capacity.reserve(
+            queued.runtime, memory_mb, preempts=preempts, preemptible=preemptible
         ):
             self._do(leases.put_back(job_id))
         else:
             try:
                 if lease := self._do(leases.claim(job_id, self.name, task_id)):
-                    return self._attempt(lease, stored, lends)
+                    return self._attempt(lease, stored, preemptible)
             finally:
-                self.capacity.release(memory_mb, lends=lends)
-        return TaskReport(offer.runtime, "skipped")
+                self.capacity.release(memory_mb, preemptible=preemptible)
+        return TaskReport(queued.runtime, "skipped")
 
     def _memory_mb(self, job: Outline, program: ProgramOutline) -> int:
         """The most that the program's sandbox can take."""
@@ -105,8 +107,8 @@ class Runner:
         held_mb = self.provider.overhead_mb(runtime) + math.ceil(input_bytes(job, program) / MIB)
         return max(program.run_limits.memory_mb, compile_mb) + held_mb
 
-    def _is_beyond_us(self, program: ProgramOutline) -> bool:
-        """Workers may have different runtimes, and a producer has checked only one set of them."""
+    def _is_unsupported(self, program: ProgramOutline) -> bool:
+        """Workers' runtimes may differ, and the producer has checked against only one worker's."""
         try:
             runtime = self.runtimes[program.runtime]
             check_ceilings(program.run_limits, runtime.ceilings, runtime.name)
@@ -114,26 +116,26 @@ class Runner:
             return True
         return False
 
-    def _attempt(self, lease: Lease, stored: StoredSpec, lends: bool) -> TaskReport:
+    def _attempt(self, lease: Lease, stored: StoredSpec, preemptible: bool) -> TaskReport:
         runtime = stored.outline.program.runtime
         logger.info("Started attempt %d on %s.", lease.attempt, runtime)
         self.metrics.started(runtime, lease)
         with self.attempts.holding(lease) as attempt:
             try:
-                report = self._run(attempt, stored, lends)
+                report = self._run(attempt, stored, preemptible)
             except Exception as error:
                 report = self._give_up(lease, runtime, error)
         self.metrics.ended(runtime, report.status)
         return report
 
-    def _run(self, attempt: Attempt, stored_spec: StoredSpec, lends: bool) -> TaskReport:
+    def _run(self, attempt: Attempt, stored_spec: StoredSpec, preemptible: bool) -> TaskReport:
         storage = Storage(self.redis, self.store)
         spec, checkers = stored_spec.load_apart(storage.read)  # Under the lease, like any input.
         context = JobContext(
             spec, stored_spec.outline, attempt, storage, self.provider, self.runtimes, checkers
         )
-        if lends:
-            context.between_cases = partial(self.capacity.step_aside, lambda: attempt.stop_reason)
+        if preemptible:
+            context.between_cases = partial(self.capacity.yield_slot, lambda: attempt.stop_reason)
         try:
             run = run_cases(context) if spec.cases else run_once(context)
             if run.status == "cancelled" and attempt.stop_reason == "shutdown":
@@ -152,9 +154,9 @@ class Runner:
         return TaskReport(spec.runtime, run.status)
 
     def _give_up(self, lease: Lease, runtime: str, error: Exception) -> TaskReport:
-        foreseen = isinstance(error, EngineError | SandpoolError)
-        cause = str(error) if foreseen else f"The worker met a {type(error).__name__}; see its log."
-        logger.warning("Attempt %d failed. %s", lease.attempt, cause, exc_info=not foreseen)
+        expected = isinstance(error, EngineError | SandpoolError)
+        cause = str(error) if expected else f"The worker met a {type(error).__name__}; see its log."
+        logger.warning("Attempt %d failed. %s", lease.attempt, cause, exc_info=not expected)
         needs_blobs = isinstance(error, BlobStoreError)
         if needs_blobs:
             self.health.blob_problem = cause
@@ -164,7 +166,7 @@ class Runner:
         return TaskReport(runtime, status or "lost", cause)
 
     def _fail(self, job_id: str, task_id: str, runtime: str, cause: str) -> TaskReport:
-        """End a job that another attempt could not help."""
+        """Fail a job at once, when a retry could not help."""
         lease = self._do(leases.claim(job_id, self.name, task_id))
         if lease is None:
             return TaskReport(runtime, "skipped")
@@ -173,5 +175,5 @@ class Runner:
         self.metrics.ended(runtime, "failed")
         return TaskReport(runtime, "failed", cause)
 
-    def _do(self, steps: Operation[T]) -> T:
-        return self.redis.run(steps, REDIS_RETRY_FOR_S)
+    def _do(self, operation: Operation[T]) -> T:
+        return self.redis.run(operation, REDIS_RETRY_FOR_S)

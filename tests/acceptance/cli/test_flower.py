@@ -6,7 +6,7 @@ import pytest
 from flower.urls import handlers
 
 from sandpool import Client
-from sandpool_worker.celery.dashboard_rows import about_job
+from sandpool_worker.celery.dashboard_rows import to_job_event
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually, until_output
 
@@ -113,5 +113,5 @@ def test_nothing_can_be_changed(flower, watched):
 def test_a_message_that_came_to_nothing_is_not_a_success():
     skipped = {"type": "task-succeeded", "uuid": "job.2", "result": "'skipped'"}
 
-    assert about_job(skipped, {"status": "running", "runtime": "c"}) is None
-    assert about_job(skipped, {"status": "queued", "runtime": "c"})["type"] == "task-retried"
+    assert to_job_event(skipped, {"status": "running", "runtime": "c"}) is None
+    assert to_job_event(skipped, {"status": "queued", "runtime": "c"})["type"] == "task-retried"

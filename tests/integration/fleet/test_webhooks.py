@@ -5,7 +5,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from sandpool import InvalidJob
 from sandpool.models.reports import Delivery
-from sandpool_worker.webhooks.sender import RETRY_AFTER_S, next_step
+from sandpool_worker.webhooks.standard import RETRY_AFTER_S, next_step
 from tests.support.fleet import Fleet
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually

@@ -13,7 +13,7 @@ from sandpool import Limits, QueueFull
 from sandpool.store import leases, webhooks
 from sandpool.store.leases import Lease
 from sandpool.store.records import JobSpec
-from sandpool_worker.webhooks.message import body_of
+from sandpool_worker.webhooks.standard import body_of
 from tests.support.store import DAY_S, printed
 
 GOLDEN = json.loads((Path(__file__).parent / "fixtures/format_1.json").read_text())

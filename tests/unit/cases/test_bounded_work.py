@@ -28,9 +28,8 @@ from sandpool.store.records import (
 )
 from sandpool_worker.attempts import Attempt
 from sandpool_worker.execution.cases import run_cases
-from sandpool_worker.execution.context import JobContext
-from sandpool_worker.execution.judging import Judge, UncutOutput
-from sandpool_worker.execution.prepared import Stopped
+from sandpool_worker.execution.context import JobContext, Stopped
+from sandpool_worker.execution.judging import FullStdout, Judge
 from sandpool_worker.execution.program import Program
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.output_stream import OutputBuffer
@@ -53,7 +52,7 @@ def test_output_past_the_cap_is_compared_from_its_file_until_the_job_is_cancelle
     context = context_of()
     case = CaseSpec(name="1", expected=Content(data=b"1 2"), compare=Compare(mode="tokens"))
     with ExitStack() as cleanup:
-        output = UncutOutput(context, cleanup)
+        output = FullStdout(context, cleanup)
         output.on_output("stdout", 0, b"1")
         output.on_excess("stdout", b" " * 1_000_000 + b"2")
         assert Judge(context).judge(case, output.whole()).passed

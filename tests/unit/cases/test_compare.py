@@ -11,7 +11,7 @@ import pytest
 
 from sandpool import Compare, compare
 from sandpool.compare import difference
-from sandpool_worker.execution.comparison import difference_in_turns
+from sandpool_worker.execution.judging import cooperative_difference
 
 LINES, EXACT, TOKENS, FLOAT = (Compare(mode=mode) for mode in ("lines", "exact", "tokens", "float"))
 RULES = [
@@ -259,7 +259,7 @@ def test_a_worker_can_stop_a_comparison_at_any_window(unit):
         output, expected = (Repeated(b"", unit, 2**40, tail) for tail in (b"1", b"2"))
 
         with pytest.raises(InterruptedError):
-            difference_in_turns(output, expected, how, check_stop)
+            cooperative_difference(output, expected, how, check_stop)
 
         assert output.read_bytes == compare._WINDOW_BYTES
 
@@ -270,11 +270,11 @@ def test_a_comparison_that_waits_for_its_data_does_not_hold_up_another():
     class Slow(bytes):
         def __getitem__(self, key):
             if not verdicts:
-                other = threads.submit(difference_in_turns, large, b"1", TOKENS, lambda: None)
+                other = threads.submit(cooperative_difference, large, b"1", TOKENS, lambda: None)
                 verdicts.append(other.result(timeout=60))
             return super().__getitem__(key)
 
     with ThreadPoolExecutor(1) as threads:
-        assert difference_in_turns(Slow(large), large, TOKENS, lambda: None) is None
+        assert cooperative_difference(Slow(large), large, TOKENS, lambda: None) is None
 
     assert verdicts == ["The output goes on past its expected end, at token 2."]

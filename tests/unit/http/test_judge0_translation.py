@@ -22,7 +22,7 @@ from sandpool.store.records import Content, JobSpec
 from sandpool_worker.execution.program import Program
 from sandpool_worker.images.recipe import top_layer
 from sandpool_worker.sandbox.interface import StepOutcome
-from sandpool_worker.webhooks.callback import next_step
+from sandpool_worker.webhooks.judge0_callback import next_step
 
 RUNTIMES = load_runtimes()
 LANGUAGES = {number: each.info for each in RUNTIMES.values() for number in each.judge0_ids}

@@ -1,4 +1,4 @@
-"""The Celery app of workers and Flower. Producers need none: see lua/queue.lua."""
+"""Configures the Celery app of workers and Flower. Producers need none: see lua/queue.lua."""
 
 import os
 import ssl
@@ -6,50 +6,18 @@ from typing import Any
 from urllib.parse import quote
 
 from celery import Celery
-from kombu.transport import redis as kombu_redis
 from redis.connection import parse_url
 
 from sandpool.settings import Settings
 from sandpool.store.address import redis_url
 from sandpool.store.connection.primary import primary_of
-from sandpool_worker.celery.transport import BrokerSockets, FailoverChannel, FailoverTransport
+from sandpool_worker.celery.transport import BrokerSockets, FailoverTransport
 
 _CERT_REQUIREMENTS = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL}
 
 
-class _WorkerChannel(FailoverChannel):
-    """Writes nothing to Redis in order to listen.
-
-    A full Redis refuses writes, and even reads inside MULTI. A worker that could not connect then
-    would never empty it.
-    """
-
-    _fanout_queues: dict[str, tuple[str, str]]
-    do_restore = False  # The reaper sends a message again, and in its right place.
-
-    def _queue_bind(self, exchange: str, routing_key: str, pattern: str, queue: str) -> None:
-        if self.typeof(exchange).type != "fanout":
-            super()._queue_bind(exchange, routing_key, pattern, queue)  # type: ignore[misc]
-        else:  # Celery's mailbox. It is served by PUBLISH, which never reads the stored binding.
-            self._fanout_queues[queue] = exchange, routing_key.replace("#", "*")
-
-    def _refresh_bindings(self, queues: list[str]) -> None:
-        """None is stored."""
-
-    def _delete(self, *_: Any, **__: Any) -> None:
-        """A worker deletes only its mailbox, of which nothing is stored."""
-
-    def _size(self, queue: str) -> int:
-        with self.conn_or_acquire() as client:
-            return int(client.llen(queue))
-
-
-class WorkerTransport(kombu_redis.Transport):
-    Channel = _WorkerChannel
-
-
 def forget_foreign_settings() -> None:
-    """Celery lets these variables override any app. Call this only in a process of our own."""
+    """Unset the variables that override any Celery app. Never call this in a user's process."""
     for name in list(os.environ):
         if name.startswith(("CELERY_", "FLOWER_")) or name == "DJANGO_SETTINGS_MODULE":
             del os.environ[name]
@@ -75,7 +43,7 @@ def make_app(settings: Settings, **transport_options: Any) -> Celery:
         accept_content=["json"],
         broker_transport_options={
             "global_keyprefix": f"{settings.namespace}:",
-            # Leases do this job. Celery's emulation reruns healthy jobs, and dead ones late.
+            # Leases replace it: it reruns healthy jobs, and redelivers a dead worker's late.
             "ack_emulation": False,
             "priority_steps": [0],
             "socket_timeout": 5,
@@ -88,12 +56,12 @@ def make_app(settings: Settings, **transport_options: Any) -> Celery:
 
 
 def broker_url(settings: Settings) -> str:
-    """kombu's URL of the server that is the primary now. It has the password."""
+    """kombu's URL for the current primary, including the password."""
     return str(_broker(primary_of(redis_url(settings)).route.url)["broker_url"])
 
 
 def _broker(url: str) -> dict[str, Any]:
-    """The same server for kombu, whose URLs differ from redis-py's."""
+    """Translate a redis-py URL into Celery's broker settings."""
     parts = parse_url(url)  # type: ignore[no-untyped-call]
     user, password = (quote(parts.get(name, ""), safe="") for name in ("username", "password"))
     login = f"{user}:{password}@" if user or password else ""

@@ -1,9 +1,10 @@
-"""The Celery worker: which queues it listens to, and its one task."""
+"""The Celery worker: which queues it consumes, in what order, and its one task."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from celery import Task
@@ -17,10 +18,11 @@ from sandpool.logs import about_job
 from sandpool.settings import Settings
 from sandpool.store.queues import TASK_NAME, TIERS, parse_queue, queue_names
 from sandpool_worker.admission import PREEMPTING_TIERS, Capacity, PriorityWatcher
-from sandpool_worker.celery.app import WorkerTransport, make_app
+from sandpool_worker.celery.app import make_app
+from sandpool_worker.celery.transport import WorkerTransport
 from sandpool_worker.runner import TaskReport
 
-_Line = tuple[str, str]
+_Lane = tuple[str, str]
 """A tier and a runtime."""
 
 
@@ -28,75 +30,64 @@ class JobFailed(Exception):
     """Makes Flower show a `failed` job as a failure."""
 
 
+@dataclass(repr=False)  # kombu keys its connection pools by the repr of their options.
 class QueueOrder:
-    """kombu's queue cycle. Tiers go in order; within one, runtimes take turns.
+    """A kombu queue cycle: tiers are served in order, and within one, runtimes take turns.
 
-    A tier and runtime is one line of jobs, with a queue for each format. `oldest_in` names the
-    queue to try first. When that is wrong, the runner puts the message back and it is corrected.
+    A lane has a queue for each job format. `_oldest_in` names the one to try first. When that is
+    wrong, the runner puts the message back and reports the right one.
     """
 
-    def __init__(
-        self,
-        listens_for: Callable[[str], bool],
-        capacity: Capacity,
-        watcher: PriorityWatcher,
-        oldest_in: Mapping[_Line, str],
-    ) -> None:
-        self._listens_for = listens_for
-        self._capacity = capacity
-        self._watcher = watcher
-        self._oldest_in = oldest_in
-        self._lines: dict[_Line, list[str]] = {}
+    _listens_for: Callable[[str], bool]
+    _capacity: Capacity
+    _watcher: PriorityWatcher
+    _oldest_in: Mapping[_Lane, str]
+    _lanes: dict[_Lane, list[str]] = field(default_factory=dict)
+
+    def __call__(self) -> "QueueOrder":
+        """kombu calls this to get a cycle for each channel."""
+        return replace(self, _lanes={})
+
+    def __json__(self) -> str:
+        """Flower asks for Celery's settings as JSON, and this is one of them."""
+        return type(self).__name__
 
     def update(self, queues: Iterable[str]) -> None:
-        self._lines = {}
+        self._lanes = {}
         for queue in queues:
-            self._lines.setdefault(parse_queue(queue), []).append(queue)
+            self._lanes.setdefault(parse_queue(queue), []).append(queue)
 
     def consume(self, _count: int) -> list[str]:
         """The queues to pop from next. With none, kombu asks again at its next turn."""
-        taken = len(state.reserved_requests)  # Also those that have yet to reserve their slot.
+        taken = len(state.reserved_requests)  # Includes those yet to reserve their slot.
         tiers: tuple[str, ...] = ()
-        if self._capacity.has_room(taken, borrows=False):
+        if self._capacity.has_room(taken, preempts=False):
             tiers = TIERS
-        elif self._watcher.sees_borrower and self._capacity.has_room(taken, borrows=True):
+        elif self._watcher.urgent_job_waits and self._capacity.has_room(taken, preempts=True):
             tiers = PREEMPTING_TIERS
-        wanted = [line for line in self._lines if line[0] in tiers and self._listens_for(line[1])]
-        return [queue for line in sorted(wanted, key=self._rank) for queue in self._queues(line)]
+        wanted = [lane for lane in self._lanes if lane[0] in tiers and self._listens_for(lane[1])]
+        return [queue for lane in sorted(wanted, key=self._rank) for queue in self._queues(lane)]
 
     def rotate(self, served: str) -> None:
-        for line, queues in self._lines.items():
+        for lane, queues in self._lanes.items():
             if served in queues:
-                self._lines[line] = self._lines.pop(line)
+                self._lanes[lane] = self._lanes.pop(lane)
                 return
 
-    def _queues(self, line: _Line) -> list[str]:
-        first = self._oldest_in.get(line)
-        return sorted(self._lines[line], key=lambda queue: queue != first)
+    def _queues(self, lane: _Lane) -> list[str]:
+        first = self._oldest_in.get(lane)
+        return sorted(self._lanes[lane], key=lambda queue: queue != first)
 
-    def _rank(self, line: _Line) -> tuple[int, bool]:
-        """A runtime whose job did not fit the memory has not had its turn."""
-        tier, runtime = line
-        return TIERS.index(tier), runtime != self._capacity.owed_to
-
-
-class _QueueOrders:
-    """Makes one for each channel. Flower asks for Celery's settings, this among them, as JSON."""
-
-    def __init__(self, make: Callable[[], QueueOrder]) -> None:
-        self._make = make
-
-    def __call__(self) -> QueueOrder:
-        return self._make()
-
-    def __json__(self) -> str:
-        return QueueOrder.__name__
+    def _rank(self, lane: _Lane) -> tuple[int, bool]:
+        """A runtime whose job did not fit in memory keeps its turn."""
+        tier, runtime = lane
+        return TIERS.index(tier), runtime != self._capacity.starved_runtime
 
 
-class _PromptConsumer(Consumer):
+class _ReconnectingConsumer(Consumer):
     def ensure_connected(self, conn: Any) -> Any:
-        """Celery's own pauses grow to 30 s, for which the worker would idle after an outage."""
-        # A Unix socket's URL leaves no way to name it. As text, since Flower gets it as JSON.
+        """Retry quickly. Celery's back-off grows to 30 s, idling the worker after an outage."""
+        # A Unix socket URL cannot name a transport. Flower needs a string, to read it as JSON.
         conn.transport_cls = f"{WorkerTransport.__module__}:{WorkerTransport.__name__}"
         return conn.ensure_connection(
             interval_start=0.1, interval_step=0.2, interval_max=1, callback=state.maybe_shutdown
@@ -104,7 +95,7 @@ class _PromptConsumer(Consumer):
 
 
 class CeleryWorker:
-    """Runs on a thread of its own, so that the signals and the drain stay ours."""
+    """Celery's worker, run on its own thread so that sandpool handles signals and draining."""
 
     def __init__(
         self,
@@ -121,10 +112,10 @@ class CeleryWorker:
         self.ready = threading.Event()
         self._hostname = f"sandpool@{name}"
         self._handle = handle
-        self._oldest_in: dict[_Line, str] = {}
-        orders = _QueueOrders(lambda: QueueOrder(listens_for, capacity, watcher, self._oldest_in))
-        self._app = make_app(settings, queue_order_strategy=orders)
-        watcher.on_borrower = self.wake
+        self._oldest_in: dict[_Lane, str] = {}
+        order = QueueOrder(listens_for, capacity, watcher, self._oldest_in)
+        self._app = make_app(settings, queue_order_strategy=order)
+        watcher.on_urgent_job = self.wake
         # Declaring a queue would be a write, which a full Redis refuses.
         self._app.conf.task_queues = [
             Queue(queue, routing_key=queue, no_declare=True) for queue in queue_names(runtimes)
@@ -139,8 +130,8 @@ class CeleryWorker:
             app=self._app,
             hostname=self._hostname,
             pool_cls="threads",
-            concurrency=2 * capacity.slots,  # Each may be lent.
-            consumer_cls=_PromptConsumer,
+            concurrency=2 * capacity.slots,  # Each slot may also hold a preempted job.
+            consumer_cls=_ReconnectingConsumer,
             without_mingle=True,
             without_gossip=True,
             ready_callback=lambda _: self.ready.set(),
@@ -156,7 +147,7 @@ class CeleryWorker:
         self._thread.start()
 
     def wake(self) -> None:
-        """Have it look again at which queues to listen to."""
+        """Make the consumer choose its queues again."""
         self._controller.consumer.call_soon(lambda: None)
 
     def stop(self, timeout_s: float) -> None:
@@ -165,7 +156,7 @@ class CeleryWorker:
         self._thread.join(timeout_s)
 
     def tell_flower(self, task_id: str, status: str, cause: str) -> None:
-        """Close the task of an attempt that left no result: its own worker may be dead."""
+        """Send the final event of an attempt that left no result. Its worker may be dead."""
         event = "task-failed" if status == "failed" else "task-retried"
         dispatcher = self._controller.consumer.event_dispatcher
         with suppress(Exception):  # It is None, or broken, while Celery reconnects.

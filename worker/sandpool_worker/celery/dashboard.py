@@ -1,4 +1,4 @@
-"""Runs Flower as a library, so that it reads no flowerconfig.py, variable or command line."""
+"""The Flower dashboard. It runs as a library, so it reads no flowerconfig.py or variable."""
 
 import asyncio
 import base64
@@ -38,8 +38,8 @@ from sandpool_worker.celery.dashboard_rows import (
     COLUMNS,
     RECORD_FIELDS,
     CeleryEvent,
-    about_job,
     job_id_of,
+    to_job_event,
 )
 
 logger = logging.getLogger("sandpool")
@@ -49,7 +49,7 @@ _REDIS_LOADS_WITHIN_S = 120
 
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[int], None]) -> None:
-    """Serve until SIGTERM or Ctrl-C. `on_ready` gets the port once events are being heard."""
+    """Serve until SIGTERM or Ctrl-C. `on_ready` gets the port once events are being received."""
     forget_foreign_settings()
     # Its warnings are about workers that did not answer, which its pages show anyway.
     logging.getLogger("flower").setLevel(logging.ERROR)
@@ -78,7 +78,7 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: Callable[[i
 
 
 def _watch_primary(redis: Connection) -> None:
-    """Flower only listens, so by itself it would never learn that its server was demoted."""
+    """Poll for a failover. Flower only listens, so it would never notice one itself."""
     while True:
         with suppress(SandpoolError):
             redis.run(fleet.check_primary(), 0)
@@ -86,7 +86,7 @@ def _watch_primary(redis: Connection) -> None:
 
 
 class _Dashboard(Flower):  # type: ignore[misc]
-    """Checks every request in one place, so no page of Flower's can be an exception."""
+    """A read-only Flower. It authenticates every request in one place, so no page is exempt."""
 
     def __init__(self, settings: Settings, redis: Connection) -> None:
         self._settings = settings
@@ -101,11 +101,11 @@ class _Dashboard(Flower):  # type: ignore[misc]
         super().__init__(
             options=SimpleNamespace(**options),
             capp=app,
-            events=_JobEvents(app, redis, self._get_to_know),
+            events=_JobEvents(app, redis, self._inspect_new_worker),
             io_loop=IOLoop.current(),
             **web_settings,
         )
-        # Not `conf` or `stats`, with which a worker would describe its connection to Redis.
+        # Not `conf` or `stats`, which would reveal a worker's Redis connection.
         self.inspector.inspect_methods = ("active_queues",)
 
     @property
@@ -130,8 +130,8 @@ class _Dashboard(Flower):  # type: ignore[misc]
             return self.get_handler_delegate(request, RedirectHandler, redirect)
         return super().find_handler(request, **kwargs)
 
-    def _get_to_know(self, worker: str) -> None:
-        """Flower asks only the workers that it finds at its start which queues they serve."""
+    def _inspect_new_worker(self, worker: str) -> None:
+        """Flower itself asks for the queues of only those workers that it finds at start-up."""
         if worker not in self.workers:
             self.update_workers(worker)
 
@@ -141,7 +141,7 @@ class _Refusal(RequestHandler):
         self._code = code
 
     def check_xsrf_cookie(self) -> None:
-        """Nothing is changed here."""
+        """Not needed, since this handler changes nothing."""
 
     def prepare(self) -> None:
         self.set_status(self._code)
@@ -160,7 +160,7 @@ class _JobEvents(Events):  # type: ignore[misc]
         self._on_heartbeat = on_heartbeat
 
     def run(self) -> None:
-        """Flower's own pauses double without end, so it would sleep long past an outage."""
+        """Reconnect every second. Flower's own back-off doubles without limit."""
         while True:
             try:
                 self._capture()
@@ -173,7 +173,7 @@ class _JobEvents(Events):  # type: ignore[misc]
     def on_event(self, event: CeleryEvent) -> None:
         if event["type"] == "worker-heartbeat":
             self.io_loop.add_callback(self._on_heartbeat, event["hostname"])
-        shown = about_job(event, self._record(event)) if "uuid" in event else event
+        shown = to_job_event(event, self._record(event)) if "uuid" in event else event
         if shown:
             super().on_event(shown)
 

@@ -1,4 +1,4 @@
-"""Makes kombu's connections follow the primary, as sandpool's own do."""
+"""kombu's Redis transport, changed to follow a failover and to connect to a full Redis."""
 
 import socket
 import threading
@@ -21,7 +21,7 @@ class BrokerSockets:
     """The sockets of one Celery app. They are shut down when the primary moves.
 
     kombu may be blocked on a server that will never answer, or be subscribed to a replica, which
-    gives no error. An ended socket wakes it, and it connects again.
+    gives no error. Shutting the socket down makes it reconnect.
     """
 
     def __init__(self, primary: Primary) -> None:
@@ -31,7 +31,7 @@ class BrokerSockets:
         primary.on_move.append(self._shut_down)
 
     def __json__(self) -> str:
-        """Flower asks a worker for Celery's settings, this among them, as JSON."""
+        """Flower asks for Celery's settings as JSON, and this is one of them."""
         return type(self).__name__
 
     def connect(self, connection: Any, open_socket: Callable[[], socket.socket]) -> socket.socket:
@@ -56,7 +56,7 @@ class BrokerSockets:
 
 def _shut_down(opened: socket.socket) -> None:
     with suppress(OSError):  # It is closed already.
-        # Not an SSLSocket's own method, which would drop the TLS state under the reading thread.
+        # SSLSocket.shutdown would drop the TLS state while another thread reads.
         socket.socket.shutdown(opened, socket.SHUT_RDWR)
 
 
@@ -67,7 +67,7 @@ class FailoverChannel(kombu_redis.Channel):
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
         params: dict[str, Any] = super()._connparams(asynchronous)  # type: ignore[misc]
         return params | {
-            "connection_class": _following(params["connection_class"], self.sockets),
+            "connection_class": _with_failover(params["connection_class"], self.sockets),
             "redis_connect_func": partial(greet, needs_primary=True),
         }
 
@@ -76,8 +76,39 @@ class FailoverTransport(kombu_redis.Transport):
     Channel = FailoverChannel
 
 
-def _following(base: Any, sockets: BrokerSockets) -> type:
-    """A subclass of `base`, which is one of redis-py's connection classes."""
+class _WorkerChannel(FailoverChannel):
+    """A channel that consumes without writing to Redis.
+
+    A full Redis refuses writes, and even reads inside MULTI. A worker that could not connect then
+    would never empty it.
+    """
+
+    _fanout_queues: dict[str, tuple[str, str]]
+    do_restore = False  # The reaper resends messages, and keeps their order.
+
+    def _queue_bind(self, exchange: str, routing_key: str, pattern: str, queue: str) -> None:
+        if self.typeof(exchange).type != "fanout":
+            super()._queue_bind(exchange, routing_key, pattern, queue)  # type: ignore[misc]
+        else:  # Celery's mailbox. It is served by PUBLISH, which never reads the stored binding.
+            self._fanout_queues[queue] = exchange, routing_key.replace("#", "*")
+
+    def _refresh_bindings(self, queues: list[str]) -> None:
+        """No bindings are stored."""
+
+    def _delete(self, *_: Any, **__: Any) -> None:
+        """A worker deletes only its mailbox, which is not stored."""
+
+    def _size(self, queue: str) -> int:
+        with self.conn_or_acquire() as client:
+            return int(client.llen(queue))
+
+
+class WorkerTransport(kombu_redis.Transport):
+    Channel = _WorkerChannel
+
+
+def _with_failover(base: Any, sockets: BrokerSockets) -> type:
+    """Subclass a redis-py connection class so that it follows the primary."""
 
     class FailoverConnection(base):  # type: ignore[misc]
         def _connect(self) -> socket.socket:

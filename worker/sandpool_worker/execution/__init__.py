@@ -1,1 +1,1 @@
-"""Turns a job's spec into steps in sandboxes, and their outcomes into a record."""
+"""Runs a job: turns its spec into sandbox steps, and their outcomes into a result."""

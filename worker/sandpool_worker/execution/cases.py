@@ -1,4 +1,4 @@
-"""A job with cases: one compile, then a run and a judgement for each."""
+"""Runs a job with cases: compiles once, then runs and judges each case."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -9,13 +9,12 @@ from sandpool.models.result import ExitInfo
 from sandpool.store.case_lists import join_cases, split_cases
 from sandpool.store.output import Chunk
 from sandpool.store.records import CaseSpec, StoredCase, StoredRun, to_json
-from sandpool_worker.execution.context import JobContext
-from sandpool_worker.execution.judging import Judge, Judgement, UncutOutput
-from sandpool_worker.execution.prepared import PreparedProgram, Stopped
-from sandpool_worker.execution.program import Program
+from sandpool_worker.execution.context import JobContext, Stopped
+from sandpool_worker.execution.judging import FullStdout, Judge, Judgement
+from sandpool_worker.execution.program import PreparedProgram, Program
 from sandpool_worker.sandbox.interface import Observer, StepOutcome
 
-# A reader loads a result whole, so what all of a job's cases keep together is bounded.
+# Readers load a result whole, so the total that a job's cases keep is bounded.
 _OUTPUT_BYTES_PER_JOB = 64 * MIB
 _OUTPUT_BYTES_AFTER_THAT = 8 * KIB
 _FILES_PER_JOB = 10_000
@@ -25,18 +24,20 @@ _FILE_BYTES_PER_JOB = 2048 * MIB
 def run_cases(context: JobContext) -> StoredRun:
     assert context.spec.cases is not None
     cases = list(split_cases(context.storage.source(context.spec.cases).chunks()))
-    return _Cases(context, cases).run()
+    return _CaseRunner(context, cases).run()
 
 
-class _Cases:
-    """Holds cases and results as JSON, so that only the current case is ever a tree of objects."""
+class _CaseRunner:
+    """Runs the cases in order. To bound memory, all but the current one are kept as JSON."""
 
     def __init__(self, context: JobContext, cases: list[str]) -> None:
         self._context = context
         self._cases = cases
         self._program = Program(context, context.spec)
         shares_code = any(case.source is None for case in self._parsed())
-        self._bench = PreparedProgram(context, self._program, compiles=shares_code, runs=len(cases))
+        self._prepared = PreparedProgram(
+            context, self._program, compiles=shares_code, runs=len(cases)
+        )
         self._judge = Judge(context)
         self._results: list[bytes] = []
         self._wall_s = self._stalled_s = self._cpu_s = self._peak_memory_mb = 0.0
@@ -44,7 +45,7 @@ class _Cases:
 
     def run(self) -> StoredRun:
         try:
-            if failure := self._bench.prepare():
+            if failure := self._prepared.prepare():
                 return self._context.storage.record(failure)
             skipping = False
             for case in self._parsed():
@@ -61,25 +62,25 @@ class _Cases:
 
     def _run_case(self, case: CaseSpec) -> StoredCase:
         self._context.between_cases()
-        if self._context.attempt.stop_reason:
-            raise Stopped
+        self._context.check_stop()
         with ExitStack() as cleanup:
-            output = UncutOutput(self._context, cleanup)
+            output = FullStdout(self._context, cleanup)
             outcome = self._execute(case, output)
-            if outcome.exit_info.status == "cancelled":
+            status = outcome.exit_info.status
+            if status == "cancelled":
                 raise Stopped
             fields = dict(self._context.storage.record(outcome))
             if case.expected is not None or case.checker is not None:
-                ran = outcome.exit_info.status == "ok"
+                ran = status == "ok"
                 judgement = self._judge.judge(case, output.whole()) if ran else Judgement(False)
                 message = f"{judgement.message} {outcome.exit_info.message}".strip()
-                status = "failed" if judgement.passed is None else outcome.exit_info.status
+                status = "failed" if judgement.passed is None else status
                 fields |= asdict(judgement) | {"message": message, "status": status}
         return StoredCase(**fields, name=case.name, points=case.points)
 
     def _execute(self, case: CaseSpec, observer: Observer) -> StepOutcome:
         program, storage = self._program, self._context.storage
-        sandbox = self._bench.clean_sandbox()
+        sandbox = self._prepared.clean_sandbox()
         files = storage.sources(case.files)
         if case.source is not None:
             files[program.runtime.source] = storage.source(case.source)
@@ -110,10 +111,8 @@ class _Cases:
             notes.append("Earlier cases printed all that one job keeps, so its output was cut.")
         if not collected:
             notes.append("Earlier cases produced all the files that one job keeps.")
-        ending = outcome.exit_info.model_copy(
-            update={**changes, "message": " ".join(notes).strip()}
-        )
-        return StepOutcome(ending, **streams)
+        changes["message"] = " ".join(notes).strip()
+        return StepOutcome(outcome.exit_info.model_copy(update=changes), **streams)
 
     def _add(self, result: StoredCase) -> None:
         attempt = self._context.attempt
@@ -129,7 +128,7 @@ class _Cases:
         self._files += len(result.files)
         self._file_bytes += sum(file.size_bytes for file in result.files.values())
 
-    def _summary(self, ending: ExitInfo) -> StoredRun:
+    def _summary(self, exit_info: ExitInfo) -> StoredRun:
         totals = {
             "wall_s": round(self._wall_s, 4),
             "stalled_s": round(self._stalled_s, 3),
@@ -137,7 +136,7 @@ class _Cases:
             "peak_memory_mb": self._peak_memory_mb,
             "cases": self._context.storage.put_pieces(join_cases(self._results)),
         }
-        return StoredRun.model_validate(dict(ending) | totals)
+        return StoredRun.model_validate(dict(exit_info) | totals)
 
 
 def _skipped(case: CaseSpec) -> StoredCase:

@@ -1,4 +1,4 @@
-"""What one attempt works with."""
+"""The state of one attempt at a job: its spec, storage and open sandboxes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,10 @@ from sandpool.store.records import JobSpec, ProgramSpec
 from sandpool_worker.attempts import Attempt
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.sandbox.interface import Observer, Sandbox, SandboxProvider
+
+
+class Stopped(Exception):
+    """The attempt was told to stop."""
 
 
 def input_bytes(job: Outline, program: ProgramOutline) -> int:
@@ -26,10 +30,14 @@ class JobContext:
     provider: SandboxProvider
     runtimes: Mapping[str, Runtime]
     checkers: Sequence[ProgramSpec] = ()
-    """The job's. `spec` is without them."""
+    """Held separately from `spec`."""
     between_cases: Callable[[], None] = lambda: None
     pool_hits: list[bool] = field(default_factory=list)
     _open: list[Sandbox] = field(default_factory=list)
+
+    def check_stop(self) -> None:
+        if self.attempt.stop_reason:
+            raise Stopped
 
     def open_sandbox(self, program: ProgramSpec) -> Sandbox:
         runtime = self.runtimes[program.runtime]
@@ -44,22 +52,20 @@ class JobContext:
         sandbox.close()
 
     def close(self) -> None:
-        """Call this after the result has left, so that no one waits for it."""
+        """Call this after storing the result, so that clean-up does not delay it."""
         while self._open:
             self._open.pop().close()
         self.storage.close()
 
 
-class Stoppable(Observer):
-    """Passes on a cancel, and ignores the rest."""
+@dataclass
+class JobObserver(Observer):
+    """Stops a step when its attempt must stop, and keeps the files that it produces."""
 
-    def __init__(self, context: JobContext) -> None:
-        self._context = context
+    _context: JobContext
 
     def should_stop(self) -> bool:
         return self._context.attempt.stop_reason is not None
 
-
-class KeepsFiles(Stoppable):
     def on_file(self, path: str, chunks: Iterator[bytes]) -> None:
         self._context.storage.stage(path, chunks)

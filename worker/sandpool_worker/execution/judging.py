@@ -1,26 +1,33 @@
-"""Decides whether a case's output is right. Nothing of this happens in the program's container."""
+"""Judges a case's output, by comparison or with a checker, outside the program's sandbox."""
 
 import io
+import os
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO
 
-from sandpool.compare import ByteSource
+from sandpool.compare import ByteSource, difference
 from sandpool.formatting import KIB, MIB
+from sandpool.models.case import Compare
 from sandpool.models.result import Stream
 from sandpool.store.records import CaseSpec, Content
-from sandpool_worker.execution.comparison import FileData, difference_in_turns
-from sandpool_worker.execution.context import JobContext, KeepsFiles, Stoppable
-from sandpool_worker.execution.prepared import PreparedProgram, Stopped
-from sandpool_worker.execution.program import Program
+from sandpool_worker.execution.context import JobContext, JobObserver, Stopped
+from sandpool_worker.execution.program import PreparedProgram, Program
 from sandpool_worker.sandbox.interface import LazyBytes, StepOutcome
 
 _ACCEPTED, _REJECTED = 42, 43
 _INPUT, _ANSWER, _FEEDBACK = ".judged/input", ".judged/answer", ".judged/feedback/"
 _NOTE_BYTES = 8 * KIB
+_SMALL_BYTES = 64 * KIB
+_compare_lock = threading.Lock()
+"""Lets one thread compare at a time, which the GIL enforces anyway. Without it, a lease renewal
+would wait for the GIL behind every comparing thread, after each of its system calls.
+"""
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,8 @@ class Judgement:
     checker_notes: str = ""
 
 
-class UncutOutput(KeepsFiles):
-    """Keeps all of stdout. Only what is past the cap goes to a temporary file."""
+class FullStdout(JobObserver):
+    """Captures all of stdout. Past the output limit, it spills to a temporary file."""
 
     def __init__(self, context: JobContext, cleanup: ExitStack) -> None:
         super().__init__(context)
@@ -59,7 +66,7 @@ class UncutOutput(KeepsFiles):
         return FileData(self._spill)
 
 
-class _Notes(Stoppable):
+class _FeedbackFiles(JobObserver):
     def __init__(self, context: JobContext) -> None:
         super().__init__(context)
         self.texts: dict[str, str] = {}
@@ -71,7 +78,7 @@ class _Notes(Stoppable):
 
 
 class Judge:
-    """Has at most one checker's sandbox open, so that a job stays within its slot."""
+    """Judges one job's cases. It has at most one checker's sandbox open, to stay in its slot."""
 
     def __init__(self, context: JobContext) -> None:
         self._context = context
@@ -83,12 +90,10 @@ class Judge:
             return self._broken.get(case.checker) or self._ask_checker(case.checker, case, output)
         with ExitStack() as cleanup:
             expected = self._open(case.expected or Content(), cleanup)
-            problem = difference_in_turns(output, expected, case.compare, self._check_stop)
+            problem = cooperative_difference(
+                output, expected, case.compare, self._context.check_stop
+            )
         return Judgement(problem is None, problem or "")
-
-    def _check_stop(self) -> None:
-        if self._context.attempt.stop_reason:
-            raise Stopped
 
     def _open(self, content: Content, cleanup: ExitStack) -> ByteSource:
         if not content.blob_bytes:
@@ -99,7 +104,7 @@ class Judge:
         except io.UnsupportedOperation:  # It is in a bucket.
             copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         while piece := blob.read(MIB):
-            self._check_stop()
+            self._context.check_stop()
             copy.write(piece)
         copy.flush()
         return FileData(copy)
@@ -113,27 +118,31 @@ class Judge:
             if failure := self._current[1].prepare():
                 self._broken[index] = _checker_failure(failure)
                 return self._broken[index]
-        bench, storage, notes = self._current[1], self._context.storage, _Notes(self._context)
+        prepared, storage, notes = (
+            self._current[1],
+            self._context.storage,
+            _FeedbackFiles(self._context),
+        )
         given = {_INPUT: case.stdin, _ANSWER: case.expected or Content()}
         args = [_INPUT, _ANSWER, _FEEDBACK, *case.checker_args]
         step = replace(
-            bench.program.run_step(args, bench.program.limits, buffered=True),
-            # The empty file is what makes the folder.
+            prepared.program.run_step(args, prepared.program.limits, buffered=True),
+            # The empty file creates the folder.
             files=storage.sources({**given, f"{_FEEDBACK}.keep": Content()}),
             stdin=LazyBytes(len(output), partial(_slices, output)),
         )
-        return _judgement(bench.clean_sandbox().run(step, notes), notes.texts)
+        return _judgement(prepared.clean_sandbox().run(step, notes), notes.texts)
 
 
 def _judgement(outcome: StepOutcome, texts: dict[str, str]) -> Judgement:
-    ending = outcome.exit_info
-    if ending.status == "cancelled":
+    exit_info = outcome.exit_info
+    if exit_info.status == "cancelled":
         raise Stopped
-    if ending.status != "error" or ending.exit_code not in (_ACCEPTED, _REJECTED):
+    if exit_info.status != "error" or exit_info.exit_code not in (_ACCEPTED, _REJECTED):
         return _checker_failure(outcome)
     return Judgement(
-        passed=ending.exit_code == _ACCEPTED,
-        message="The checker rejected the output." if ending.exit_code == _REJECTED else "",
+        passed=exit_info.exit_code == _ACCEPTED,
+        message="The checker rejected the output." if exit_info.exit_code == _REJECTED else "",
         feedback=texts.get("teammessage.txt", ""),
         checker_notes=texts.get("judgemessage.txt", ""),
     )
@@ -152,3 +161,55 @@ def _checker_failure(outcome: StepOutcome) -> Judgement:
 
 def _slices(data: ByteSource) -> Iterator[bytes]:
     return (bytes(data[start : start + MIB]) for start in range(0, len(data), MIB))
+
+
+class FileData:
+    """A file that is read by slicing. An mmap would hold the GIL during page faults."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._fd = file.fileno()
+        self._size_bytes = os.fstat(self._fd).st_size
+
+    def __len__(self) -> int:
+        return self._size_bytes
+
+    def __getitem__(self, key: slice, /) -> bytes:
+        start, end, _ = key.indices(self._size_bytes)
+        data = b""
+        while (at := start + len(data)) < end:
+            if not (more := os.pread(self._fd, end - at, at)):
+                raise OSError("A file shrank while it was being compared.")
+            data += more
+        return data
+
+
+def cooperative_difference(
+    output: ByteSource, expected: ByteSource, how: Compare, check_stop: Callable[[], None]
+) -> str | None:
+    """As `difference`. `check_stop` is called between windows, and raises to end the comparison."""
+    if max(len(output), len(expected)) <= _SMALL_BYTES:
+        return difference(output, expected, how)
+    with _compare_lock:
+        return difference(
+            _YieldingData(output, check_stop), _YieldingData(expected, check_stop), how
+        )
+
+
+@dataclass
+class _YieldingData:
+    """Data that releases the lock and the GIL at each read, so a slow disk blocks nobody else."""
+
+    _data: ByteSource
+    _check_stop: Callable[[], None]
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __getitem__(self, key: slice, /) -> bytes | bytearray:
+        _compare_lock.release()
+        try:
+            self._check_stop()
+            time.sleep(0)
+            return self._data[key]
+        finally:
+            _compare_lock.acquire()

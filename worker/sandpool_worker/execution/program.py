@@ -1,16 +1,29 @@
-"""The steps that compile and run one program."""
+"""Compiles and runs one program, which is a job's code or a checker."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from sandpool.models.limits import Limits
 from sandpool.models.result import ExitInfo
 from sandpool.store.records import JobSpec, ProgramSpec
-from sandpool_worker.execution.context import JobContext, Stoppable
-from sandpool_worker.sandbox.interface import LazyBytes, Sandbox, Step, StepOutcome
+from sandpool_worker.execution.context import JobContext, JobObserver, Stopped
+from sandpool_worker.sandbox.interface import (
+    CheckpointTooLarge,
+    EngineError,
+    LazyBytes,
+    Sandbox,
+    Step,
+    StepOutcome,
+)
 from sandpool_worker.sandbox.placeholders import PIP_ENV, expand_command, expand_env, startup_env
+
+# Importing these takes longer than most cases do, and has no side effects.
+_COMMON_MODULES = ("bisect", "copy", "heapq", "math", "mmap", "random", "string", "typing")
+_WORTH_PRELOADING = 10
 
 
 class Program:
+    """Builds the sandbox steps for one program."""
+
     def __init__(self, context: JobContext, spec: ProgramSpec) -> None:
         self.spec = spec
         self.runtime = context.runtimes[spec.runtime]
@@ -25,12 +38,12 @@ class Program:
     def compile(self, sandbox: Sandbox, files: Mapping[str, LazyBytes]) -> StepOutcome | None:
         """Write the files and compile. Returns the outcome only if that did not succeed."""
         limits, words = self.runtime.compile_limits, self.runtime.compile
-        # A producer checks what one worker has published, and this one may differ.
+        # The producer checked against another worker's runtime, which may differ.
         options = self._job.compile_args if self._job else []
         if options and not self.runtime.takes_compile_args:
             message = f"Runtime {self.runtime.name!r} takes no compile_args on this worker."
             return StepOutcome(ExitInfo(status="failed", message=message), b"", b"")
-        if options:  # They can make a compiler run anything, so the ceilings of a job hold.
+        if options:  # Options can make a compiler run anything, so the job's ceilings apply.
             limits = _within(limits, self.runtime.ceilings)
         at = words.index("{sources}") if options else 0
         sources = self._sources_among({**self.files, **files})
@@ -42,7 +55,7 @@ class Program:
             files=files,
             buffered=True,
         )
-        outcome = sandbox.run(step, Stoppable(self._context))
+        outcome = sandbox.run(step, JobObserver(self._context))
         return None if outcome.exit_info.status == "ok" else _compile_failure(outcome)
 
     def run_step(self, args: Sequence[str], limits: Limits, *, buffered: bool) -> Step:
@@ -66,13 +79,61 @@ class Program:
     def _sources_among(self, paths: Iterable[str]) -> list[str]:
         """The first path, which is the job's code, and the others in the runtime's language."""
         source, *others = paths
-        # macOS puts a `._` twin of each file in a zip.
+        # macOS adds a `._` metadata file for each file in a zip.
         own = (path for path in others if not path.rpartition("/")[2].startswith("._"))
         return [source, *(path for path in own if path.endswith(self.runtime.extensions))]
 
 
+class PreparedProgram:
+    """A program that is compiled once, then run many times from the same checkpoint.
+
+    If a sandbox cannot be reset, it moves to a new one.
+    """
+
+    def __init__(
+        self, context: JobContext, program: Program, *, compiles: bool = True, runs: int = 1
+    ) -> None:
+        self.program = program
+        self._context = context
+        self._compiles = compiles and bool(program.runtime.compile)
+        self._preloads = program.runtime.forks and runs >= _WORTH_PRELOADING
+        self._sandbox: Sandbox | None = None
+        self._used = False
+
+    def prepare(self) -> StepOutcome | None:
+        """Open a sandbox, compile and checkpoint. Returns an outcome only on failure."""
+        self.close()
+        self._sandbox = sandbox = self._context.open_sandbox(self.program.spec)
+        self._used = False
+        if self._preloads:
+            sandbox.preload(_COMMON_MODULES)
+        if self._compiles and (failure := self.program.compile(sandbox, self.program.files)):
+            if failure.exit_info.status == "cancelled":
+                raise Stopped
+            return failure
+        try:
+            sandbox.save({} if self._compiles else self.program.files, self.program.limits)
+        except CheckpointTooLarge:
+            message = "What the compiler made is too large to keep between cases."
+            return StepOutcome(ExitInfo(status="compile_error", message=message), b"", b"")
+        return None
+
+    def clean_sandbox(self) -> Sandbox:
+        """The sandbox as `prepare` left it."""
+        assert self._sandbox is not None
+        if self._used and not self._sandbox.reset() and self.prepare():
+            raise EngineError("The program compiled once, but not again in a new sandbox.")
+        self._used = True
+        return self._sandbox
+
+    def close(self) -> None:
+        if self._sandbox is not None:
+            self._context.close_sandbox(self._sandbox)
+            self._sandbox = None
+
+
 def _launcher(job: JobSpec) -> list[str]:
-    """A shell that sets up what the job asks for, and then becomes the program."""
+    """A shell prefix that applies the job's redirection and ulimits, then execs the program."""
     settings = {
         "exec 2>&1": job.merge_stderr,
         f"ulimit -s {job.stack_kb}": job.stack_kb,
@@ -89,12 +150,14 @@ def _within(limits: Limits, ceilings: Limits) -> Limits:
 
 def _compile_failure(compiled: StepOutcome) -> StepOutcome:
     """Compilers differ in which stream they use, so all their messages go to stderr."""
-    ending = compiled.exit_info
+    exit_info = compiled.exit_info
     changes: dict[str, object] = {
         "stdout_truncated": False,
-        "stderr_truncated": ending.stdout_truncated or ending.stderr_truncated,
+        "stderr_truncated": exit_info.stdout_truncated or exit_info.stderr_truncated,
     }
-    if ending.status != "cancelled":
-        detail = "" if ending.status == "error" else f" The compiler's limits: {ending.message}"
+    if exit_info.status != "cancelled":
+        detail = (
+            "" if exit_info.status == "error" else f" The compiler's limits: {exit_info.message}"
+        )
         changes |= {"status": "compile_error", "message": f"The code did not compile.{detail}"}
-    return StepOutcome(ending.model_copy(update=changes), b"", compiled.stdout + compiled.stderr)
+    return StepOutcome(exit_info.model_copy(update=changes), b"", compiled.stdout + compiled.stderr)

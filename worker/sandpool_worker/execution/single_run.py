@@ -1,15 +1,15 @@
-"""A job that runs once."""
+"""Runs a job without cases, and streams its output."""
 
 from dataclasses import replace
 
 from sandpool.models.result import Stream
 from sandpool.store.output import Chunk
 from sandpool.store.records import StoredRun
-from sandpool_worker.execution.context import JobContext, KeepsFiles
+from sandpool_worker.execution.context import JobContext, JobObserver
 from sandpool_worker.execution.program import Program
 
 
-class _Live(KeepsFiles):
+class _LiveOutput(JobObserver):
     def on_output(self, stream: Stream, offset: int, data: bytes) -> None:
         self._context.attempt.output.add(Chunk(stream, offset, data))
 
@@ -26,4 +26,4 @@ def run_once(context: JobContext) -> StoredRun:
     # Unbuffered, so that a kill loses nothing that was printed.
     step = program.run_step(spec.args, program.limits, buffered=False)
     step = replace(step, files=files, stdin=storage.prefetch(storage.source(spec.stdin)))
-    return storage.record(sandbox.run(step, _Live(context)))
+    return storage.record(sandbox.run(step, _LiveOutput(context)))

@@ -1,4 +1,4 @@
-"""One attempt's way to the blob store, which it touches only if the job needs it."""
+"""Reads and writes one attempt's blobs. A job that needs none never touches the blob store."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -36,10 +36,7 @@ class Storage:
         return LazyBytes(content.size_bytes, partial(self._chunks, content))
 
     def prefetch(self, source: LazyBytes) -> LazyBytes:
-        """For what is read during a step, whose clock must not run while a bucket answers.
-
-        It is good until the next call of this.
-        """
+        """Download stdin first, so S3 latency is not timed. Valid until the next call."""
         if isinstance(self._store, Path) or source.size_bytes <= CHUNK_BYTES:
             return source  # A short input is read before the step starts.
         self._copies.close()
@@ -61,7 +58,7 @@ class Storage:
 
     def open(self, content: Content) -> BinaryIO:
         """Open a blob."""
-        blob = self._folder.open(content.digest)
+        blob = self._blobs.open(content.digest)
         if blob.seek(0, 2) != content.size_bytes:
             blob.close()
             raise BlobStoreError(
@@ -79,18 +76,18 @@ class Storage:
         for piece in pieces:
             start += piece
             if len(start) > INLINE_BYTES:
-                return self._do(blobs.put(self._folder, chain([start], pieces), self._reservation))
+                return self._do(blobs.put(self._blobs, chain([start], pieces), self._reservation))
         return Content(data=start)
 
     def stage(self, path: str, chunks: Iterator[bytes]) -> None:
-        """Take a produced file for the next `record`."""
-        self._staged[path] = self._folder.stage(chunks)
+        """Stage a produced file. The next `record` commits it."""
+        self._staged[path] = self._blobs.stage(chunks)
 
     def record(self, outcome: StepOutcome) -> StoredRun:
-        """Every blob that the record names is durable by the time this returns."""
+        """Store the outcome's output and files. They are durable when this returns."""
         staged, self._staged = self._staged, {}
         if staged:
-            self._do(blobs.commit(self._folder, list(staged.values()), self._reservation))
+            self._do(blobs.commit(self._blobs, list(staged.values()), self._reservation))
         return StoredRun(
             **dict(outcome.exit_info),
             stdout=self.put(outcome.stdout),
@@ -102,19 +99,19 @@ class Storage:
         self._do(leases.attach_blobs(lease, run.digests))
 
     def close(self) -> None:
-        """Call this only once the result is stored, since it lets go of the blobs."""
+        """Release the blobs' reservations. Call this only after the result is stored."""
         self._redis.run(blobs.release(self._reservation), 0)
         self._copies.close()
         for staged in self._staged.values():
-            self._folder.discard(staged)
+            self._blobs.discard(staged)
 
     def _chunks(self, content: Content) -> Iterator[bytes]:
         with self.open(content) as blob:
             yield from iter(partial(blob.read, MIB), b"")
 
     @cached_property
-    def _folder(self) -> BlobStorage:
+    def _blobs(self) -> BlobStorage:
         return self._do(blobs.find(self._store))
 
-    def _do(self, steps: Operation[T]) -> T:
-        return self._redis.run(steps, REDIS_RETRY_FOR_S)
+    def _do(self, operation: Operation[T]) -> T:
+        return self._redis.run(operation, REDIS_RETRY_FOR_S)

@@ -1,1 +1,1 @@
-"""Sessions: containers that keep their state. They have threads of their own, and hold no slot."""
+"""Sessions: sandboxes that keep state between calls. Each has its own thread, and no slot."""

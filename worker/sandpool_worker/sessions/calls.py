@@ -1,7 +1,7 @@
-"""Carries out one session's calls in its sandbox."""
+"""Runs a session's calls in its sandbox."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from sandpool.errors import BlobStoreError
@@ -29,16 +29,14 @@ _TRANSFER_WITHIN_S = 300
 _LISTING_BYTES = 32 * MIB
 
 
-class _Follows(Observer):
-    """A blob store that fails costs the call its files, and not the session its state."""
+@dataclass
+class _CallObserver(Observer):
+    """Keeps output and files. It defers a blob store's error, so the session survives."""
 
-    def __init__(
-        self, storage: Storage, output: OutputBuffer | None, stop: Callable[[], bool]
-    ) -> None:
-        self.blob_error: BlobStoreError | None = None
-        self._storage = storage
-        self._output = output
-        self._stop = stop
+    _storage: Storage
+    _output: OutputBuffer | None
+    _stop: Callable[[], bool]
+    blob_error: BlobStoreError | None = None
 
     def should_stop(self) -> bool:
         return self._stop()
@@ -54,14 +52,14 @@ class _Follows(Observer):
             self.blob_error = error
 
 
-class Calls:
+class CallRunner:
     def __init__(self, sandbox: Sandbox, runtime: Runtime, limits: Limits) -> None:
         self._sandbox = sandbox
         self._runtime = runtime
         self._limits = limits
         self._uploaded: dict[str, int] = {}
         self._uploaded_bytes = 0
-        self._unheard_losses: set[str] = set()
+        self._unreported_losses: set[str] = set()
 
     def perform(
         self, request: CallRequest, storage: Storage, output: OutputBuffer, stop: Callable[[], bool]
@@ -70,7 +68,7 @@ class Calls:
         if stop():
             return StoredRun(status="cancelled")
         runs_code = request.kind in ("python", "shell")
-        observer = _Follows(storage, output if runs_code else None, stop)
+        observer = _CallObserver(storage, output if runs_code else None, stop)
         # An error in the middle of a step would leave the channel unusable.
         for content in (request.code, *request.files.values()):
             if content.sha256:
@@ -82,10 +80,10 @@ class Calls:
             run, observer.blob_error = _without_blobs(outcome), error
         if observer.blob_error and not runs_code:
             raise observer.blob_error
-        state_lost = run.state_lost or request.kind in self._unheard_losses
-        self._unheard_losses.discard(request.kind)
-        if state_lost and stop():  # Nobody reads this result, so the next one has to say it.
-            self._unheard_losses.add(request.kind)
+        state_lost = run.state_lost or request.kind in self._unreported_losses
+        self._unreported_losses.discard(request.kind)
+        if state_lost and stop():  # Nobody reads this result, so the next must report it.
+            self._unreported_losses.add(request.kind)
         notes = [run.message]
         if state_lost:
             notes.append(_LOST[request.kind])
@@ -100,7 +98,7 @@ class Calls:
         replaced = [self._uploaded[path] for path in sizes if path in self._uploaded]
         self._uploaded_bytes += footprint_bytes(sizes.values()) - footprint_bytes(replaced)
         self._uploaded |= sizes
-        # Uploads are not the program's memory, as a job's inputs are not.
+        # As with a job's inputs, uploads do not count against the memory limit.
         uploaded_bytes = min(self._uploaded_bytes, self._limits.disk_mb * MIB)
         assert request.kind != "open"
         call = SessionCall(request.kind, uploaded_bytes, request.path, request.recursive, sizes)

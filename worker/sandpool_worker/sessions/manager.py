@@ -1,4 +1,4 @@
-"""Takes calls off this worker's stream, and admits the sessions that it has room for."""
+"""Reads this worker's stream of session messages, admits new sessions, and routes calls."""
 
 import threading
 import time
@@ -17,15 +17,15 @@ from sandpool_worker.attempts import REDIS_RETRY_FOR_S
 from sandpool_worker.periodic import PeriodicTask
 from sandpool_worker.sessions.session import HostedSession, SessionServices
 
-_ROOM_WITHIN_S = 30
-"""How long an opening waits for the containers of sessions that have ended."""
+_WAIT_FOR_ROOM_S = 30
+"""How long a new session waits for ending ones to free their room."""
 
 
 class SessionManager:
-    def __init__(self, services: SessionServices, capacity: Capacity, most: int) -> None:
+    def __init__(self, services: SessionServices, capacity: Capacity, max_sessions: int) -> None:
         self._services = services
         self._capacity = capacity
-        self._most = most
+        self._max_sessions = max_sessions
         self._hosted: dict[str, HostedSession] = {}
         self._after = b"0-0"
         self._starting = threading.Lock()
@@ -35,11 +35,8 @@ class SessionManager:
             PeriodicTask("session check", 2, self._sync),
         ]
 
-    def __len__(self) -> int:
-        return len(self._hosted)
-
     def end_all(self, *, interrupt: bool) -> None:
-        """The worker is going. Without `interrupt`, calls that are running finish first."""
+        """End them for a shutdown. Without `interrupt`, running calls finish first."""
         self._leaving = f"its worker, {self._services.worker}, was shut down"
         for session in list(self._hosted.values()):
             session.end(self._leaving, interrupt=interrupt)
@@ -53,72 +50,70 @@ class SessionManager:
         return not self._hosted
 
     def leave(self) -> None:
-        """Answer whatever has come since the last session ended."""
+        """Fail any request that has arrived since the last session ended."""
         with suppress(SandpoolError):
             reason = self._leaving or "its worker has stopped"
             self._services.redis.run(sessions.end_all(self._services.worker, reason), 0)
 
     def _receive(self) -> None:
         redis, worker = self._services.redis, self._services.worker
-        for posted in redis.run(sessions.receive(worker, self._after, wait_s=2), 0):
-            session = self._hosted.get(posted.session_id)
-            if session and posted.request_json:
-                session.post(posted)
-            elif session and posted.call_id:
-                session.abandon(posted.call_id)
+        for message in redis.run(sessions.receive(worker, self._after, wait_s=2), 0):
+            session = self._hosted.get(message.session_id)
+            if session and message.request_json:
+                session.post(message)
+            elif session and message.call_id:
+                session.abandon(message.call_id)
             elif session:
                 session.end("it was closed", interrupt=True)
-            elif posted.request_json:
-                self._open(posted)
-            if not posted.request_json:
-                redis.run(sessions.begin(worker, posted), 0)
-            self._after = posted.entry_id
+            elif message.request_json:
+                self._open(message)
+            if not message.request_json:
+                redis.run(sessions.begin(worker, message), 0)
+            self._after = message.entry_id
 
-    def _open(self, posted: CallMessage) -> None:
+    def _open(self, message: CallMessage) -> None:
         try:
-            spec = CallRequest.model_validate_json(posted.request_json).spec
+            spec = CallRequest.model_validate_json(message.request_json).spec
             refusal = self._refusal(spec) if spec else "The session is no longer on its worker."
         except ValidationError:
             spec, refusal = None, "The worker cannot read the request; upgrade it."
         if spec and not refusal:
             ending = self._ending()
-            refusal = self._admit(posted, spec)
-            if refusal and ending:  # Not on this thread, which carries every session's calls.
-                threading.Thread(target=self._open_later, args=(posted, spec), daemon=True).start()
+            refusal = self._admit(message, spec)
+            if refusal and ending:  # Wait on another thread: this one routes all calls.
+                threading.Thread(target=self._open_later, args=(message, spec), daemon=True).start()
                 return
         if refusal:
-            self._refuse(posted, refusal, retry_for_s=0)
+            self._refuse(message, refusal, retry_for_s=0)
 
-    def _open_later(self, posted: CallMessage, spec: SessionSpec) -> None:
-        """A session is over for its caller before its container has gone, and its room is free."""
-        deadline = time.monotonic() + _ROOM_WITHIN_S
+    def _open_later(self, message: CallMessage, spec: SessionSpec) -> None:
+        """Wait for room. A caller sees a session end before its sandbox has been removed."""
+        deadline = time.monotonic() + _WAIT_FOR_ROOM_S
         while True:
             ending = self._ending()
-            if not (refusal := self._admit(posted, spec)):
+            if not (refusal := self._admit(message, spec)):
                 return
             if not ending or time.monotonic() >= deadline:
                 break
             ending[0].thread.join(0.05)  # Another may end first.
         with suppress(SandpoolError):  # The caller sees the same outage.
-            self._refuse(posted, refusal, REDIS_RETRY_FOR_S)
+            self._refuse(message, refusal, REDIS_RETRY_FOR_S)
 
     def _ending(self) -> list[HostedSession]:
         with self._starting:
             return [] if self._leaving else [s for s in list(self._hosted.values()) if s.is_ending]
 
-    def _refuse(self, posted: CallMessage, refusal: str, retry_for_s: float) -> None:
+    def _refuse(self, message: CallMessage, refusal: str, retry_for_s: float) -> None:
         redis = self._services.redis
-        now_ms = redis.run(sessions.begin(self._services.worker, posted), retry_for_s) or 0
+        now_ms = redis.run(sessions.begin(self._services.worker, message), retry_for_s) or 0
         run = StoredRun(status="failed", message=refusal)
         redis.run(
-            sessions.answer(posted, now_ms, run, end_reason="its worker refused it"), retry_for_s
+            sessions.answer(message, now_ms, run, end_reason="its worker refused it"), retry_for_s
         )
 
     def _refusal(self, spec: SessionSpec) -> str | None:
-        worker, runtime = (
-            f"Worker {self._services.worker}",
-            self._services.runtimes.get(spec.runtime),
-        )
+        worker = f"Worker {self._services.worker}"
+        runtime = self._services.runtimes.get(spec.runtime)
         if runtime is None:
             return (
                 f"{worker} has no runtime {spec.runtime!r}; add it to its SANDPOOL_RUNTIMES file."
@@ -129,28 +124,28 @@ class SessionManager:
             return str(error)
         return None
 
-    def _admit(self, posted: CallMessage, spec: SessionSpec) -> str | None:
+    def _admit(self, message: CallMessage, spec: SessionSpec) -> str | None:
         """Start the session, or return why there is no room for it."""
         services, limits = self._services, limits_from(spec.limits)
         overhead_mb = services.provider.overhead_mb(services.runtimes[spec.runtime])
         memory_mb = limits.memory_mb + limits.disk_mb + overhead_mb  # Uploads come on top.
         worker = f"Worker {services.worker}"
-        on_end = partial(self._forget, posted.session_id, memory_mb)
+        on_end = partial(self._forget, message.session_id, memory_mb)
         with self._starting:
             if self._leaving:
                 return f"{worker} is shutting down; start another with `sandpool worker`."
-            if len(self._hosted) >= self._most:
+            if len(self._hosted) >= self._max_sessions:
                 return (
-                    f"{worker} has its maximum of {self._most} sessions; close one, add a worker, "
-                    "or raise SANDPOOL_MAX_SESSIONS."
+                    f"{worker} has its maximum of {self._max_sessions} sessions; close one, add a "
+                    "worker, or raise SANDPOOL_MAX_SESSIONS."
                 )
-            if not self._capacity.hold(memory_mb):
+            if not self._capacity.reserve_session(memory_mb):
                 return (
                     f"{worker} cannot spare {memory_mb} MB for a session; close one, lower "
                     "limits.memory_mb, or add a worker."
                 )
-            session = self._hosted[posted.session_id] = HostedSession(
-                services, posted, spec, on_end
+            session = self._hosted[message.session_id] = HostedSession(
+                services, message, spec, on_end
             )
             session.thread.start()
         if self._leaving:
@@ -158,11 +153,11 @@ class SessionManager:
         return None
 
     def _forget(self, session_id: str, memory_mb: int) -> None:
-        self._capacity.let_go(memory_mb)
+        self._capacity.release_session(memory_mb)
         self._hosted.pop(session_id, None)
 
     def _sync(self) -> None:
-        """A worker that was frozen or cut off learns here that its sessions were given up on."""
+        """End the sessions that Redis gave up on while this worker was frozen or cut off."""
         held = list(self._hosted.values())
         recorded = self._services.redis.run(sessions.sync(self._services.worker), 0)
         for session in held:

@@ -14,20 +14,18 @@ from sandpool.models.reports import Delivery
 from sandpool.settings import Settings
 from sandpool.store import blobs, fleet, webhooks
 from sandpool.store.connection import AsyncConnection
+from sandpool.store.results import stored_run
 from sandpool.store.webhooks import DueWebhook
 from sandpool_worker.metrics import Metrics
-from sandpool_worker.webhooks import callback
-from sandpool_worker.webhooks.message import body_of, signed_headers
+from sandpool_worker.webhooks import judge0_callback, standard
 
 logger = logging.getLogger(__name__)
 
-RETRY_AFTER_S = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600)
 _ANSWER_WITHIN_S = 15
 _HOLD_S = _ANSWER_WITHIN_S + 5
 """If its sender dies, a webhook is sent again after this long."""
-_MOST_AT_ONCE = 64
-_LOOK_EVERY_S = 0.25
-_GONE = 410
+_MAX_CONCURRENT = 64
+_POLL_EVERY_S = 0.25
 
 
 class WebhookSender:
@@ -53,9 +51,9 @@ class WebhookSender:
         sending: set[asyncio.Task[None]] = set()
         while True:
             last_round, hook = self._stopping, None
-            if len(sending) >= _MOST_AT_ONCE:
+            if len(sending) >= _MAX_CONCURRENT:
                 await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
-            with suppress(SandpoolError):  # The other duties report an outage.
+            with suppress(SandpoolError):  # The periodic tasks report an outage.
                 hook = await self._redis.run(webhooks.take(_HOLD_S), 0)
             if hook:
                 task = asyncio.create_task(self._send(hook))
@@ -64,7 +62,7 @@ class WebhookSender:
             elif last_round:
                 break
             else:
-                await asyncio.sleep(_LOOK_EVERY_S)
+                await asyncio.sleep(_POLL_EVERY_S)
         await asyncio.gather(*sending)
         await self._redis.close()
 
@@ -73,54 +71,47 @@ class WebhookSender:
             try:
                 await self._try_once(hook)
             except Exception as error:
-                unforeseen = not isinstance(error, SandpoolError)
-                logger.warning("Its webhook will be tried again. %s", error, exc_info=unforeseen)
+                unexpected = not isinstance(error, SandpoolError)
+                logger.warning("Its webhook will be tried again. %s", error, exc_info=unexpected)
 
     async def _try_once(self, hook: DueWebhook) -> None:
         secret = await self._redis.run(fleet.webhook_secret(self._settings))
+        is_judge0 = hook.record.get("webhook_format") == "judge0"
         try:
-            delivery = await self._deliver(hook, secret)
+            delivery = await self._deliver(hook, secret, is_judge0)
         except Exception as error:
             if isinstance(error, BlobStoreError | RedisUnavailable) and not _has_expired(hook):
-                raise  # An outage of ours takes none of the receiver's tries.
+                raise  # Our own outage does not count as a try.
             # It counts as a try, or it would be tried for ever.
             logger.exception("Its webhook could not be sent.")
             cause = f"The worker met a {type(error).__name__}; see its log."
             delivery = Delivery(at=datetime.now(UTC), error=cause)
-        rule = callback.next_step if callback.is_callback(hook) else next_step
+        rule = judge0_callback.next_step if is_judge0 else standard.next_step
         state, retry_in_s = rule(delivery, int(hook.record["tries"]))
         await self._redis.run(webhooks.report(hook, delivery, state, retry_in_s), _HOLD_S)
-        self._metrics.tried_webhook(state)
+        self._metrics.webhooks.labels(state).inc()
         level = logging.INFO if state == "delivered" else logging.WARNING
         logger.log(level, "Its webhook is %s: %s", state, delivery.error or delivery.status_code)
 
-    async def _deliver(self, hook: DueWebhook, secret: str) -> Delivery:
+    async def _deliver(self, hook: DueWebhook, secret: str, is_judge0: bool) -> Delivery:
         from sandpool_worker.webhooks.transport import Message, send  # httpx is slow to import.
 
-        if callback.is_callback(hook):
+        if is_judge0:
             method, body, timeout_s = "PUT", await self._callback_body(hook), CALLBACK_TIMEOUT_S
         else:
-            method, body, timeout_s = "POST", body_of(hook), _ANSWER_WITHIN_S
-        message = Message(method, body, signed_headers(hook, body, secret, int(time.time())))
+            method, body, timeout_s = "POST", standard.body_of(hook), _ANSWER_WITHIN_S
+        headers = standard.signed_headers(hook, body, secret, int(time.time()))
+        message = Message(method, body, headers)
         return await send(hook.record["webhook"], message, self._settings.webhook_allow, timeout_s)
 
     async def _callback_body(self, hook: DueWebhook) -> bytes:
-        if not callback.needs_blobs(hook):
-            return callback.body_of(hook, None)
+        if not stored_run(hook.record).leads_to_blobs:
+            return judge0_callback.body_of(hook, None)
         async with self._reading:  # A result is loaded whole, so only one at a time.
-            folder = await self._redis.run(blobs.find(self._settings.blob_store))
-            return await asyncio.to_thread(callback.body_of, hook, folder.open)
+            storage = await self._redis.run(blobs.find(self._settings.blob_store))
+            return await asyncio.to_thread(judge0_callback.body_of, hook, storage.open)
 
 
 def _has_expired(hook: DueWebhook) -> bool:
     """Whether the result's blobs may be gone for good."""
     return time.time() * 1000 > int(hook.record["finished_at"]) + int(hook.record["ttl_ms"])
-
-
-def next_step(delivery: Delivery, earlier_tries: int) -> tuple[str, float]:
-    """The webhook's state after this try, and how long until the next."""
-    if delivery.status_code is not None and 200 <= delivery.status_code < 300:
-        return "delivered", 0
-    if delivery.status_code == _GONE or earlier_tries >= len(RETRY_AFTER_S):
-        return "abandoned", 0
-    return "pending", RETRY_AFTER_S[earlier_tries]

@@ -24,10 +24,10 @@ class Message(NamedTuple):
 
 
 async def send(url: str, message: Message, allow: str, timeout_s: float) -> Delivery:
-    """Never raises: a failure is part of the delivery's record."""
+    """Send the request. A failure is recorded in the delivery, and never raised."""
     at = datetime.now(UTC)
     try:
-        # One bound on the whole, since a receiver could drip its reply for ever.
+        # One overall deadline, because a receiver could trickle its reply for ever.
         async with asyncio.timeout(timeout_s):
             addresses = await in_own_thread(functools.partial(resolve_target, url, allow))
             code = await _send_to_any(addresses, httpx.URL(url), message)
@@ -49,7 +49,7 @@ async def _send_to_any(addresses: list[str], url: httpx.URL, message: Message) -
 
 
 async def _send_to(address: str, url: httpx.URL, message: Message) -> int:
-    """Connects to the address that was checked, so the name cannot lead elsewhere meanwhile."""
+    """Connect to the address that was checked, which prevents DNS rebinding."""
     timeout = httpx.Timeout(None, connect=_CONNECT_WITHIN_S)
     # No proxy from the environment: it would resolve the name again.
     async with (

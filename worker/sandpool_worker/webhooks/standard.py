@@ -1,14 +1,18 @@
-"""A webhook's body and headers, in the Standard Webhooks format."""
+"""A webhook in the Standard Webhooks format: its body, signature and retry rule."""
 
 import base64
 import hmac
 import json
 from typing import Any
 
+from sandpool.models.reports import Delivery
 from sandpool.store.jobs import batch_counts
 from sandpool.store.records import moment
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.webhooks import DueWebhook
+
+RETRY_AFTER_S = (1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600)
+_GONE = 410
 
 
 def body_of(hook: DueWebhook) -> bytes:
@@ -23,7 +27,7 @@ def body_of(hook: DueWebhook) -> bytes:
 
 
 def signed_headers(hook: DueWebhook, body: bytes, secret: str, now_s: int) -> dict[str, str]:
-    message_id = f"msg_{hook.subject_id}"  # By this a receiver knows a repeat.
+    message_id = f"msg_{hook.subject_id}"  # Receivers use it to detect duplicates.
     key = base64.b64decode(secret.removeprefix("whsec_"))
     signature = hmac.digest(key, f"{message_id}.{now_s}.".encode() + body, "sha256")
     return {
@@ -32,6 +36,15 @@ def signed_headers(hook: DueWebhook, body: bytes, secret: str, now_s: int) -> di
         "webhook-timestamp": str(now_s),
         "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
     }
+
+
+def next_step(delivery: Delivery, earlier_tries: int) -> tuple[str, float]:
+    """The webhook's state after this try, and how long until the next."""
+    if delivery.status_code is not None and 200 <= delivery.status_code < 300:
+        return "delivered", 0
+    if delivery.status_code == _GONE or earlier_tries >= len(RETRY_AFTER_S):
+        return "abandoned", 0
+    return "pending", RETRY_AFTER_S[earlier_tries]
 
 
 def _job_data(hook: DueWebhook) -> dict[str, Any]:

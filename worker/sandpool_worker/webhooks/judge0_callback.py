@@ -1,4 +1,4 @@
-"""A webhook in the form of Judge0's callback: its body, and its rule for trying again."""
+"""A webhook in Judge0's callback format: its body and its retry rule."""
 
 import json
 from collections.abc import Callable
@@ -10,14 +10,6 @@ from sandpool.store.results import ResultReader, stored_run
 from sandpool.store.webhooks import DueWebhook
 
 _RETRY_AFTER_S = 1
-
-
-def is_callback(hook: DueWebhook) -> bool:
-    return hook.record.get("webhook_format") == "judge0"
-
-
-def needs_blobs(hook: DueWebhook) -> bool:
-    return stored_run(hook.record).leads_to_blobs
 
 
 def body_of(hook: DueWebhook, open_blob: Callable[[str], BinaryIO] | None) -> bytes:
