@@ -2,6 +2,7 @@
 
 from sandpool.client.aio import AsyncBatch, AsyncClient, AsyncHandle, AsyncResultStream
 from sandpool.client.aio_session import AsyncSession
+from sandpool.client.base import JobFields
 from sandpool.client.sync import Batch, Client, Handle, ResultStream
 from sandpool.client.sync_session import Session
 from sandpool.client.window import JobUpdate
@@ -26,10 +27,18 @@ from sandpool.errors import (
 )
 from sandpool.models.case import Case, Checker, Compare
 from sandpool.models.file import File, StoredFile
-from sandpool.models.job import Job
+from sandpool.models.job import Job, Priority
 from sandpool.models.limits import Limits
-from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
-from sandpool.models.result import CaseResult, Event, Result, Status
+from sandpool.models.reports import (
+    BatchProgress,
+    Delivery,
+    FleetStatus,
+    JobInfo,
+    QueueDepth,
+    WebhookInfo,
+    WorkerInfo,
+)
+from sandpool.models.result import CaseResult, Event, FinalStatus, LimitName, Result, Status, Stream
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import Entry, SessionInfo
 from sandpool.version import __version__
@@ -50,20 +59,26 @@ __all__ = [
     "Client",
     "Compare",
     "ConfigError",
+    "Delivery",
     "DockerUnavailable",
     "Entry",
     "Event",
     "File",
+    "FinalStatus",
     "FleetStatus",
     "Handle",
     "IdempotencyConflict",
     "InvalidJob",
     "Job",
+    "JobFields",
     "JobInfo",
     "JobUpdate",
+    "LimitName",
     "Limits",
     "NewerFormat",
     "NotFound",
+    "Priority",
+    "QueueDepth",
     "QueueFull",
     "RedisUnavailable",
     "Result",
@@ -77,8 +92,10 @@ __all__ = [
     "StartupError",
     "Status",
     "StoredFile",
+    "Stream",
     "UnknownRuntime",
     "WaitTimeout",
+    "WebhookInfo",
     "WorkerInfo",
     "WorkspaceError",
     "__version__",

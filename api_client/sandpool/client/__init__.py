@@ -1,1 +1,1 @@
-"""The clients. All logic is written once, as steps; `sync` and `aio` only carry them out."""
+"""The sync and async clients. `base` has their logic, and a `Transport` carries their calls."""

@@ -1,20 +1,14 @@
 """The client for ordinary, threaded code."""
 
-import copy
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any, Self
+from typing import Self, Unpack
 
 from pydantic import JsonValue
 
-from sandpool.client import inspecting, recalling, storing, submitting, waiting
-from sandpool.client.core import CALL_PATIENCE_S, ClientContext, Deadline
-from sandpool.client.following import Follower
-from sandpool.client.sessioning import Attachment, SessionOptions
+from sandpool.client.base import BaseBatch, BaseClient, BaseHandle, JobFields
 from sandpool.client.sync_session import Session
-from sandpool.client.window import JobUpdate, JobWindow
-from sandpool.errors import SandpoolError
+from sandpool.client.window import BaseResultStream, JobUpdate, JobWindow
 from sandpool.local.stack import LocalStack
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent
@@ -24,30 +18,16 @@ from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import SessionInfo
-from sandpool.settings import load_settings
-from sandpool.store import fleet, jobs, sessions
-from sandpool.store.commands import Operation, T
-from sandpool.store.connection import Connection
+from sandpool.transport.base import Deadline, Operation, SessionOptions, T, Transport
 
 
-class Client:
-    """Submits jobs and reads their results.
+class Client(BaseClient):
+    """A client of a sandpool installation, which submits jobs and reads their results.
 
     It connects on first use, may be shared between threads, and survives a fork. An argument that
     is not given comes from its `SANDPOOL_*` variable. Without any Redis URL, the client uses this
     user's `sandpool up`.
     """
-
-    def __init__(
-        self,
-        redis_url: str | None = None,
-        *,
-        blob_url: str | os.PathLike[str] | None = None,
-        namespace: str | None = None,
-    ) -> None:
-        settings = load_settings(redis_url=redis_url, blob_url=blob_url, namespace=namespace)
-        self._core = ClientContext(settings)
-        self._connection = Connection(settings)
 
     @classmethod
     def local(
@@ -57,34 +37,23 @@ class Client:
 
         A missing image is built on first use. Files of results stay readable after the close.
         """
-        stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes))
-        stack.start()
-        client = cls.__new__(cls)
-        client._core = ClientContext(stack.settings, stack)
-        client._connection = Connection(stack.settings)
+        client = cls._with_stack(slots, runtimes)
+        assert client._stack is not None
+        client._stack.start()
         return client
 
-    def scoped(self, owner: str, *, max_queued: int | None = None) -> Self:
-        """A view in which whatever `owner` did not make does not exist.
-
-        That covers jobs, batches, idempotency keys, files and sessions. With `max_queued`, it
-        raises `QueueFull` past that many waiting jobs. It is cheap to make, and shares this
-        client's connections, so closing it does nothing.
-        """
-        client = copy.copy(self)
-        client._core = self._core.scoped(owner, max_queued)
-        return client
-
-    def run(self, job: Job | str, /, *, timeout: float | None = None, **fields: Any) -> Result:
+    def run(
+        self, job: Job | str, /, *, timeout: float | None = None, **fields: Unpack[JobFields]
+    ) -> Result:
         """Submit a job, or code with fields of `Job`, and wait for its result.
 
         `timeout` bounds the wait, as in `Handle.result`. The program's own is `limits.timeout_s`.
         """
         return self.submit(job, **fields).result(timeout)
 
-    def submit(self, job: Job | str, /, **fields: Any) -> "Handle":
+    def submit(self, job: Job | str, /, **fields: Unpack[JobFields]) -> "Handle":
         """Queue a job, or code with fields of `Job`. Once this returns, it will get a result."""
-        return self.job(self._run(submitting.submit(self._core, submitting.as_job(job, fields))))
+        return self.job(self._run(self._transport.submit(job, fields)))
 
     def map(
         self, jobs: Iterable[Job | str], *, max_in_flight: int = 64, timeout: float | None = None
@@ -94,14 +63,14 @@ class Client:
         `timeout` bounds the wait for each result. Leaving early cancels the jobs in flight, except
         those with an idempotency key.
         """
-        window = JobWindow(self._core, jobs, max_in_flight)
+        window = JobWindow(self._transport, jobs, max_in_flight)
         yield from self._drain(window, window.next_in_order, timeout)
 
     def as_completed(
         self, jobs: Iterable[Job | str], *, max_in_flight: int = 64, timeout: float | None = None
     ) -> "ResultStream":
         """As `map`, in the order in which the jobs end. More jobs can be added meanwhile."""
-        return ResultStream(self, JobWindow(self._core, jobs, max_in_flight), timeout)
+        return ResultStream(self, JobWindow(self._transport, jobs, max_in_flight), timeout)
 
     def submit_batch(
         self,
@@ -111,8 +80,7 @@ class Client:
         idempotency_key: str | None = None,
     ) -> "Batch":
         """Queue all these jobs, or none. The webhook is sent once, when the last has ended."""
-        steps = submitting.submit_batch(self._core, jobs, webhook_url, idempotency_key)
-        return self.batch(self._run(steps))
+        return self.batch(self._run(self._submit_batch(jobs, webhook_url, idempotency_key)))
 
     def session(
         self,
@@ -137,7 +105,7 @@ class Client:
             lifetime_s=lifetime_s,
             metadata=metadata or {},
         )
-        return Session(self._run, Attachment(self._core, id, options))
+        return Session(self, id, options)
 
     def job(self, job_id: str) -> "Handle":
         """The handle of a job that any process submitted."""
@@ -151,15 +119,15 @@ class Client:
         self, status: Status | Sequence[Status] | None = None, *, limit: int | None = 100
     ) -> list[JobInfo]:
         """The latest jobs, newest first."""
-        return self._run(inspecting.list_jobs(status, limit))
+        return self._run(self._jobs(status, limit))
 
     def cancel(self, job_ids: Iterable[str]) -> int:
-        """Cancel many jobs, and return how many had not ended. Unknown ids are passed over."""
-        return self._run(jobs.cancel([job_ids] if isinstance(job_ids, str) else list(job_ids)))
+        """Cancel many jobs, and return how many had not ended. Unknown ids are ignored."""
+        return self._run(self._cancel(job_ids))
 
     def sessions(self) -> list[SessionInfo]:
         """The open sessions, oldest first."""
-        return self._run(sessions.list_all())
+        return self._run(self._transport.sessions())
 
     def upload(
         self,
@@ -172,45 +140,49 @@ class Client:
 
         It lasts for `ttl_s`, by default as long as a result, and can be any job's input.
         """
-        return self._run(storing.upload(self._core, content, name, ttl_s))
+        return self._run(self._transport.upload(content, name, ttl_s))
 
     def file(self, file_id: str) -> File:
         """A stored file, or one that a job produced."""
-        return self._run(storing.find(self._core, str(file_id)))
+        return self._run(self._transport.file(str(file_id)))
 
     def files(self, *, limit: int | None = 100) -> list[StoredFile]:
         """The latest files that this client's owner uploaded, newest first."""
-        return self._run(storing.list_files(self._core, limit))
+        return self._run(self._files(limit))
 
     def delete_file(self, file_id: str) -> None:
         """Delete a stored file. Jobs that have been given it keep their copy."""
-        self._run(storing.delete(str(file_id)))
+        self._run(self._transport.delete_file(str(file_id)))
 
     def status(self) -> FleetStatus:
         """The workers, the queues, and the job that has waited longest."""
-        return self._run(inspecting.fleet_status())
+        return self._run(self._transport.fleet_status())
 
     def runtimes(self) -> dict[str, RuntimeInfo]:
         """The runtimes that jobs may name, with their defaults and ceilings."""
-        return self._run(inspecting.runtimes(self._core))
+        return self._run(self._transport.runtimes())
 
     def webhook_secret(self) -> str:
         """The secret that webhooks are signed with."""
-        return self._run(fleet.webhook_secret(self._core.settings))
+        return self._run(self._transport.webhook_secret())
 
     def close(self) -> None:
         """Drop the connections, and stop the embedded stack if there is one."""
-        if self._core.owner:
+        if self._transport.owner:
             return
         self._connection.close()
-        if self._core.stack:
-            self._core.stack.stop()
+        if self._stack:
+            self._stack.stop()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _attach(self, transport: Transport, stack: LocalStack | None = None) -> None:
+        super()._attach(transport, stack)
+        self._connection = transport.driver()
 
     def _drain(
         self,
@@ -223,81 +195,70 @@ class Client:
             deadline = Deadline(timeout)
             while (item := self._run(take(deadline), deadline)) is not None:
                 yield item
-                if not isinstance(item, JobUpdate) or item.type in ("finished", "error"):
-                    deadline = Deadline(timeout)
+                deadline = window.deadline_after(item, deadline)
         finally:
-            self._connection.run(window.cancel(keyed_too=False), 0, self._core.owner)
+            self._stop(window, keyed_too=False)
 
-    def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
-        if self._core.stack:
-            self._core.stack.check()
-        retry_for_s = deadline.retry_for_s if deadline else CALL_PATIENCE_S
-        return self._connection.run(steps, retry_for_s, self._core.owner)
+    def _stop(self, window: JobWindow, *, keyed_too: bool) -> None:
+        self._connection.run(window.cancel(keyed_too=keyed_too), 0, self._transport.owner)
+
+    def _run(self, operation: Operation[T], deadline: Deadline | None = None) -> T:
+        return self._connection.run(operation, *self._driver_args(deadline))
 
 
-class Handle:
+class Handle(BaseHandle[Client]):
     """A submitted job. Get one from `Client.submit` or `Client.job`."""
-
-    def __init__(self, client: Client, job_id: str) -> None:
-        self._client = client
-        self.id = job_id
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait for the result. After `timeout` seconds, raise `WaitTimeout`; the job goes on."""
         deadline = Deadline(timeout)
-        return self._client._run(waiting.result(self._client._core, self.id, deadline), deadline)
+        return self._client._run(self._transport.result(self.id, deadline), deadline)
 
     def events(self, timeout: float | None = None, *, after: str | None = None) -> Iterator[Event]:
         """Every event from the start, or `after` the one of that id. The last is `finished`."""
-        follower = Follower(self._client._core, self.id, timeout, after)
-        while not follower.finished:
-            yield from self._client._run(follower.next_events(), follower.deadline)
-            self._client._run(follower.check_deadline())
+        deadline = Deadline(timeout)
+        reader = self._transport.events(self.id, deadline, after)
+        while not reader.finished:
+            yield from self._client._run(reader.next_events(), deadline)
 
     def status(self) -> Status:
         """The status now."""
-        return self._client._run(inspecting.status(self.id))
+        return self._client._run(self._transport.status(self.id))
 
     def info(self) -> JobInfo:
         """Where the job stands, why it waits, and how its webhook has fared."""
-        return self._client._run(inspecting.info(self.id))
+        return self._client._run(self._transport.info(self.id))
 
     def job(self) -> Job:
         """The job as it was queued, without its idempotency key and `start_within_s`."""
-        return self._client._run(recalling.recall(self._client._core, self.id))
+        return self._client._run(self._transport.job(self.id))
 
     def cancel(self) -> bool:
         """Stop the job. Returns False if it had already ended."""
-        return self._client._run(inspecting.cancel(self.id))
+        return self._client._run(self._cancel())
 
     def retry(self) -> "Handle":
         """Submit an ended job again under a new id. Asking twice gives the same new job."""
-        return self._client.job(self._client._run(submitting.retry(self._client._core, self.id)))
-
-    def __repr__(self) -> str:
-        return f"Handle({self.id!r})"
+        return self._client.job(self._client._run(self._transport.retry(self.id)))
 
 
-class Batch:
+class Batch(BaseBatch[Client]):
     """Jobs that were submitted together. Get one from `Client.submit_batch` or `Client.batch`."""
-
-    def __init__(self, client: Client, batch_id: str) -> None:
-        self._client = client
-        self.id = batch_id
 
     def progress(self) -> BatchProgress:
         """How many jobs have ended, and how."""
-        return self._client._run(inspecting.batch_progress(self.id))
+        return self._client._run(self._transport.batch_progress(self.id))
 
     def wait(self, timeout: float | None = None) -> BatchProgress:
         """Wait until every job has ended. After `timeout` seconds, raise `WaitTimeout`."""
         deadline = Deadline(timeout)
-        self._client._run(waiting.batch_done(self._client._core, self.id, deadline), deadline)
+        self._client._run(self._transport.wait_for_batch(self.id, deadline), deadline)
         return self.progress()
 
     def handles(self) -> list[Handle]:
         """The jobs, in the order given."""
-        return [self._client.job(id) for id in self._client._run(jobs.batch_jobs(self.id))]
+        job_ids = self._client._run(self._transport.batch_jobs(self.id))
+        return [self._client.job(job_id) for job_id in job_ids]
 
     def results(self, timeout: float | None = None) -> Iterator[Result]:
         """Each result, in the order given. `timeout` bounds the wait for each."""
@@ -306,13 +267,10 @@ class Batch:
 
     def cancel(self) -> int:
         """Cancel every job that has not ended, and return how many that is."""
-        return self._client._run(inspecting.cancel_batch(self.id))
-
-    def __repr__(self) -> str:
-        return f"Batch({self.id!r})"
+        return self._client._run(self._cancel())
 
 
-class ResultStream:
+class ResultStream(BaseResultStream):
     """The results of `Client.as_completed`: an iterator, and a context manager that closes it."""
 
     def __init__(self, client: Client, window: JobWindow, timeout: float | None) -> None:
@@ -321,35 +279,17 @@ class ResultStream:
         self._timeout = timeout
         self._results = client._drain(window, window.next_completed, timeout)
 
-    @property
-    def max_in_flight(self) -> int:
-        """The most jobs that are in flight at once. It may be changed at any time."""
-        return self._window.max_in_flight
-
-    @max_in_flight.setter
-    def max_in_flight(self, count: int) -> None:
-        self._window.max_in_flight = count
-
-    def add(self, job: Job | str) -> None:
-        """Add a job, which is submitted ahead of those that have not been read yet."""
-        self._window.added.append(job)
-
     def updates(self) -> Iterator[JobUpdate]:
         """All that happens to the jobs. Iterate over this or over the results, not both."""
         return self._client._drain(self._window, self._window.next_update, self._timeout)
 
     def close(self) -> None:
         """Stop, and cancel the jobs in flight, except those with an idempotency key."""
-        self._stop(keyed_too=False)
+        self._client._stop(self._window, keyed_too=False)
 
     def cancel(self) -> None:
         """Stop, and cancel every job in flight."""
-        self._stop(keyed_too=True)
-
-    def _stop(self, *, keyed_too: bool) -> None:
-        self._results.close()
-        with suppress(SandpoolError):
-            self._client._run(self._window.cancel(keyed_too=keyed_too), Deadline(0))
+        self._client._stop(self._window, keyed_too=True)
 
     def __iter__(self) -> Self:
         return self

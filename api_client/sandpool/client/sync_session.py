@@ -5,46 +5,37 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Protocol, Self
+from typing import TYPE_CHECKING, Self
 
-from sandpool.client import transferring
-from sandpool.client.core import Deadline
-from sandpool.client.sessioning import Attachment
+from sandpool.client.base_session import BaseSession
 from sandpool.errors import SandpoolError
 from sandpool.models.file import File
 from sandpool.models.inputs import FileContent
 from sandpool.models.limits import Limits
 from sandpool.models.result import Event, Result
 from sandpool.models.session import Entry, SessionInfo
-from sandpool.store.commands import Operation, T
+from sandpool.transport.base import CodeKind, Deadline, Operation, SessionOptions, T
+
+if TYPE_CHECKING:
+    from sandpool.client.sync import Client
 
 OnOutput = Callable[[Event], object]
 
 
-class _Runner(Protocol):
-    def __call__(self, steps: Operation[T], deadline: Deadline | None = None) -> T: ...
-
-
-class Session:
+class Session(BaseSession["Client"]):
     """One container that keeps its variables and files between calls. See `Client.session`.
 
     Calls run in the order in which they were sent, from any thread or process, and never twice.
     Each raises `SessionLost` once the session has ended.
     """
 
-    def __init__(self, runner: _Runner, attachment: Attachment) -> None:
-        self._runner = runner
-        self._attachment = attachment
+    def __init__(self, client: "Client", session_id: str | None, options: SessionOptions) -> None:
+        super().__init__(client, session_id, options)
         try:
-            self._do(attachment.connect())
+            self._do(self._channel.connect())
         except BaseException:
             self.__exit__()
             raise
-
-    @property
-    def id(self) -> str:
-        """What `client.session(id=...)` takes."""
-        return self._attachment.id
 
     def run(
         self, code: str, *, limits: Limits | None = None, on_output: OnOutput | None = None
@@ -60,56 +51,49 @@ class Session:
 
     def write(self, path: str, content: FileContent) -> None:
         """Save text, bytes, a local `Path` or a result's `File` in the workspace."""
-        self._do(transferring.write(self._attachment, {path: content}))
+        self._do(self._write({path: content}))
 
     def read(self, path: str) -> bytes:
         """The content of a file in the workspace."""
-        return self._do(transferring.read(self._attachment, path))
+        return self._do(self._read(path))
 
     def file(self, path: str) -> File:
         """A copy of a file in the workspace, to stream, or to give to a job."""
-        return self._do(transferring.fetch(self._attachment, path))
+        return self._do(self._file(path))
 
     def list(self, path: str = "", *, recursive: bool = False) -> builtins.list[Entry]:
         """What a folder of the workspace holds."""
-        return self._do(transferring.list_entries(self._attachment, path, recursive))
+        return self._do(self._list(path, recursive))
 
     def upload(self, source: str | os.PathLike[str], path: str | None = None) -> builtins.list[str]:
         """Copy a local file or folder to `path`, by default its name. Returns the new paths."""
-        return self._do(transferring.upload(self._attachment, Path(source), path))
+        return self._do(self._upload(Path(source), path))
 
     def download(self, path: str, destination: str | os.PathLike[str]) -> builtins.list[Path]:
         """Copy a file, or what a folder holds, to `destination`. Returns the local files."""
-        return self._do(transferring.download(self._attachment, path, Path(destination)))
+        return self._do(self._download(path, Path(destination)))
 
     def info(self) -> SessionInfo:
         """Its worker, its age, and whether a call is under way."""
-        return self._do(self._attachment.info())
+        return self._do(self._channel.info())
 
     def close(self) -> None:
         """End the session for everybody, and have its container destroyed."""
-        self._runner(self._attachment.close())
+        self._client._run(self._channel.close())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Closes a session that this object opened, but not one that it only reattached to."""
-        if self._attachment.owns:
-            with suppress(SandpoolError):  # It then ends by its idle timeout.
+        """Close the session if this object opened it, but not if it only reattached."""
+        if self._opened_here:
+            with suppress(SandpoolError):  # Otherwise its idle timeout ends it.
                 self.close()
 
-    def __repr__(self) -> str:
-        return f"Session({self.id!r})"
-
     def _call(
-        self,
-        kind: Literal["python", "shell"],
-        code: str,
-        limits: Limits | None,
-        on_output: OnOutput | None,
+        self, kind: CodeKind, code: str, limits: Limits | None, on_output: OnOutput | None
     ) -> Result:
-        call = self._do(self._attachment.code_call(kind, code, limits))
+        call = self._do(self._channel.call(kind, code, limits))
         try:
             while call.result is None:
                 for event in self._do(call.next_events()):
@@ -117,9 +101,9 @@ class Session:
                         on_output(event)
         except BaseException:
             with suppress(SandpoolError):
-                self._runner(call.abandon())
+                self._client._run(call.abandon())
             raise
         return call.result
 
-    def _do(self, steps: Operation[T]) -> T:
-        return self._runner(steps, Deadline(None))
+    def _do(self, operation: Operation[T]) -> T:
+        return self._client._run(operation, Deadline(None))

@@ -8,14 +8,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
-from sandpool.client import submitting, waiting
-from sandpool.client.core import ClientContext, Deadline
-from sandpool.client.watching import JobWatcher
 from sandpool.errors import InvalidJob, NotFound, QueueFull, SandpoolError
 from sandpool.models.job import Job
 from sandpool.models.result import CaseResult, Result
-from sandpool.store import jobs
-from sandpool.store.commands import Operation, Pause
+from sandpool.transport.base import Deadline, Operation, Transport, as_job
 
 _RETRY_FULL_QUEUE_S = 1
 
@@ -47,29 +43,36 @@ class JobWindow:
     A job is in flight from its submission until its result has been handed out.
     """
 
-    def __init__(self, core: ClientContext, given: Iterable[Job | str], max_in_flight: int) -> None:
+    def __init__(
+        self, transport: Transport, given: Iterable[Job | str], max_in_flight: int
+    ) -> None:
         if isinstance(given, str | Job):
             raise InvalidJob("This takes a list of jobs; put this one in a list, or use `run`.")
         self.max_in_flight = max_in_flight
         self._check_size()
         self.added: deque[Job | str] = deque()
         """Jobs to submit ahead of the rest of the iterable."""
-        self._core = core
+        self._transport = transport
         self._unread: Iterator[Job | str] = (job for job in given)
         self._submitting: Job | None = None
         self._in_flight: list[tuple[str, Job]] = []
         self._spared: list[str] = []
-        self._watcher = JobWatcher(core)
+        self._watcher = transport.watcher()
         self._queue_full: QueueFull | None = None
         self._retry_at = 0.0
         self._error: Exception | None = None
+
+    def deadline_after(self, taken: object, deadline: Deadline) -> Deadline:
+        """The deadline for the next wait. A timeout starts anew each time that a job is over."""
+        goes_on = isinstance(taken, JobUpdate) and taken.type not in ("finished", "error")
+        return deadline if goes_on else Deadline(deadline.timeout_s)
 
     def next_in_order(self, deadline: Deadline) -> Operation[Result | None]:
         """The result of the oldest job, or None at the end."""
         yield from self._fill(deadline)
         if not self._in_flight:
             return None
-        result = yield from waiting.result(self._core, self._in_flight[0][0], deadline)
+        result = yield from self._transport.result(self._in_flight[0][0], deadline)
         del self._in_flight[0]
         self._retry_at = 0
         return result
@@ -80,7 +83,7 @@ class JobWindow:
             yield from self._fill(deadline)
             if not self._in_flight:
                 return None
-            update = yield from self._next_change(deadline)
+            update = yield from self._next_change(deadline, cases=False)
             if update and update.error:
                 raise update.error
             if update and update.result:
@@ -92,7 +95,7 @@ class JobWindow:
         if update := (yield from self._submit_next()):
             return update
         if self._in_flight:
-            if update := (yield from self._next_change(deadline)):
+            if update := (yield from self._next_change(deadline, cases=True)):
                 return update
             return JobUpdate("waiting", message=(yield from self._watcher.why_stalled()))
         if self._queue_full is None:
@@ -110,11 +113,11 @@ class JobWindow:
         self._in_flight, self._unread, self._queue_full = [], iter(()), None
         self.added.clear()
         with suppress(SandpoolError):  # An outage must not hide why the caller is leaving.
-            yield from jobs.cancel(ids)
+            yield from self._transport.cancel(ids)
             if keyed_too and self._submitting and self._submitting.idempotency_key:
                 # Its submit was interrupted. If it was queued, its key leads to the same job.
                 job, self._submitting = self._submitting, None
-                yield from jobs.cancel([(yield from submitting.submit(self._core, job))])
+                yield from self._transport.cancel([(yield from self._transport.submit(job, {}))])
 
     def _check_size(self) -> None:
         if self.max_in_flight < 1:
@@ -146,8 +149,8 @@ class JobWindow:
             return None
         given, job, self._queue_full = self.added.popleft(), None, None
         try:
-            job = self._submitting = submitting.as_job(given, {})
-            job_id = yield from submitting.submit(self._core, job)
+            job = self._submitting = as_job(given, {})
+            job_id = yield from self._transport.submit(job, {})
         except QueueFull as error:
             self.added.appendleft(given)
             self._queue_full, self._retry_at = error, time.monotonic() + _RETRY_FULL_QUEUE_S
@@ -163,14 +166,14 @@ class JobWindow:
     def _wait_for_room(self, deadline: Deadline) -> Operation[None]:
         if self._queue_full and deadline.passed:
             raise self._queue_full
-        yield Pause(max(0, deadline.slice_s))
+        yield from self._transport.pause(max(0, deadline.slice_s))
         self._retry_at = 0
 
-    def _next_change(self, deadline: Deadline) -> Operation[JobUpdate | None]:
-        """Wait a little for a case or a job to end."""
-        change = yield from self._watcher.next_change([id for id, _ in self._in_flight], deadline)
+    def _next_change(self, deadline: Deadline, *, cases: bool) -> Operation[JobUpdate | None]:
+        """Wait briefly for a case or a job to end."""
+        job_ids = (id for id, _ in self._in_flight)
+        change = yield from self._watcher.next_change(job_ids, deadline, cases=cases)
         if change is None:
-            yield from waiting.check_deadline(self._in_flight[0][0], deadline)
             return None
         job_id, outcome = change
         index = next(i for i, (id, _) in enumerate(self._in_flight) if id == job_id)
@@ -181,3 +184,22 @@ class JobWindow:
         if isinstance(outcome, NotFound):
             return JobUpdate("error", job, job_id, error=outcome)
         return JobUpdate("finished", job, job_id, result=outcome)
+
+
+class BaseResultStream:
+    """The base of `ResultStream` and `AsyncResultStream`."""
+
+    _window: JobWindow
+
+    @property
+    def max_in_flight(self) -> int:
+        """The most jobs that are in flight at once. It may be changed at any time."""
+        return self._window.max_in_flight
+
+    @max_in_flight.setter
+    def max_in_flight(self, count: int) -> None:
+        self._window.max_in_flight = count
+
+    def add(self, job: Job | str) -> None:
+        """Add a job, which is submitted ahead of those that have not been read yet."""
+        self._window.added.append(job)

@@ -1,50 +1,28 @@
-"""The real clients, on a Redis in memory and with a scripted worker."""
+"""The fake clients: the real ones on a fake transport, with controls for a test."""
 
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Self
-
-import fakeredis
+from typing import Self
 
 from sandpool.client.aio import AsyncClient
-from sandpool.client.core import ClientContext, Deadline
+from sandpool.client.base import BaseClient
 from sandpool.client.sync import Client
-from sandpool.errors import SessionRefused
 from sandpool.models.job import Job
-from sandpool.settings import load_settings
-from sandpool.store.commands import Blocking, Command, Operation, ReadStream, ScriptCall, T
-from sandpool.store.connection import AsyncConnection, Connection
-from sandpool.store.jobs import NewJob
-from sandpool.testing import offline
 from sandpool.testing.script import FakeResult, Results, Script
-from sandpool.testing.worker import FakeWorker
-from sandpool.webhook_targets import resolve_target
+from sandpool.testing.transport import FakeTransport
+from sandpool.transport.base import Deadline
 
 _RuntimesFile = str | os.PathLike[str] | None
 
 
-class _Fake(ABC):
-    """The test's controls. None of them waits, so they are plain methods on both clients."""
+class _FakeControls(BaseClient):
+    """What a fake adds to a client. Nothing here waits, so both fakes have plain methods."""
 
     def __init__(
         self, results: Results = None, *, hold: bool = False, runtimes: _RuntimesFile = None
     ) -> None:
-        settings = load_settings(
-            redis_url="redis://fake",
-            redis_replicas=0,
-            blob_url=offline.blob_store(),
-            namespace="fake",
-            runtimes=runtimes,
-        )
-        self._server = fakeredis.FakeServer()
-        redis = Connection(settings, fakeredis.FakeRedis(server=self._server, protocol=2))
-        redis.run(offline.adopt_blob_store())
-        self._worker = FakeWorker(settings, redis, Script(results), hold)
-        self._core = ClientContext(settings)
-        self._core.on_submit = self._on_submit
-        self._connect(redis)
+        transport = FakeTransport(Script(results), hold, runtimes)
+        self._worker = transport.worker
+        self._attach(transport)
 
     @classmethod
     def local(cls, *, slots: int | None = None, runtimes: _RuntimesFile = None) -> Self:
@@ -88,68 +66,18 @@ class _Fake(ABC):
         for job_id in self.held:
             self.finish(job_id)
 
-    @abstractmethod
-    def _connect(self, redis: Connection) -> None:
-        """Give the client its connection. `redis` is the worker's."""
-
-    def _on_submit(self, new: Sequence[NewJob]) -> Operation[None]:
-        self._worker.receive((each.id, each.job) for each in new)
-        yield from ()
-
-    def _attended(self, steps: Operation[T]) -> Operation[T]:
-        """`steps`, with the worker keeping up beside them."""
-        self._worker.catch_up()
-        resume: Callable[[Any], Command] = steps.send
-        outcome: Any = None
-        while True:
-            try:
-                step = resume(outcome)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            try:
-                resume, outcome = steps.send, (yield from self._attend(step))
-            except Exception as error:
-                resume, outcome = steps.throw, error
-
-    def _attend(self, step: Command) -> Operation[Any]:
-        match step:
-            case Blocking(partial(func=function, args=args)) if function is resolve_target:
-                return offline.check_target(*args)
-            case ScriptCall("create_session"):
-                raise SessionRefused("A fake has no sessions; test those on `Client.local()`.")
-            case ReadStream():
-                self._worker.catch_up()
-        reply = yield step
-        match step:
-            case ScriptCall("cancel"):
-                self._worker.catch_up()
-            case ScriptCall("retry", {"id": old_id, "new_id": new_id}) if (
-                reply[1].decode() == new_id
-            ):
-                self._worker.receive([(new_id, self._worker.jobs[old_id])])
-        return reply
+    def _driver_args(self, deadline: Deadline | None) -> tuple[float, str]:
+        self._worker.catch_up()  # Before every operation.
+        return super()._driver_args(deadline)
 
 
-class FakeClient(_Fake, Client):
+class FakeClient(_FakeControls, Client):
     """A `Client` whose jobs are checked and queued as real ones are, but never executed.
 
     `results` is one `FakeResult` for every job, several to use in order, or a function of the job.
     Without any, every job is `ok` with no output. `runtimes` is a file as for `Client.local`.
     """
 
-    def _connect(self, redis: Connection) -> None:
-        self._connection = redis
 
-    def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
-        return super()._run(self._attended(steps), deadline)
-
-
-class AsyncFakeClient(_Fake, AsyncClient):
+class AsyncFakeClient(_FakeControls, AsyncClient):
     """`FakeClient` for asyncio."""
-
-    def _connect(self, redis: Connection) -> None:
-        opener = partial(fakeredis.FakeAsyncRedis, server=self._server, protocol=2)
-        self._connection = AsyncConnection(self._core.settings, opener)
-
-    async def _run(self, steps: Operation[T], deadline: Deadline | None = None) -> T:
-        return await super()._run(self._attended(steps), deadline)

@@ -1,4 +1,4 @@
-"""What a test says that its jobs do."""
+"""Scripted results: how a test tells a fake client the outcome of each job."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -12,7 +12,7 @@ from sandpool.models.result import FinalStatus, LimitName
 
 
 class FakeResult(Input):
-    """How one job, or one case, is to end. What is not given follows from the rest."""
+    """How one job, or one case, is to end. Omitted fields are derived from the others."""
 
     stdout: str | bytes = ""
     stderr: str | bytes = ""
@@ -31,7 +31,7 @@ class FakeResult(Input):
     passed: bool | None = None
     """For a case, in place of comparing `stdout`. A checker accepts unless this is False."""
     feedback: str = ""
-    """For a case, its checker's words."""
+    """For a case, the feedback of its checker."""
 
     @field_validator("files")
     @classmethod
@@ -58,7 +58,7 @@ Results = FakeResult | Iterable[FakeResult] | Callable[[Job], FakeResult] | None
 
 
 class Script:
-    """Hands out a result for each job."""
+    """The source of a `FakeResult` for each job: a constant, an iterable or a function."""
 
     def __init__(self, results: Results) -> None:
         self._given = 0

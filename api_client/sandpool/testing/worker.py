@@ -1,8 +1,8 @@
-"""Plays the worker, through the same Lua script as a real one."""
+"""The fake worker, which claims and finishes jobs through the same Lua script as a real one."""
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -15,7 +15,7 @@ from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.outlines import StoredSpec
 from sandpool.store.records import JOB_FORMAT, JobSpec
-from sandpool.testing.recording import Recorder
+from sandpool.testing.runs import RunBuilder
 from sandpool.testing.script import FakeResult, Script
 from sandpool.version import __version__
 
@@ -25,21 +25,21 @@ _BEAT_EVERY_S = 1
 
 
 @dataclass
-class _Unfinished:
+class _UnfinishedJob:
     spec: JobSpec
     lease: Lease | None = None
 
 
 class FakeWorker:
-    """Has no thread: it acts within the calls of the test and of the code under test."""
+    """A worker that ends jobs as a script says. It has no thread, and works inside its callers."""
 
     def __init__(self, settings: Settings, redis: Connection, script: Script, hold: bool) -> None:
         self.script = script
         self.hold = hold
         self.jobs: dict[str, Job] = {}
-        self._unfinished: dict[str, _Unfinished] = {}
+        self._unfinished: dict[str, _UnfinishedJob] = {}
         self._redis = redis
-        self._recorder = Recorder(redis, settings.blob_store)
+        self._builder = RunBuilder(redis, settings.blob_store)
         self._runtimes = load_runtimes(settings.runtimes)
         self._started_at = datetime.now(UTC)
         self._last_beat: tuple[object, float] = (None, 0)
@@ -54,21 +54,22 @@ class FakeWorker:
                     del self._unfinished[job_id]
             return {job_id: self.jobs[job_id] for job_id in self._unfinished}
 
-    def receive(self, new: Iterable[tuple[str, Job]]) -> None:
+    def receive(self, submitted: Mapping[str, Job]) -> None:
+        """Take these jobs, by id. One that an idempotency key has led to again is ignored."""
         with self._lock:
-            arrived = dict(new)
+            arrived = {id: job for id, job in submitted.items() if id not in self.jobs}
             self.jobs |= arrived
             for job_id in arrived:
-                if offer := self._redis.run(leases.peek(job_id)):
-                    spec = StoredSpec.parse(offer.job_format, offer.spec_json).load(
-                        self._recorder.read
+                if queued := self._redis.run(leases.peek(job_id)):
+                    spec = StoredSpec.parse(queued.job_format, queued.spec_json).load(
+                        self._builder.read
                     )
-                    self._unfinished[job_id] = _Unfinished(spec)
+                    self._unfinished[job_id] = _UnfinishedJob(spec)
             for job_id in () if self.hold else arrived:
                 self.finish(job_id, None)
 
     def start(self, job_id: str) -> Lease | None:
-        """None if the job has ended."""
+        """Claim the job, unless it is claimed already. Returns None if it has ended."""
         with self._lock:
             if job_id not in self.jobs:
                 raise AssertionError(f"No job {job_id!r} was submitted to this fake client.")
@@ -81,7 +82,7 @@ class FakeWorker:
         with self._lock:
             if lease := self.start(job_id):
                 result = result or self.script.result_for(self.jobs[job_id])
-                run = self._recorder.record(self._unfinished[job_id].spec, result)
+                run = self._builder.build(self._unfinished[job_id].spec, result)
                 self._redis.run(leases.finish(lease, run))
             self._unfinished.pop(job_id, None)
             return lease is not None
@@ -90,13 +91,13 @@ class FakeWorker:
         """Do what a real worker's heartbeat and reaper would have done by now."""
         with self._lock:
             running = [job.lease for job in self._unfinished.values() if job.lease]
-            standings = self._redis.run(leases.renew(running)) if running else []
-            for lease, standing in zip(running, standings, strict=True):
-                if standing == "cancel":
+            states = self._redis.run(leases.renew(running)) if running else []
+            for lease, state in zip(running, states, strict=True):
+                if state == "cancel":
                     self.finish(lease.job_id, FakeResult(status="cancelled"))
             if any(self.jobs[job_id].start_within_s for job_id in self._unfinished):
                 self._redis.run(leases.reap())
-            self._beat(busy=standings.count("held"))
+            self._beat(busy=states.count("held"))
 
     def _beat(self, busy: int) -> None:
         state, at = self._last_beat

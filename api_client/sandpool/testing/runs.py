@@ -1,4 +1,4 @@
-"""Turns a scripted result into the record that a real worker would leave."""
+"""Conversion of a `FakeResult` to the `StoredRun` that a real worker would store."""
 
 from sandpool.compare import difference
 from sandpool.formatting import size_text
@@ -29,12 +29,14 @@ _BEFORE_ANY_CASE = ("compile_error", "cancelled", "failed")
 _SIGKILL = 9
 
 
-class Recorder:
+class RunBuilder:
+    """Builds a job's stored run from a scripted result, and judges its cases."""
+
     def __init__(self, redis: Connection, store: BlobLocation) -> None:
         self._redis = redis
         self._store = store
 
-    def record(self, spec: JobSpec, result: FakeResult) -> StoredRun:
+    def build(self, spec: JobSpec, result: FakeResult) -> StoredRun:
         if spec.cases is None and result.cases:
             raise AssertionError("The script gives case results for a job that has no cases.")
         if spec.cases is None or result.status in _BEFORE_ANY_CASE:
@@ -84,7 +86,7 @@ class Recorder:
 
     def _run(self, result: FakeResult, limits: Limits) -> StoredRun:
         return StoredRun(
-            **dict(_ending(result, limits)),
+            **dict(_exit_info(result, limits)),
             stdout=Content(data=_as_bytes(result.stdout)[: limits.output_bytes]),
             stderr=Content(data=_as_bytes(result.stderr)[: limits.output_bytes]),
             files={path: self._put(_as_bytes(data)) for path, data in result.files.items()},
@@ -100,7 +102,7 @@ class Recorder:
             return blob.read()
 
 
-def _ending(result: FakeResult, limits: Limits) -> ExitInfo:
+def _exit_info(result: FakeResult, limits: Limits) -> ExitInfo:
     exit_code, signal = result.exit_code, result.signal
     if exit_code is None and signal is None:
         exit_code = {"ok": 0, "error": 1, "compile_error": 1}.get(result.status)

@@ -1,21 +1,15 @@
-"""Makes the spec of a checked job, and stores what is too large for Redis."""
+"""Encoding of a validated `Job` as the spec that is stored, and decoding of it again."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
-from sandpool.client.checking import (
-    Checkers,
-    case_files_bytes,
-    judged_bytes,
-    limits_of,
-    size_of,
-    unreadable,
-)
 from sandpool.errors import InvalidJob
 from sandpool.formatting import KIB, MIB
 from sandpool.models.case import Case, Checker, Compare
@@ -25,98 +19,109 @@ from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.settings import BlobLocation
-from sandpool.store import blobs
+from sandpool.store import blobs, jobs
 from sandpool.store.blobs.base import BlobStorage
 from sandpool.store.commands import Operation, blocking
-from sandpool.store.outlines import BLOB_FORMAT, INLINE_FORMAT, Outline, spec_lines
+from sandpool.store.outlines import BLOB_FORMAT, INLINE_FORMAT, Outline, StoredSpec, spec_lines
 from sandpool.store.records import (
     INLINE_BYTES,
     CaseSpec,
+    CaseSpecs,
     Content,
     JobSpec,
     ProgramSpec,
+    Record,
     cases_json,
+    limits_from,
     to_json,
 )
-from sandpool.text import encode_source
+from sandpool.text import declared_encoding, encode_source
+from sandpool.transport.base import unreadable
+from sandpool.transport.redis.context import RedisContext
+from sandpool.transport.redis.validation import (
+    CheckerSet,
+    case_files_bytes,
+    judged_bytes,
+    limits_of,
+    size_of,
+)
 
 _INLINE_BYTES_PER_JOB = 2 * INLINE_BYTES
 _SHARED_ABOVE_BYTES = 4 * KIB
-"""Many jobs use the same test data, so any that fills a disk block is a blob, and stored once."""
+"""Case data over one disk block becomes a blob, so that jobs which share it store it once."""
 
 _SPEC_BYTES_PER_JOB = 256 * KIB
-"""A larger spec is a blob. This has room for all inline content and 1,000 pointers to blobs."""
+"""A larger spec becomes a blob. This has room for all inline content and 1,000 pointers to blobs."""
 _INLINE_BYTES_PER_BATCH = 32 * MIB
 _SPEC_BYTES_PER_BATCH = 64 * MIB
 _PROGRAM_BYTES, _POINTER_BYTES = 200, 100
 """About what a program's limits, and a pointer to a blob, take in a spec."""
 _MANY_BLOBS = 20_000
 _GATHERED_BYTES = 32 * MIB
+"""The most small content that is gathered into spec blobs, in place of a blob for each file."""
 
 _empty, _default_compare = cache(Content), cache(Compare)
 
 
 @dataclass(frozen=True)
-class Packed:
+class EncodedJob:
+    """A job in the form in which it is stored."""
+
     spec: JobSpec
     job_format: int
     stored: str
     """The record's `spec` field."""
     digests: set[str]
-    """Every blob that it leads to."""
+    """Every blob that the spec refers to, directly or not."""
 
 
-@dataclass(frozen=True)
-class CallBlobs:
-    """The blobs that one call on a session names. The call takes over their reservation."""
+class JobEncoder:
+    """Encodes the jobs of one submit, and moves content that is too large for Redis to blobs.
 
-    reservation_id: str
-    digests: set[str]
-
-
-class Packer:
-    """Makes the specs of one submission, whose `jobs` share a bounded room in Redis."""
+    The jobs of a batch share one budget of inline bytes.
+    """
 
     def __init__(
-        self, store: BlobLocation, runtimes: Mapping[str, RuntimeInfo], jobs: int = 1
+        self, store: BlobLocation, runtimes: Mapping[str, RuntimeInfo], job_count: int = 1
     ) -> None:
         self.reservation = blobs.Reservation()
-        """Holds all that this packer stores. Release it once a record names the blobs."""
+        """Keeps the new blobs from garbage collection. Release it once a record names them."""
         self._store = store
         self._runtimes = runtimes
-        self._inline_bytes_per_job = min(_INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // jobs)
-        self._spec_bytes_per_job = min(_SPEC_BYTES_PER_JOB, _SPEC_BYTES_PER_BATCH // jobs)
+        self._inline_bytes_per_job = min(
+            _INLINE_BYTES_PER_JOB, _INLINE_BYTES_PER_BATCH // job_count
+        )
+        self._spec_bytes_per_job = min(_SPEC_BYTES_PER_JOB, _SPEC_BYTES_PER_BATCH // job_count)
         self._inline_left = 0
         self._gathers = False
-        """Whether small content stays in the spec, and shares its blob, past `_inline_left`."""
+        """Whether small content stays in the spec even when `_inline_left` is used up."""
         self._gathered_bytes = 0
-        self._digests: set[str] = set()
-        self._folder: BlobStorage | None = None
+        self.digests: set[str] = set()
+        """The blobs that the latest job, or the contents, refer to."""
+        self._storage: BlobStorage | None = None
         self._stored: dict[str | bytes | Path, Content] = {}
 
-    def pack(self, job: Job) -> Operation[Packed]:
-        self._inline_left, self._digests = self._inline_bytes_per_job, set()
+    def encode(self, job: Job) -> Operation[EncodedJob]:
+        self._inline_left, self.digests = self._inline_bytes_per_job, set()
         spec = yield from self._spec(job)
         lines = spec_lines(spec)
         if sum(map(len, lines)) <= self._spec_bytes_per_job:
             stored = to_json(spec) if spec.checkers else lines[0].decode()
-            return Packed(spec, INLINE_FORMAT, stored, self._digests)
+            return EncodedJob(spec, INLINE_FORMAT, stored, self.digests)
         blob = yield from self._put(b"\n".join(lines))
         outline = to_json(Outline.of(spec, blob))
-        return Packed(spec, BLOB_FORMAT, outline, self._digests | {blob.digest})
+        return EncodedJob(spec, BLOB_FORMAT, outline, self.digests | {blob.digest})
 
-    def contents(
-        self, given: Mapping[str, FileContent]
-    ) -> Operation[tuple[dict[str, Content], CallBlobs]]:
-        """Content for one call on a session, and the blobs that it names."""
-        self._inline_left, self._digests = self._inline_bytes_per_job, set()
+    def contents(self, given: Mapping[str, FileContent]) -> Operation[dict[str, Content]]:
+        """Encode the code or files of one call on a session."""
+        self._inline_left = self._inline_bytes_per_job
         stored = {}
         for path, source in given.items():
             stored[path] = yield from self._in_record(source)
-        return stored, CallBlobs(self.reservation.id, self._digests)
+        return stored
 
     def _spec(self, job: Job) -> Operation[JobSpec]:
-        checkers = Checkers(self._runtimes)
+        checkers = CheckerSet(self._runtimes)
         indexes = [
             checkers.add(case.compare) if isinstance(case.compare, Checker) else None
             for case in job.cases
@@ -153,13 +158,13 @@ class Packer:
             stop_on_failure=job.stop_on_failure,
         )
 
-    def _program(self, program: Job | Checker, further_bytes: int) -> Operation[ProgramSpec]:
+    def _program(self, program: Job | Checker, extra_bytes: int) -> Operation[ProgramSpec]:
         runtime = self._runtimes[program.runtime]
         source = yield from self._in_record(encode_source(program.code, runtime.source))
         files = {}
         for path, given in program.files.items():
             files[path] = yield from self._in_record(given)
-        limits = limits_of(program, runtime, further_bytes).__dict__
+        limits = limits_of(program, runtime, extra_bytes).__dict__
         return ProgramSpec(runtime=runtime.name, source=source, files=files, limits=limits)
 
     def _case(
@@ -187,6 +192,7 @@ class Packer:
     def _in_record(
         self, source: FileContent, most_inline: int = INLINE_BYTES
     ) -> Operation[Content]:
+        """Encode content that goes in the spec itself, and so counts against its budget."""
         most_inline = min(most_inline, self._inline_left)
         if self._gathers and self._gathered_bytes < _GATHERED_BYTES:
             most_inline = max(most_inline, _SHARED_ABOVE_BYTES)
@@ -208,17 +214,17 @@ class Packer:
             return Content(data=(yield from blocking(partial(b"".join, chunks_of(source)))))
         else:
             return Content(data=source.encode() if isinstance(source, str) else source)
-        self._digests.add(content.digest)
+        self.digests.add(content.digest)
         return content
 
     def _put(self, source: bytes | Path) -> Operation[Content]:
-        """Content that the store has already is read, but not written again."""
-        folder = self._folder = self._folder or (yield from blobs.find(self._store))
+        """Store a blob. If the store already has it, it is hashed but not written again."""
+        storage = self._storage = self._storage or (yield from blobs.find(self._store))
         known = yield from blocking(partial(_describe, source))
         yield from blobs.reserve([known.digest], self.reservation)
-        if (yield from blocking(partial(folder.has, known.digest))):
+        if (yield from blocking(partial(storage.has, known.digest))):
             return known
-        return (yield from blobs.put(folder, chunks_of(source), self.reservation))
+        return (yield from blobs.put(storage, chunks_of(source), self.reservation))
 
 
 def blob_of(file: File) -> Content:
@@ -261,3 +267,80 @@ def chunks_of(source: bytes | Path) -> Iterator[bytes]:
             yield from iter(partial(file.read, MIB), b"")
     except OSError as error:
         raise unreadable(source, error) from None
+
+
+class CodecVerbs(RedisContext):
+    def job(self, job_id: str) -> Operation[Job]:
+        fields = "spec blobs priority metadata webhook webhook_format"
+        record = yield from jobs.read_job(job_id, fields)
+        runtimes = (yield from self.published()).runtimes
+        if "blobs" not in record:
+            return _JobDecoder(runtimes, None).job(record)
+        decoder = _JobDecoder(runtimes, self.blob_opener((yield from self.blob_storage())))
+        return (yield from blocking(partial(decoder.job, record)))
+
+
+@dataclass(frozen=True)
+class _JobDecoder:
+    """Makes a `Job` from its record."""
+
+    runtimes: Mapping[str, RuntimeInfo]
+    open_blob: Callable[[str], BinaryIO] | None
+    """None if the job has no blob."""
+
+    def job(self, record: Record) -> Job:
+        spec = StoredSpec.parse(int(record["v"]), record["spec"]).load(self._read)
+        cases = CaseSpecs.model_validate_json(self._read(spec.cases)).cases if spec.cases else []
+        checkers = [Checker(**self._program(each)) for each in spec.checkers]
+        return Job.model_validate(
+            {
+                **{name: value for name, value in spec if name in Job.model_fields},
+                **self._program(spec),
+                "stdin": self._read(spec.stdin),
+                "cases": [self._case(case, spec.runtime, checkers) for case in cases],
+                "priority": record["priority"],
+                "metadata": json.loads(record.get("metadata", "{}")),
+                "webhook_url": record.get("webhook"),
+                "webhook_format": record.get("webhook_format"),
+            }
+        )
+
+    def _program(self, spec: ProgramSpec) -> dict[str, Any]:
+        return {
+            "code": self._code(spec.source, spec.runtime),
+            "runtime": spec.runtime,
+            "files": {path: self._lazy(path, each) for path, each in spec.files.items()},
+            "limits": spec.run_limits,
+        }
+
+    def _case(self, case: CaseSpec, runtime: str, checkers: list[Checker]) -> Case:
+        checker = None if case.checker is None else checkers[case.checker]
+        return Case(
+            name=case.name,
+            stdin=self._lazy("stdin", case.stdin),
+            args=case.args,
+            files={path: self._lazy(path, each) for path, each in case.files.items()},
+            limits=limits_from(case.limits),
+            code=None if case.source is None else self._code(case.source, runtime),
+            expected=None if case.expected is None else self._lazy("expected", case.expected),
+            compare=checker.model_copy(update={"args": case.checker_args})
+            if checker
+            else case.compare,
+            points=case.points,
+        )
+
+    def _code(self, source: Content, runtime: str) -> str:
+        """Undo `encode_source`, which writes UTF-8 unless a Python file declares otherwise."""
+        data, info = self._read(source), self.runtimes.get(runtime)
+        declared = declared_encoding(data) if info and info.source.endswith(".py") else None
+        return data.decode(declared or "utf-8-sig", errors="replace")
+
+    def _lazy(self, path: str, content: Content) -> bytes | File:
+        if content.sha256 is None or self.open_blob is None:
+            return content.data
+        file = File(id="", path=path, size_bytes=content.size_bytes, sha256=content.sha256)
+        return file._opened_by(partial(self.open_blob, content.sha256))
+
+    def _read(self, content: Content) -> bytes:
+        found = self._lazy("", content)
+        return found.read() if isinstance(found, File) else found

@@ -1,11 +1,10 @@
-"""Checks a job against the runtimes that the workers have published."""
+"""Validation of a job against the runtimes that the workers have published."""
 
 import difflib
 import math
 import stat
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 from sandpool.errors import InvalidJob, UnknownRuntime
 from sandpool.formatting import KIB, MIB, size_text
@@ -16,14 +15,15 @@ from sandpool.models.job import Job
 from sandpool.models.limits import Limits, check_ceilings, overlay
 from sandpool.models.paths import PathSet
 from sandpool.models.runtime import RuntimeInfo
+from sandpool.transport.base import unreadable
 from sandpool.webhook_targets import check_webhook_format
 
 _PAGE = 4 * KIB
 _JUDGED = ".judged"
-"""The folder of a checker's workspace that holds a case's input, answer and feedback."""
+"""The directory of a checker's workspace that holds a case's input, answer and feedback."""
 
 
-def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
+def validate_job(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
     """Raise `InvalidJob` unless the job can run."""
     runtime = known_runtime(job.runtime, runtimes)
     if job.echo_last and not runtime.echoes:
@@ -36,7 +36,7 @@ def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
     tree = _tree_of(runtime, job.files)
     limits = limits_of(job, runtime, case_files_bytes(job))
     check_webhook_format(job, limits)
-    checkers, checked, further_bytes = Checkers(runtimes), 0, judged_bytes(job)
+    checkers, checked, extra_bytes = CheckerSet(runtimes), 0, judged_bytes(job)
     for index, case in enumerate(job.cases):
         try:
             _check_case(case, tree, runtime, limits)
@@ -44,12 +44,12 @@ def check(job: Job, runtimes: Mapping[str, RuntimeInfo]) -> None:
                 checked += 1
                 its_runtime = runtimes[checker.runtime]
                 _tree_of(its_runtime, {**checker.files, _JUDGED: ""})
-                limits_of(checker, its_runtime, further_bytes)
+                limits_of(checker, its_runtime, extra_bytes)
         except InvalidJob as error:
             raise type(error)(f"cases[{index}]: {error}") from None
 
 
-class Checkers:
+class CheckerSet:
     """A job's distinct checkers. Those that differ only in their arguments are one."""
 
     def __init__(self, runtimes: Mapping[str, RuntimeInfo]) -> None:
@@ -59,7 +59,7 @@ class Checkers:
         self._by_value: dict[Hashable, int] = {}
 
     def add(self, checker: Checker) -> int:
-        """Return its index in `distinct`. The caller must keep the checker alive."""
+        """Return its index in `distinct`. It is cached by `id`, so keep the checker alive."""
         if id(checker) not in self._by_identity:
             index = self._by_value.setdefault(self._value(checker), len(self.distinct))
             if index == len(self.distinct):
@@ -68,18 +68,19 @@ class Checkers:
         return self._by_identity[id(checker)]
 
     def _value(self, checker: Checker) -> Hashable:
-        # Limits are equal whether or not a default was given, though a runtime's own may differ.
+        # `Limits` ignores whether a value was given or is a default, but that matters when the
+        # runtime has other defaults.
         defaults, limits = known_runtime(checker.runtime, self._runtimes).limits, checker.limits
         changed = [n for n in limits.model_fields_set if getattr(limits, n) != getattr(defaults, n)]
         program = checker.code, checker.runtime, frozenset(checker.files.items())
         return *program, tuple(limits.__dict__.values()), frozenset(changed)
 
 
-def limits_of(program: Job | Checker, runtime: RuntimeInfo, further_bytes: int) -> Limits:
-    """The limits that it will have. Unless it gives `disk_mb`, that grows to hold large files."""
+def limits_of(program: Job | Checker, runtime: RuntimeInfo, extra_bytes: int) -> Limits:
+    """The program's effective limits. Unless it sets `disk_mb`, that grows to hold its files."""
     limits = overlay(runtime.limits, program.limits)
     check_ceilings(limits, runtime.ceilings, runtime.name)
-    taken = _room_for([program.code, *program.files.values()]) + further_bytes
+    taken = _disk_bytes([program.code, *program.files.values()]) + extra_bytes
     needed_mb, ceiling_mb = taken // MIB + 1, runtime.ceilings.disk_mb
     if needed_mb > ceiling_mb:
         raise InvalidJob(
@@ -97,18 +98,18 @@ def limits_of(program: Job | Checker, runtime: RuntimeInfo, further_bytes: int) 
 
 
 def case_files_bytes(job: Job) -> int:
-    """The room that the files of the largest case take in the program's workspace."""
-    return max((_room_for([c.code or "", *c.files.values()]) for c in job.cases), default=0)
+    """The disk space that the files of the largest case take in the program's workspace."""
+    return max((_disk_bytes([c.code or "", *c.files.values()]) for c in job.cases), default=0)
 
 
 def judged_bytes(job: Job) -> int:
-    """The same in a checker's workspace."""
+    """The disk space that the largest case's input and answer take in a checker's workspace."""
     judged = [case for case in job.cases if isinstance(case.compare, Checker)]
-    return max((_room_for([c.stdin, c.expected or ""]) for c in judged), default=0)
+    return max((_disk_bytes([c.stdin, c.expected or ""]) for c in judged), default=0)
 
 
 def size_of(source: FileContent) -> int:
-    if isinstance(source, (str, bytes)):  # First, since it is slow to tell that one is no model.
+    if isinstance(source, (str, bytes)):  # First, since isinstance on a pydantic model is slow.
         return encoded_size(source)
     if isinstance(source, File):
         return source.size_bytes
@@ -119,10 +120,6 @@ def size_of(source: FileContent) -> int:
     if not stat.S_ISREG(info.st_mode):
         raise InvalidJob(f"{source} is not a regular file; give each file by itself, or its bytes.")
     return info.st_size
-
-
-def unreadable(path: Path, error: OSError) -> InvalidJob:
-    return InvalidJob(f"Cannot read {path} ({error.strerror}); check the path.")
 
 
 def known_runtime(name: str, runtimes: Mapping[str, RuntimeInfo]) -> RuntimeInfo:
@@ -140,7 +137,7 @@ def _check_case(case: Case, tree: PathSet, runtime: RuntimeInfo, limits: Limits)
     if case.limits.model_fields_set:
         check_ceilings(overlay(limits, case.limits), runtime.ceilings, runtime.name)
     if case.files:
-        with _among_the_code(runtime, case.files):
+        with _checking_paths(runtime, case.files):
             for path in case.files:
                 tree.check_fits(path)
     if max(size_of(case.stdin), size_of(case.expected or "")) > MAX_STDIN_BYTES:
@@ -148,13 +145,13 @@ def _check_case(case: Case, tree: PathSet, runtime: RuntimeInfo, limits: Limits)
 
 
 def _tree_of(runtime: RuntimeInfo, files: Mapping[str, object]) -> PathSet:
-    with _among_the_code(runtime, files):
+    with _checking_paths(runtime, files):
         return PathSet([runtime.source, *files])
 
 
 @contextmanager
-def _among_the_code(runtime: RuntimeInfo, files: Mapping[str, object]) -> Iterator[None]:
-    """Refuses a file with the source's name, and turns a clash of paths into `InvalidJob`."""
+def _checking_paths(runtime: RuntimeInfo, files: Mapping[str, object]) -> Iterator[None]:
+    """Refuse a file with the source's name, and turn a clash of paths into `InvalidJob`."""
     if runtime.source in files:
         raise InvalidJob(
             f"The code is saved as {runtime.source!r}, so `files` cannot use that name; "
@@ -166,5 +163,5 @@ def _among_the_code(runtime: RuntimeInfo, files: Mapping[str, object]) -> Iterat
         raise InvalidJob(f"Among the code and the files, {error}.") from None
 
 
-def _room_for(sources: Iterable[FileContent]) -> int:
+def _disk_bytes(sources: Iterable[FileContent]) -> int:
     return sum(math.ceil(size_of(source) / _PAGE) * _PAGE for source in sources if source)

@@ -1,0 +1,182 @@
+"""What the sync and async clients share, so that they only have to run operations."""
+
+import copy
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Generic, Literal, Self, TypedDict, TypeVar
+
+from pydantic import JsonValue
+
+from sandpool.errors import ConfigError, InvalidJob
+from sandpool.local.stack import LocalStack
+from sandpool.models.case import Case
+from sandpool.models.file import StoredFile
+from sandpool.models.inputs import FileContent
+from sandpool.models.job import Job, Priority
+from sandpool.models.limits import Limits
+from sandpool.models.reports import JobInfo
+from sandpool.models.result import STATUSES, Status
+from sandpool.settings import load_settings
+from sandpool.transport.base import MAX_BATCH_JOBS, Deadline, Operation, Transport
+from sandpool.transport.redis import RedisTransport
+
+CALL_RETRY_S = 3
+"""How long a call that is not a wait is retried during an outage."""
+
+
+class JobFields(TypedDict, total=False):
+    """The keywords of `run` and `submit`, which are the fields of `Job`."""
+
+    code: str
+    runtime: str
+    stdin: str | bytes
+    args: list[str]
+    compile_args: list[str]
+    env: dict[str, str]
+    files: Mapping[str, FileContent]
+    limits: Limits
+    stack_kb: int | None
+    max_file_kb: int | None
+    merge_stderr: bool
+    echo_last: bool
+    cases: list[Case]
+    stop_on_failure: bool
+    priority: Priority
+    start_within_s: float | None
+    idempotency_key: str | None
+    webhook_url: str | None
+    webhook_format: Literal["judge0"] | None
+    metadata: Mapping[str, JsonValue]
+
+
+class BaseClient:
+    """The base of `Client` and `AsyncClient`: construction, scoping, and checks of arguments."""
+
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        blob_url: str | os.PathLike[str] | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        settings = load_settings(redis_url=redis_url, blob_url=blob_url, namespace=namespace)
+        self._attach(RedisTransport(settings))
+
+    def scoped(self, owner: str, *, max_queued: int | None = None) -> Self:
+        """A client that sees only what `owner` has made.
+
+        That covers jobs, batches, idempotency keys, files and sessions. With `max_queued`, it
+        raises `QueueFull` past that many waiting jobs. It is cheap to make, and shares this
+        client's connections, so closing it does nothing.
+        """
+        if self._transport.owner:
+            raise ConfigError("This client is scoped already; scope the one that it came from.")
+        if not (isinstance(owner, str) and re.fullmatch(r"[\w.@+-]{1,128}", owner, re.ASCII)):
+            raise ConfigError(
+                "An owner is 1 to 128 ASCII letters, digits and `_.@+-`; give an id, or a digest."
+            )
+        if max_queued is not None and max_queued < 1:
+            raise ConfigError("max_queued must be at least 1; leave it out for no bound.")
+        client = self._copy()
+        client._transport.owner, client._transport.owner_max_queued = owner, max_queued
+        return client
+
+    @classmethod
+    def _with_stack(cls, slots: int | None, runtimes: str | os.PathLike[str] | None) -> Self:
+        """A client of a private stack that has not been started."""
+        stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes))
+        client = cls.__new__(cls)
+        client._attach(RedisTransport(stack.settings, stack), stack)
+        return client
+
+    def _attach(self, transport: Transport, stack: LocalStack | None = None) -> None:
+        """Use this transport. Each subclass also takes its kind of driver from it."""
+        self._transport = transport
+        self._stack = stack
+
+    def _copy(self) -> Self:
+        client = copy.copy(self)
+        client._transport = copy.copy(self._transport)
+        return client
+
+    def _without_output_text(self) -> Self:
+        """A client whose results have only `stdout_bytes` and `stderr_bytes`, and empty text.
+
+        For the HTTP server, which decodes output as it sends it. As a string, output can take four
+        times its size, and decoding it all at once holds the GIL.
+        """
+        client = self._copy()
+        client._transport.decodes_output = False
+        return client
+
+    def _driver_args(self, deadline: Deadline | None) -> tuple[float, str]:
+        """The retry time and the owner for one operation. Raises if the stack has stopped."""
+        if self._stack:
+            self._stack.check()
+        return deadline.retry_for_s if deadline else CALL_RETRY_S, self._transport.owner
+
+    def _submit_batch(
+        self, jobs: Iterable[Job | str], webhook_url: str | None, idempotency_key: str | None
+    ) -> Operation[str]:
+        if isinstance(jobs, str | Job):
+            raise InvalidJob("A batch takes a list of jobs; put this one in a list.")
+        # Read here, so that a caller's generator runs on the caller's thread.
+        batch = list(islice(jobs, MAX_BATCH_JOBS + 1))
+        return self._transport.submit_batch(batch, webhook_url, idempotency_key)
+
+    def _jobs(
+        self, status: Status | Sequence[Status] | None, limit: int | None
+    ) -> Operation[list[JobInfo]]:
+        statuses = STATUSES if status is None else [status] if isinstance(status, str) else status
+        for name in statuses:
+            if name not in STATUSES:
+                raise InvalidJob(f"There is no status {name!r}; choose from {', '.join(STATUSES)}.")
+        return self._transport.jobs(statuses, _checked_limit(limit, "job"))
+
+    def _files(self, limit: int | None) -> Operation[list[StoredFile]]:
+        return self._transport.files(_checked_limit(limit, "file"))
+
+    def _cancel(self, job_ids: Iterable[str]) -> Operation[int]:
+        return self._transport.cancel([job_ids] if isinstance(job_ids, str) else list(job_ids))
+
+
+def _checked_limit(limit: int | None, noun: str) -> int | None:
+    if limit is not None and limit < 1:
+        raise InvalidJob(f"limit must be at least 1, or None for every {noun}.")
+    return limit
+
+
+ClientT = TypeVar("ClientT", bound=BaseClient)
+
+
+class BaseHandle(Generic[ClientT]):
+    """The base of `Handle` and `AsyncHandle`."""
+
+    def __init__(self, client: ClientT, job_id: str) -> None:
+        self._client = client
+        self._transport = client._transport
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    def _cancel(self) -> Operation[bool]:
+        yield from self._transport.status(self.id)  # Raises NotFound.
+        return bool((yield from self._transport.cancel([self.id])))
+
+
+class BaseBatch(Generic[ClientT]):
+    """The base of `Batch` and `AsyncBatch`."""
+
+    def __init__(self, client: ClientT, batch_id: str) -> None:
+        self._client = client
+        self._transport = client._transport
+        self.id = batch_id
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
+
+    def _cancel(self) -> Operation[int]:
+        return (yield from self._transport.cancel((yield from self._transport.batch_jobs(self.id))))

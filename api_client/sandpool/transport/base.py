@@ -1,0 +1,235 @@
+"""The interface between the clients and whatever carries their calls.
+
+A verb of a `Transport` does no I/O itself. It returns an `Operation`, a generator that yields each
+request it needs and is sent the reply. A sync or async driver runs it, so that every verb is
+written once for both clients. The requests are private to the transport and its drivers.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Protocol, TypeVar
+
+from pydantic import Field
+
+from sandpool.errors import InvalidJob, NotFound
+from sandpool.models.base import Input
+from sandpool.models.file import File, StoredFile
+from sandpool.models.inputs import FileContent, Metadata
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits
+from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
+from sandpool.models.result import CaseResult, Event, Result, Status
+from sandpool.models.runtime import RuntimeInfo
+from sandpool.models.session import Entry, SessionInfo
+
+T = TypeVar("T")
+Operation = Generator[Any, Any, T]
+CodeKind = Literal["python", "shell"]
+JobChange = tuple[str, CaseResult | Result | NotFound]
+"""A job's id, with a case that has ended, its result, or the error that its record is lost."""
+
+MAX_BATCH_JOBS = 10_000
+"""A batch enters Redis in one script call, during which Redis serves nobody else."""
+_WAIT_RETRY_S = 60
+_SLICE_S = 1.0
+_Duration = Annotated[float, Field(gt=0, le=30 * 86400)]
+
+
+class Deadline:
+    """The time at which a caller stops waiting. Without a timeout it never passes."""
+
+    def __init__(self, timeout_s: float | None) -> None:
+        self.timeout_s = timeout_s
+        self._at = float("inf") if timeout_s is None else time.monotonic() + timeout_s
+
+    @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self._at
+
+    @property
+    def slice_s(self) -> float:
+        """The longest that one blocking read may take."""
+        return min(_SLICE_S, self._at - time.monotonic())
+
+    @property
+    def retry_for_s(self) -> float:
+        """How long to retry a request during an outage."""
+        return min(_WAIT_RETRY_S, self._at - time.monotonic())
+
+
+class SessionOptions(Input):
+    """The arguments of `Client.session`."""
+
+    runtime: str
+    limits: Limits
+    idle_timeout_s: _Duration
+    lifetime_s: _Duration | None
+    metadata: Metadata
+
+
+class Driver(Protocol):
+    """Runs operations for an owner, and retries each request for `retry_for_s` in an outage."""
+
+    def run(self, operation: Operation[T], retry_for_s: float, owner: str, /) -> T: ...
+    def close(self) -> None: ...
+
+
+class AsyncDriver(Protocol):
+    """`Driver` for asyncio."""
+
+    async def run(self, operation: Operation[T], retry_for_s: float, owner: str, /) -> T: ...
+    async def close(self) -> None: ...
+
+
+class EventReader(Protocol):
+    """A position in one job's events."""
+
+    finished: bool
+
+    def next_events(self) -> Operation[list[Event]]:
+        """Wait briefly for more events. Raises `WaitTimeout`."""
+
+
+class JobWatcher(Protocol):
+    """A wait on many jobs at once."""
+
+    def next_change(
+        self, job_ids: Iterable[str], deadline: Deadline, *, cases: bool
+    ) -> Operation[JobChange | None]:
+        """The next job or case to end, or None after a second. Raises `WaitTimeout`."""
+
+    def why_stalled(self) -> Operation[str]:
+        """Why the oldest job has not started. Empty if any job is running."""
+
+
+class PendingCall(Protocol):
+    """One call on a session, until it has its result."""
+
+    result: Result | None
+
+    def next_events(self) -> Operation[Iterable[Event]]:
+        """Wait briefly for more output, or for the result. Raises `SessionLost`."""
+
+    def abandon(self) -> Operation[None]:
+        """Interrupt the call, so that no other has to wait behind it."""
+
+
+class SessionChannel(Protocol):
+    """The verbs of one session. Paths are clean and relative to its workspace."""
+
+    id: str
+    """Empty until a new session is being opened."""
+
+    @property
+    def connected(self) -> bool: ...
+    def connect(self) -> Operation[None]:
+        """Open a new session, or check that the named one has not ended."""
+
+    def call(self, kind: CodeKind, code: str, limits: Limits | None) -> Operation[PendingCall]: ...
+    def write(self, files: Mapping[str, FileContent]) -> Operation[None]: ...
+    def file(self, path: str) -> Operation[File]: ...
+    def tree(self, path: str) -> Operation[Mapping[str, File]]:
+        """The file at `path`, or all the regular files under it."""
+
+    def entries(self, path: str, recursive: bool) -> Operation[list[Entry]]: ...
+    def info(self) -> Operation[SessionInfo]: ...
+    def close(self) -> Operation[None]: ...
+
+
+class Transport(ABC):
+    """All that a client can ask of an installation. `Client` documents each verb's behaviour.
+
+    A shallow copy shares the connections, and may have other values for the attributes below.
+    """
+
+    owner = ""
+    """Whose records it can see. Empty for everybody's."""
+    owner_max_queued: int | None = None
+    decodes_output = True
+    """Whether results have `stdout` and `stderr` as text, besides their bytes."""
+
+    @abstractmethod
+    def driver(self) -> Driver: ...
+    @abstractmethod
+    def async_driver(self) -> AsyncDriver: ...
+    @abstractmethod
+    def pause(self, seconds: float) -> Operation[None]: ...
+    @abstractmethod
+    def blocking(self, function: Callable[[], T]) -> Operation[T]:
+        """Call a function that may block. An async driver uses a thread for it."""
+
+    # Jobs
+    @abstractmethod
+    def submit(self, job: Job | str, fields: Mapping[str, Any]) -> Operation[str]:
+        """Queue `as_job(job, fields)`, and return its id."""
+
+    @abstractmethod
+    def result(self, job_id: str, deadline: Deadline) -> Operation[Result]: ...
+    @abstractmethod
+    def events(self, job_id: str, deadline: Deadline, after: str | None) -> EventReader: ...
+    @abstractmethod
+    def watcher(self) -> JobWatcher: ...
+    @abstractmethod
+    def status(self, job_id: str) -> Operation[Status]: ...
+    @abstractmethod
+    def info(self, job_id: str) -> Operation[JobInfo]: ...
+    @abstractmethod
+    def job(self, job_id: str) -> Operation[Job]: ...
+    @abstractmethod
+    def jobs(self, statuses: Sequence[Status], limit: int | None) -> Operation[list[JobInfo]]: ...
+    @abstractmethod
+    def cancel(self, job_ids: Sequence[str]) -> Operation[int]: ...
+    @abstractmethod
+    def retry(self, job_id: str) -> Operation[str]: ...
+
+    # Batches
+    @abstractmethod
+    def submit_batch(
+        self, batch: Sequence[Job | str], webhook_url: str | None, idempotency_key: str | None
+    ) -> Operation[str]: ...
+    @abstractmethod
+    def batch_jobs(self, batch_id: str) -> Operation[list[str]]: ...
+    @abstractmethod
+    def batch_progress(self, batch_id: str) -> Operation[BatchProgress]: ...
+    @abstractmethod
+    def wait_for_batch(self, batch_id: str, deadline: Deadline) -> Operation[None]: ...
+
+    # Stored files
+    @abstractmethod
+    def upload(
+        self, content: FileContent | Iterable[bytes], name: str | None, ttl_s: float | None
+    ) -> Operation[StoredFile]: ...
+    @abstractmethod
+    def file(self, file_id: str) -> Operation[File]: ...
+    @abstractmethod
+    def files(self, limit: int | None) -> Operation[list[StoredFile]]: ...
+    @abstractmethod
+    def delete_file(self, file_id: str) -> Operation[None]: ...
+
+    # Sessions
+    @abstractmethod
+    def session(self, session_id: str | None, options: SessionOptions) -> SessionChannel: ...
+    @abstractmethod
+    def sessions(self) -> Operation[list[SessionInfo]]: ...
+
+    # The installation
+    @abstractmethod
+    def fleet_status(self) -> Operation[FleetStatus]: ...
+    @abstractmethod
+    def runtimes(self) -> Operation[dict[str, RuntimeInfo]]: ...
+    @abstractmethod
+    def webhook_secret(self) -> Operation[str]: ...
+
+
+def as_job(job: Job | str, fields: Mapping[str, Any]) -> Job:
+    """The `Job` for a job or for source code, with these further fields."""
+    if not isinstance(job, Job):
+        return Job(code=job, **fields)
+    return Job(**{**dict(job), **fields}) if fields else job
+
+
+def unreadable(path: Path, error: OSError) -> InvalidJob:
+    """The error for a local file that was given as input."""
+    return InvalidJob(f"Cannot read {path} ({error.strerror}); check the path.")

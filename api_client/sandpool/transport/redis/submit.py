@@ -1,0 +1,195 @@
+"""Submitting, retrying and cancelling jobs."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
+from sandpool.models.base import Frozen
+from sandpool.models.job import Job
+from sandpool.models.limits import given_limits
+from sandpool.store import blobs, fleet, jobs
+from sandpool.store.commands import Operation, offloaded
+from sandpool.store.jobs import NewJob, SubmitRequest
+from sandpool.store.records import Content
+from sandpool.threads import is_large
+from sandpool.transport.base import MAX_BATCH_JOBS, as_job
+from sandpool.transport.redis.codec import JobEncoder
+from sandpool.transport.redis.context import RedisContext
+from sandpool.transport.redis.validation import validate_job
+
+_OFFLOAD_ABOVE_JOBS = 30
+
+
+class SubmitVerbs(RedisContext):
+    """Large submits are offloaded to a thread, so that they do not stall an event loop."""
+
+    def submit(self, job: Job | str, fields: Mapping[str, Any]) -> Operation[str]:
+        operation = self._submit(job, fields)
+        return offloaded(operation, self.owner) if is_large((job, fields)) else operation
+
+    def submit_batch(
+        self, batch: Sequence[Job | str], webhook_url: str | None, idempotency_key: str | None
+    ) -> Operation[str]:
+        operation = self._submit_batch(batch, webhook_url, idempotency_key)
+        is_heavy = len(batch) > _OFFLOAD_ABOVE_JOBS or is_large(batch)
+        return offloaded(operation, self.owner) if is_heavy else operation
+
+    def retry(self, job_id: str) -> Operation[str]:
+        record = yield from jobs.read_job(job_id, "status")
+        policy = (yield from self.published()).policy
+        bounds = policy.max_queued, self.owner_max_queued
+        verdict, detail = yield from jobs.retry(job_id, _new_id(), *bounds)
+        if verdict == "unfinished":
+            status = record["status"]
+            raise InvalidJob(f"Job {job_id} is still {status}; wait for it, or cancel it.")
+        return self._accepted(verdict, detail, policy)
+
+    def cancel(self, job_ids: Sequence[str]) -> Operation[int]:
+        return jobs.cancel(job_ids)
+
+    def _submit(self, given: Job | str, fields: Mapping[str, Any]) -> Operation[str]:
+        job = as_job(given, fields)
+        return (yield from self._queue([job], job.idempotency_key, is_batch=False))
+
+    def _submit_batch(
+        self, given: Sequence[Job | str], hook: str | None, key: str | None
+    ) -> Operation[str]:
+        batch = [as_job(job, {}) for job in given]
+        if not 0 < len(batch) <= MAX_BATCH_JOBS:
+            raise InvalidJob(f"A batch takes from 1 to {MAX_BATCH_JOBS} jobs; use `map` for more.")
+        if any(job.idempotency_key for job in batch):
+            raise InvalidJob(
+                "A job in a batch has no idempotency_key of its own; give the batch one."
+            )
+        Job(code="", webhook_url=hook, idempotency_key=key)  # Only validates the URL and the key.
+        return (yield from self._queue(batch, key, is_batch=True, hook=hook))
+
+    def _queue(
+        self, given: Sequence[Job], key: str | None, *, is_batch: bool, hook: str | None = None
+    ) -> Operation[str]:
+        """Validate, encode and queue the jobs. Returns the id of the job or of the batch."""
+        if len(given) > (self.owner_max_queued or len(given)):
+            raise InvalidJob(
+                f"{len(given)} jobs are more than the {self.owner_max_queued} that you may have "
+                "queued; send smaller batches."
+            )
+        published = yield from self.published()
+        try:
+            yield from self._validate(given, hook, published)
+        except InvalidJob:  # A worker may have just published what the job needs.
+            stale, published = published, (yield from self.published(fresh=True))
+            if published == stale:
+                raise
+            yield from self._validate(given, hook, published)
+        policy = published.policy
+        encoder = JobEncoder(self.settings.blob_store, published.runtimes, len(given))
+        new = []
+        for job in given:
+            encoded = yield from encoder.encode(job)
+            new.append(
+                NewJob(
+                    _new_id(),
+                    job,
+                    encoded.spec,
+                    encoded.job_format,
+                    encoded.stored,
+                    encoded.digests,
+                )
+            )
+        request = SubmitRequest(
+            id=_new_id() if is_batch else new[0].id,
+            jobs=new,
+            is_batch=is_batch,
+            idempotency_hash=_hash([is_batch, key]) if key else "",
+            fingerprint=_hash([hook, *map(_identity, new)]) if key else "",
+            ttl_s=policy.result_ttl_s,
+            max_queued=policy.max_queued,
+            batch_webhook=hook or "",
+            owner_max_queued=self.owner_max_queued,
+        )
+        accepted = self._accepted(*(yield from jobs.submit(request)), policy)
+        # After a refusal the reservation is left to expire, so a prompt retry uploads nothing.
+        yield from blobs.release(encoder.reservation)
+        return accepted
+
+    def _validate(
+        self, given: Sequence[Job], hook: str | None, published: fleet.FleetConfig
+    ) -> Operation[None]:
+        if len(given) > published.policy.max_queued:
+            raise InvalidJob(
+                f"{len(given)} jobs can never fit in a queue of {published.policy.max_queued}; "
+                "send smaller batches, or raise SANDPOOL_MAX_QUEUED."
+            )
+        for index, job in enumerate(given):
+            try:
+                validate_job(job, published.runtimes)
+            except InvalidJob as error:
+                raise type(error)(
+                    f"jobs[{index}]: {error}" if len(given) > 1 else str(error)
+                ) from None
+        for url in {hook, *(job.webhook_url for job in given)}:
+            if url is not None:
+                yield from self.check_webhook(url, published.policy.webhook_allow)
+
+    def _accepted(self, verdict: str, detail: str, policy: fleet.QueuePolicy) -> str:
+        """The id from the script's reply. Raises the error for any refusal."""
+        if verdict == "accepted":
+            return detail
+        if verdict == "full":
+            raise QueueFull(
+                f"The queue is at its bound of {policy.max_queued} jobs; try again in {detail} s, "
+                "add workers, or raise SANDPOOL_MAX_QUEUED.",
+                retry_after_s=float(detail),
+            )
+        if verdict == "owner_full":
+            raise QueueFull(
+                f"You may have {self.owner_max_queued} jobs queued, and this would be more; try "
+                f"again in {detail} s, or cancel some.",
+                retry_after_s=float(detail),
+            )
+        if verdict == "conflict":
+            raise IdempotencyConflict(
+                f"This idempotency_key already belongs to {detail}, which is different work; "
+                "use a new key."
+            )
+        if verdict == "expired":
+            raise InvalidJob(
+                f"A stored file of this job ({detail[:12]}) has expired, or is from another "
+                "installation; pass its bytes."
+            )
+        raise NotFound(f"Job {detail} has expired; submit it anew.")
+
+
+def _identity(new: NewJob) -> object:
+    """What idempotency compares. It ignores how content is stored, and a runtime's defaults."""
+    given = dict(new.job) | {
+        "code": new.spec.source,
+        "stdin": new.spec.stdin,
+        "files": new.spec.files,
+        "cases": new.spec.cases,
+        "checkers": new.spec.checkers,
+        "limits": given_limits(new.job.limits),
+    }
+    # Empty fields are dropped, so that adding a field to `Job` keeps stored fingerprints valid.
+    return {name: value for name, value in given.items() if value}
+
+
+def _hash(values: list[object]) -> str:
+    """The SHA-256 of the list as JSON, encoded one item at a time to bound memory."""
+
+    def plain(part: Frozen) -> object:
+        return part.digest if isinstance(part, Content) else dict(part)
+
+    digest = hashlib.sha256()
+    for index, value in enumerate(values):
+        digest.update(b", " if index else b"[")
+        digest.update(json.dumps(value, sort_keys=True, default=plain).encode())
+    digest.update(b"]")
+    return digest.hexdigest()
+
+
+def _new_id() -> str:
+    return str(uuid.uuid4())
