@@ -25,7 +25,7 @@ from sandpool.errors import (
     WaitTimeout,
     WorkspaceError,
 )
-from sandpool.models.case import Case, Checker, Compare
+from sandpool.models.case import Case, Checker, Compare, CompareMode
 from sandpool.models.file import File, StoredFile
 from sandpool.models.job import Job, Priority
 from sandpool.models.limits import Limits
@@ -58,6 +58,7 @@ __all__ = [
     "Checker",
     "Client",
     "Compare",
+    "CompareMode",
     "ConfigError",
     "Delivery",
     "DockerUnavailable",

@@ -1,4 +1,4 @@
-"""The same assertions hold for the fake client and the real one."""
+"""What a client does on every transport, sync and async. conftest.py lists the transports."""
 
 import uuid
 
@@ -11,10 +11,12 @@ from sandpool import (
     Job,
     Limits,
     NotFound,
+    QueueFull,
+    SessionLost,
     UnknownRuntime,
     WaitTimeout,
 )
-from sandpool.testing import FakeClient, FakeResult
+from sandpool.testing import FakeResult
 
 HELLO = "import sys; print('out'); print('err', file=sys.stderr)"
 EXITS = "raise SystemExit(3)"
@@ -44,19 +46,10 @@ CASES = [
 ]
 
 
-@pytest.fixture(params=["fake", "real"])
-def any_client(request):
-    if request.param == "real":
-        return request.getfixturevalue("client")
-    return FakeClient(lambda job: WHAT_THEY_DO[job.code])
-
-
-@pytest.fixture(params=["fake", "real"])
-def stalled_client(request):
-    """Its jobs stay queued."""
-    if request.param == "real":
-        return request.getfixturevalue("bare_fleet").client
-    return FakeClient(hold=True)
+@pytest.fixture
+def script():
+    """How a transport that runs no code learns what these programs do."""
+    return lambda job: WHAT_THEY_DO[job.code]
 
 
 def test_a_result_has_the_output_and_the_metadata(any_client):
@@ -184,3 +177,90 @@ def test_a_waiting_job_outlasts_a_wait_and_can_be_cancelled(stalled_client):
     assert stalled_client.status().oldest_waiting.id == handle.id
     assert handle.cancel()
     assert (handle.result().status, handle.result().attempts) == ("cancelled", 0)
+
+
+def test_events_resume_after_any_id(any_client):
+    handle = any_client.submit(HELLO)
+    handle.result(60)
+    events = list(handle.events())
+
+    for index, event in enumerate(events):
+        assert list(handle.events(after=event.id)) == events[index + 1 :]
+
+
+def test_as_completed_reports_each_job_with_its_cases(any_client):
+    with_cases = Job(code=DOUBLES, cases=CASES)
+
+    updates = list(any_client.as_completed([with_cases, EXITS], timeout=60).updates())
+
+    its_updates = [each for each in updates if each.job is with_cases]
+    assert [each.case.name if each.case else each.type for each in its_updates] == (
+        ["queued", "1", "wrong", "3", "finished"]
+    )
+    assert sorted(each.result.status for each in updates if each.result) == ["error", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "code"),
+    [
+        ("python", "# coding: latin-1\nprint('Ã©')"),  # Its bytes are valid UTF-8 too.
+        ("python", "print('é')\0\n" + "a\0" * 40),  # A detector takes it for UTF-16.
+        ("bash", "# coding: latin-1\necho é"),  # Only Python obeys that line.
+    ],
+    ids=["declared", "nul", "bash"],
+)
+def test_a_job_comes_back_with_the_code_that_was_submitted(stalled_client, runtime, code):
+    handle = stalled_client.submit(code, runtime=runtime, cases=[Case(code=code)])
+
+    assert handle.job().code == handle.job().cases[0].code == code
+
+
+def test_an_upload_can_be_found_listed_and_deleted(stalled_client):
+    stored = stalled_client.upload([b"a,", b"b"], "table.csv")
+
+    assert stalled_client.file(stored.id).read() == b"a,b"
+    assert [(each.id, each.path) for each in stalled_client.files()] == [(stored.id, "table.csv")]
+    stalled_client.delete_file(stored.id)
+    with pytest.raises(NotFound):
+        stalled_client.file(stored.id)
+
+
+def test_an_owner_has_its_own_jobs_and_its_own_quota(stalled_client):
+    ann, bob = stalled_client.scoped("ann", max_queued=1), stalled_client.scoped("bob")
+    handle = ann.submit(HELLO)
+
+    assert ([job.id for job in ann.jobs("queued")], bob.jobs()) == ([handle.id], [])
+    assert bob.cancel([handle.id]) == 0
+    with pytest.raises(QueueFull):
+        ann.submit(HELLO)
+
+
+def test_a_batch_is_cancelled_whole(stalled_client):
+    batch = stalled_client.submit_batch([HELLO, EXITS])
+
+    with pytest.raises(WaitTimeout, match="0 of the 2"):
+        batch.wait(0)
+    assert batch.cancel() == 2
+    assert batch.progress().statuses == {"cancelled": 2}
+
+
+def test_the_installation_describes_itself(stalled_client):
+    assert stalled_client.runtimes()["python"].source == "main.py"
+    assert stalled_client.webhook_secret() == stalled_client.webhook_secret() != ""
+
+
+def test_a_session_keeps_its_variables_and_files_until_it_is_closed(session_client, tmp_path):
+    session = session_client.session()
+    try:
+        session.write("in/a", "41")
+        session.run("n = int(open('in/a').read())")
+
+        assert session.run("n + 1").stdout == "42\n"
+        assert [entry.path for entry in session.list("in")] == ["in/a"]
+        assert session.read("/workspace/in/a") == b"41"
+        assert session.download("in", tmp_path) == [tmp_path / "a"]
+        assert session.info().id in [each.id for each in session_client.sessions()]
+    finally:
+        session.close()
+    with pytest.raises(SessionLost):
+        session.shell("true")

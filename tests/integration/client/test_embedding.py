@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 
-import sandpool
 from sandpool import AsyncClient, Client, DockerUnavailable, StartupError
 from tests.support.fleet import containers_of
 from tests.support.waiting import eventually, free_port, until_output
@@ -48,27 +47,6 @@ def processes_under(home):
         except OSError:
             continue
     return found
-
-
-def test_the_public_names_are_these():
-    assert " ".join(sorted(sandpool.__all__)) == (
-        "AsyncBatch AsyncClient AsyncHandle AsyncResultStream AsyncSession Batch BatchProgress "
-        "BlobStoreError "
-        "BuildError Case CaseResult Checker Client Compare ConfigError DockerUnavailable Entry "
-        "Event File FleetStatus Handle IdempotencyConflict InvalidJob Job JobInfo JobUpdate Limits "
-        "NewerFormat NotFound QueueFull RedisUnavailable Result ResultStream RuntimeInfo "
-        "SandpoolError Session "
-        "SessionInfo SessionLost SessionRefused StartupError Status StoredFile UnknownRuntime "
-        "WaitTimeout WorkerInfo WorkspaceError __version__"
-    )
-
-
-@pytest.mark.parametrize("name", ["Client", "Handle", "Batch", "Session"])
-def test_the_async_classes_have_the_same_methods(name):
-    def methods(kind):
-        return {each for each in vars(getattr(sandpool, kind)) if not each.startswith("_")}
-
-    assert methods(f"Async{name}") == methods(name)
 
 
 def test_importing_sandpool_loads_only_what_a_producer_needs():

@@ -2,7 +2,7 @@ import asyncio
 import time
 
 from sandpool import AsyncClient
-from sandpool.client.core import CALL_PATIENCE_S
+from sandpool.client.base import CALL_RETRY_S
 
 
 def test_a_wait_ends_at_whichever_turn_of_the_loop_it_is_cancelled(bare_fleet):
@@ -29,7 +29,7 @@ def test_a_loop_that_stalls_while_it_connects_does_not_take_redis_for_away(bare_
             await client.submit("pass")
             both = asyncio.gather(client.submit("1"), client.submit("2"))  # One has to connect.
             await asyncio.sleep(0)
-            time.sleep(CALL_PATIENCE_S + 0.1)
+            time.sleep(CALL_RETRY_S + 0.1)
             return await both
 
     assert len(asyncio.run(submit_two())) == 2

@@ -9,9 +9,9 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from sandpool import Case, Checker, InvalidJob, Job, Limits
-from sandpool.client.checking import Checkers
 from sandpool.models.paths import PathSet, clean_path
 from sandpool.text import encode_source, tidy_text
+from sandpool.transport.redis.validation import CheckerSet
 from tests.support.costly_jobs import deep_path
 
 SCALE = 6
@@ -141,7 +141,7 @@ def test_checkers_are_one_only_if_they_would_run_alike(bare_fleet):
         Checker(code="1", limits=Limits(memory_mb=Limits().memory_mb)),
     ]
 
-    assert list(map(Checkers({"python": roomy}).add, checkers)) == [0, 0, 1, 2, 3]
+    assert list(map(CheckerSet({"python": roomy}).add, checkers)) == [0, 0, 1, 2, 3]
 
 
 def test_line_ends_are_tidied_across_the_windows_of_a_long_text():

@@ -100,16 +100,23 @@ def test_output_arrives_while_the_program_runs_and_a_cancel_keeps_it(client):
 
 def test_events_are_replayed_from_the_start_in_their_order(client):
     code = """
-import sys, time
+import fcntl, os, termios
 for stream, data in ((1, b"caf\\xc3"), (2, b"warning"), (1, b"\\xa9 \\xff")):
     open(stream, "wb", buffering=0, closefd=False).write(data)
-    time.sleep(0.2)
+    while any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4))):  # Until it has been read.
+        os.sched_yield()
 """
     handle = client.submit(code)
 
     for events in (list(handle.events()), list(handle.events())):
-        assert [event.type for event in events[:2]] == ["queued", "started"]
-        assert {event.type for event in events[2:-1]} == {"output"}
+        assert [(event.type, event.stream, event.text) for event in events] == [
+            ("queued", None, ""),
+            ("started", None, ""),
+            ("output", "stdout", "caf"),
+            ("output", "stderr", "warning"),
+            ("output", "stdout", "é \ufffd"),
+            ("finished", None, ""),
+        ]
         assert events[-1].result == handle.result()
         assert text_of(events, "stdout") == handle.result().stdout == "café \ufffd"
         assert text_of(events, "stderr") == "warning"
@@ -129,7 +136,7 @@ def test_map_keeps_the_order_and_reads_jobs_only_as_needed(client):
     def jobs():
         for n in range(6):
             asked.append(n)
-            yield f"import time; time.sleep({0.3 if n == 0 else 0}); print({n})"
+            yield f"print({n})"
 
     results = client.map(jobs(), max_in_flight=3)
 

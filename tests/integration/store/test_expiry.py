@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 import pytest
 
 from sandpool import Case, NotFound
-from sandpool.client.calling import Call
-from sandpool.client.packing import Packer
 from sandpool.models.reports import Delivery
 from sandpool.store import fleet, leases, sessions, webhooks
 from sandpool.store.output import Chunk
 from sandpool.store.records import StoredRun
 from sandpool.store.sessions import CallRequest, SessionSpec
+from sandpool.transport.redis.codec import JobEncoder
+from sandpool.transport.redis.sessions import RedisCall
 from sandpool_worker.execution.storage import Storage
 from tests.support.store import CONSTANTS, DAY_S, printed
 
@@ -76,8 +76,11 @@ def test_blobs_go_with_a_result_whose_ttl_is_shorter_than_a_reservation(store):
 def test_the_input_of_a_call_stays_while_it_waits_and_goes_when_it_ends(store, ending, waited_s):
     spec = SessionSpec(runtime="python", limits={}, idle_timeout_s=60)
     store.run(sessions.create("session", "worker", spec, 5, {}))
-    files, inputs = store.run(Packer(store.blob_dir, {}).contents({"in": LARGE}))
-    call = Call(store.client._core, "session", CallRequest(kind="write", files=files), inputs)
+    encoder = JobEncoder(store.blob_dir, {})
+    files = store.run(encoder.contents({"in": LARGE}))
+    call = RedisCall(
+        store.client._transport, "session", CallRequest(kind="write", files=files), encoder
+    )
     store.run(only(next(call.next_events())))
 
     wait(store, waited_s)

@@ -71,7 +71,7 @@ def test_a_large_spec_takes_little_of_redis_and_reads_back_whole(store, body):
 
 
 def test_the_specs_of_a_batch_share_a_bounded_room(store, monkeypatch):
-    monkeypatch.setattr("sandpool.client.packing._SPEC_BYTES_PER_BATCH", 100_000)
+    monkeypatch.setattr("sandpool.transport.redis.codec._SPEC_BYTES_PER_BATCH", 100_000)
     jobs = [Job(code="pass", args=["a" * 50_000])] * 19 + [Job(code="pass")]
 
     batch = store.client.submit_batch(jobs)
@@ -102,7 +102,7 @@ def test_the_spec_is_kept_while_its_job_or_a_retry_of_it_may_need_it(store):
 
 def test_an_idempotency_key_knows_a_job_however_its_spec_is_stored(store, monkeypatch):
     first = store.submit(**LARGE, idempotency_key="key")
-    monkeypatch.setattr("sandpool.client.packing._SPEC_BYTES_PER_JOB", 10**9)
+    monkeypatch.setattr("sandpool.transport.redis.codec._SPEC_BYTES_PER_JOB", 10**9)
 
     assert store.submit(**LARGE, idempotency_key="key") == first
 
@@ -121,7 +121,7 @@ def test_the_queues_of_both_formats_are_one_line(store):
 
 
 def test_the_reaper_moves_such_a_job_on_and_its_webhook_is_sent(store, monkeypatch):
-    monkeypatch.setattr("sandpool.client.submitting.resolve_target", lambda *_: [])
+    monkeypatch.setattr("sandpool.transport.redis.context.resolve_target", lambda *_: [])
     job = store.submit(**LARGE, webhook_url="http://127.0.0.1:1/never-sent")
     assert store.pop() == job  # The message is lost.
     store.live(6)

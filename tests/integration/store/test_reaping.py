@@ -154,7 +154,7 @@ def test_many_records_of_a_newer_format_hold_up_no_older_one(store):
 
 
 def test_evicted_records_stop_nothing_and_leave_nothing(store, monkeypatch):
-    monkeypatch.setattr("sandpool.client.submitting.resolve_target", lambda *_: [])
+    monkeypatch.setattr("sandpool.transport.redis.context.resolve_target", lambda *_: [])
     batch = store.client.submit_batch(["pass"])
     hooked, running, queued = store.submit(webhook_url=HOOK), store.submit(), store.submit()
     in_batch = store.start()

@@ -12,8 +12,8 @@ CALLBACK = {"webhook_url": HOOK, "webhook_format": "judge0"}
 @pytest.fixture
 def lenient(store):
     """Its jobs may have a webhook on loopback. No worker is there to send one."""
-    core = store.client._core
-    core.settings = core.settings.model_copy(update={"webhook_allow": "127.0.0.1"})
+    transport = store.client._transport
+    transport.settings = transport.settings.model_copy(update={"webhook_allow": "127.0.0.1"})
     return store
 
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 import pytest
 
 from sandpool import AsyncClient, Client, NotFound, RedisUnavailable
-from sandpool.client import sync
 from sandpool.settings import Settings
 from sandpool.store import fleet, leases, webhooks
 from sandpool.store.commands import ReadStream, ScriptCall
@@ -31,7 +30,7 @@ def impatient(monkeypatch):
 
     def hurry():
         monkeypatch.setattr(replication, "_WAIT_MS", 20)
-        monkeypatch.setattr(sync, "CALL_PATIENCE_S", 0)
+        monkeypatch.setattr("sandpool.client.base.CALL_RETRY_S", 0)
         return monkeypatch.undo
 
     return hurry

@@ -3,7 +3,6 @@
 import pytest
 
 from sandpool import File, Job, RedisUnavailable
-from sandpool.client import sync
 from sandpool.store import blobs, leases
 from sandpool.store.connection.errors import TooFewReplicas
 from sandpool.store.output import Chunk
@@ -71,7 +70,7 @@ def test_all_of_an_unconfirmed_batch_is_cancelled_however_many_blobs_it_has(stor
         return reply
 
     monkeypatch.setattr(store.raw, "evalsha", unconfirmed)
-    monkeypatch.setattr(sync, "CALL_PATIENCE_S", 0)
+    monkeypatch.setattr("sandpool.client.base.CALL_RETRY_S", 0)
     with pytest.raises(RedisUnavailable, match="too few replicas"):
         store.client.submit_batch(jobs)
 

@@ -1,4 +1,4 @@
-"""`as_completed`, on the fake client, which lets a test choose the order in which jobs end."""
+"""`map` and `as_completed`, on a fake client, where a test chooses when each job ends."""
 
 import asyncio
 
@@ -28,6 +28,32 @@ def test_results_come_as_their_jobs_end():
         assert update.job is jobs[index]
         assert (update.type, update.result.stdout) == ("finished", "abc"[index])
     assert list(updates) == []
+
+
+def test_map_keeps_the_order_when_jobs_end_in_reverse():
+    client = FakeClient(echo, hold=True)
+
+    def jobs():
+        yield from "abc"
+        for job_id in reversed(client.held):
+            client.finish(job_id)
+
+    assert [result.stdout for result in client.map(jobs())] == ["a", "b", "c"]
+
+
+def test_a_wait_takes_as_many_requests_for_many_jobs_as_for_few(monkeypatch):
+    def requests_while_waiting(count):
+        client, requests = FakeClient(hold=True), []
+        monkeypatch.setattr(client._worker, "catch_up", lambda: None)
+        updates = client.as_completed(["a"] * count).updates()
+        take(updates, count)
+        perform = client._connection._perform
+        client._connection._perform = lambda request: requests.append(request) or perform(request)
+        assert next(updates).type == "waiting"
+        # A blocking read may end a moment early, and is then repeated.
+        return sum("ReadStream" not in repr(request) for request in requests)
+
+    assert 0 < requests_while_waiting(20) <= requests_while_waiting(2) + 1
 
 
 def test_jobs_are_read_only_as_needed_and_added_ones_go_first():
@@ -101,7 +127,7 @@ def test_lost_jobs_end_with_an_error():
     updates = client.as_completed(["a", "b"]).updates()
     take(updates, 2)
 
-    fakeredis.FakeRedis(server=client._server).flushall()
+    fakeredis.FakeRedis(server=client._transport.server).flushall()
 
     assert [type(each.error) for each in updates] == [NotFound, NotFound]
 

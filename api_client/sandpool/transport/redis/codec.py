@@ -51,7 +51,7 @@ _SHARED_ABOVE_BYTES = 4 * KIB
 """Case data over one disk block becomes a blob, so that jobs which share it store it once."""
 
 _SPEC_BYTES_PER_JOB = 256 * KIB
-"""A larger spec becomes a blob. This has room for all inline content and 1,000 pointers to blobs."""
+"""A larger spec becomes a blob. This fits all inline content and 1,000 pointers to blobs."""
 _INLINE_BYTES_PER_BATCH = 32 * MIB
 _SPEC_BYTES_PER_BATCH = 64 * MIB
 _PROGRAM_BYTES, _POINTER_BYTES = 200, 100
