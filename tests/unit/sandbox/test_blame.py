@@ -70,6 +70,16 @@ def test_a_supervisor_that_cannot_fork_is_our_fault():
         status_of(container)
 
 
+@pytest.mark.parametrize(
+    "last_line", ["OSError: [Errno 24] Too many open files", "MemoryError", ""]
+)
+def test_a_supervisor_that_its_program_has_broken_earns_no_retry(last_line):
+    container = native([BEGUN])
+    container.diagnostics = lambda: last_line
+
+    assert status_of(container) == "error"
+
+
 def test_a_link_that_stalls_again_and_again_is_waited_for():
     container = native([BEGUN, *silence(8), exit_frame(), DONE])
     container.pings_s = deque([5, 5])

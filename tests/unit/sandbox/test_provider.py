@@ -51,7 +51,8 @@ def test_only_a_guest_kernel_is_given_room_for_one(capabilities, size, overhead_
 
 
 def test_a_fixed_size_does_not_put_the_blame_for_a_dead_supervisor_on_the_program():
-    sandbox, _, _ = open_sandbox(Capabilities(resizable=False, measures_cpu=False))
+    sandbox, container, _ = open_sandbox(Capabilities(resizable=False, measures_cpu=False))
+    container.diagnostics = lambda: "OSError: [Errno 12] Cannot allocate memory"
 
     with pytest.raises(EngineError, match="failed while running"):
         sandbox.run(Step(["program"], LIMITS), Observer())

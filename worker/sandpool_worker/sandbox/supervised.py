@@ -1,5 +1,6 @@
 """The `Sandbox` of every engine: drives a container's supervisor over the frame protocol."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -27,6 +28,9 @@ from sandpool_worker.sandbox.step_monitor import StepMonitor, most_stalled_s
 _REPLY_TIMEOUT_S = 120
 # If more than this stays in use after a reset, the program left it behind on purpose.
 _DRIFT_BYTES = 16 * MIB
+# EAGAIN, ENOMEM and ENFILE in the supervisor's traceback. Any other crash may be the program's
+# doing, since it can lower its supervisor's rlimits.
+_HOST_REFUSAL = re.compile(r"\[Errno (11|12|23)\]")
 
 
 class SupervisedSandbox:
@@ -101,13 +105,11 @@ class SupervisedSandbox:
         except BrokenChannel as error:
             crash = self._explain(error, monitor)
             explained = start_error or monitor.exit or monitor.stopped_for or crash.out_of_memory
-            if self._shielded and not (explained or step.call or monitor.notice.memory_full):
-                # The program cannot reach its supervisor, so the fault lies with the host.
+            refused = self._shielded and _HOST_REFUSAL.search(self._container.diagnostics())
+            if refused and not (explained or step.call or monitor.notice.memory_full):
                 raise self._failure("failed while running the program", error) from None
         exit_info = describe_exit(step, monitor, collector, crash)
-        if (
-            exit_info.status == "failed" and step.call is None
-        ):  # A session's call is never repeated.
+        if exit_info.status == "failed" and not step.call:  # A session's call is never repeated.
             raise EngineError(exit_info.message)
         stdout, stderr = (bytes(capture.kept) for capture in monitor.captures.values())
         return StepOutcome(exit_info, stdout, stderr)
