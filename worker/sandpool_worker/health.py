@@ -89,7 +89,7 @@ class Health:
         self._engine_task.wake()
 
     def check_engine(self) -> None:
-        before, engine = self._summary(), self._provider.engine_name
+        before, engine = self._state(), self._provider.engine_name
         try:
             self.with_image = self._provider.available_runtimes()
         except EngineError as error:
@@ -102,7 +102,7 @@ class Health:
             if self.problem:
                 logger.info("%s is back; taking jobs again.", engine)
             self.problem = None
-        if self._summary() != before:
+        if self._state() != before:
             self.on_change()
 
     def check_blobs(self) -> None:
@@ -117,7 +117,7 @@ class Health:
                 logger.info("The blob store is back.")
             self.blob_problem = None
 
-    def _summary(self) -> object:
+    def _state(self) -> object:
         return self.problem, [name for name in self._runtimes if self.listens_for(name)]
 
     def _try_runtime(self, name: str) -> None:

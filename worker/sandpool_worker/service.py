@@ -26,7 +26,7 @@ from sandpool_worker.admission import Capacity, PriorityWatcher, Sizing, size_wo
 from sandpool_worker.attempts import Attempts
 from sandpool_worker.celery.app import forget_foreign_settings
 from sandpool_worker.celery.consumer import CeleryWorker
-from sandpool_worker.engines import engine_class
+from sandpool_worker.engines import connect_engine
 from sandpool_worker.health import Health
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.output_stream import OutputSender
@@ -55,7 +55,7 @@ def run_worker(
     set_up_logging(settings, "sandpool_worker", name)
     logging.captureWarnings(True)
     runtimes = load_runtimes(settings.runtimes)
-    engine = engine_class()()
+    engine = connect_engine()
     redis = Connection(settings)
     installation = redis.run(fleet.installation_id(), _REDIS_LOADING_TIMEOUT_S)
     for warning in (*engine.host.warnings, *redis.run(fleet.redis_warnings())):

@@ -16,7 +16,7 @@ from sandpool.store.address import redis_url, without_secrets
 from sandpool.store.connection import Connection
 from sandpool_worker.doctor import probes
 from sandpool_worker.doctor.probes import ProbeJob
-from sandpool_worker.engines import engine_class
+from sandpool_worker.engines import connect_engine, engine_name
 from sandpool_worker.finding import Finding
 from sandpool_worker.sandbox.engine import Engine
 from sandpool_worker.sandbox.interface import EngineError
@@ -31,13 +31,12 @@ def run_checks(settings: Settings, runtime_name: str) -> Iterator[Finding]:
     if runtime is None or not runtime.forks:
         choices = ", ".join(name for name, each in runtimes.items() if each.forks)
         raise ConfigError(f"The doctor's jobs need a Python runtime; choose from {choices}.")
-    connect = engine_class()
     try:
-        engine = connect()
+        engine = connect_engine()
     except SandpoolError as error:
-        yield Finding.from_message(connect.name, "fail", error)
+        yield Finding.from_message(engine_name(), "fail", error)
         yield from _check_stores(settings)
-        yield Finding("limits and guards", "note", f"Not checked, since they need {connect.name}.")
+        yield Finding("limits and guards", "note", f"Not checked, since they need {engine_name()}.")
         return
     yield from engine.diagnose(runtimes)
     yield from _check_stores(settings)

@@ -7,6 +7,11 @@ ENGINES: dict[str, type[Engine]] = {"docker": DockerEngine}
 DEFAULT_ENGINE = "docker"
 
 
-def engine_class() -> type[Engine]:
-    """The engine to use. Calling the class connects to it."""
-    return ENGINES[DEFAULT_ENGINE]
+def engine_name() -> str:
+    """What messages call the engine in use, even if it cannot be reached."""
+    return ENGINES[DEFAULT_ENGINE].name
+
+
+def connect_engine() -> Engine:
+    """The engine in use. Raises a `SandpoolError` if it cannot run sandboxes safely here."""
+    return ENGINES[DEFAULT_ENGINE]()

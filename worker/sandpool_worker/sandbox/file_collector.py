@@ -57,9 +57,9 @@ class FileCollector:
 
     def _expect(self, kinds: tuple[bytes, ...]) -> tuple[bytes, bytes]:
         """Only waiting for the container counts against the deadline, not the blob store."""
-        deadline = self._channel.now() + self._left_s
-        frame = self._channel.expect(kinds, deadline)
-        self._left_s = deadline - self._channel.now()
+        started = self._channel.now()
+        frame = self._channel.expect(kinds, self._left_s)
+        self._left_s -= self._channel.now() - started
         return frame
 
     def _receive(self, header: protocol.FileHeader) -> None:

@@ -61,6 +61,9 @@ class FrameChannel:
         self.now = clock
         self._buffer = bytearray()
 
+    def send(self, kind: bytes, payload: bytes = b"") -> None:
+        self.container.send(encode(kind, payload))
+
     def poll(self, timeout_s: float) -> tuple[bytes, bytes] | None:
         """The next frame's kind and payload, or None if one read did not complete it."""
         if frame := self._take():
@@ -68,8 +71,9 @@ class FrameChannel:
         self._buffer += self.container.receive(timeout_s)
         return self._take()
 
-    def expect(self, kinds: tuple[bytes, ...], deadline: float) -> tuple[bytes, bytes]:
-        """The next frame, which must be of one of these kinds and come before the deadline."""
+    def expect(self, kinds: tuple[bytes, ...], timeout_s: float) -> tuple[bytes, bytes]:
+        """The next frame, which must be of one of these kinds and come in time."""
+        deadline = self.now() + timeout_s
         while (left_s := deadline - self.now()) > 0:
             if frame := self.poll(min(left_s, 1)):
                 if frame[0] not in kinds:

@@ -54,7 +54,7 @@ class StreamCapture:
         return self.total_bytes > self._flood_bytes
 
     def add(self, data: bytes) -> bytes:
-        """Returns the part that is within the cap."""
+        """Record output, and return the part that is within the cap."""
         within = data[: self._cap_bytes - len(self.kept)]
         self.kept += within
         self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
@@ -74,6 +74,7 @@ class StepMonitor:
         """Why the worker wants the step to end."""
         self._cpu_when_overdue_s = self._cpu_last_seen_s = 0.0
         self._channel = channel
+        self._container = channel.container
         self._step = step
         self._observer = observer
         self._started = channel.now()
@@ -122,10 +123,8 @@ class StepMonitor:
             if not (piece := next(self._stdin, None)):
                 return
             try:
-                self._channel.container.send(protocol.encode(protocol.STDIN, piece))
-            except (
-                ChannelTimeout
-            ):  # Part of the frame may have been sent, so nothing can follow it.
+                self._channel.send(protocol.STDIN, piece)
+            except ChannelTimeout:  # The frame may be half sent, so nothing can follow it.
                 raise
             except BrokenChannel:  # Its last frames may still be there to read.
                 self._stdin = iter(())
@@ -144,15 +143,15 @@ class StepMonitor:
         if self._observer.should_stop() or flooded:
             self.stopped_for = "cancel" if self._observer.should_stop() else "flood"
             self._expect_exit()
-            self._channel.container.send(protocol.encode(protocol.KILL))
+            self._channel.send(protocol.KILL)
         elif not self._overdue:  # A notice of a stall may have moved the deadline.
             self.stopped_for, self._give_up_at = None, float("inf")
         elif self.stopped_for is None:
             # No KILL: a working supervisor needs none, and only it knows whether time is really up.
             self.stopped_for = "timeout"
             self._await_connection()
-            if self._channel.container.capabilities.measures_cpu:
-                self._cpu_when_overdue_s = self._cpu_last_seen_s = self._channel.container.cpu_s()
+            if self._container.capabilities.measures_cpu:
+                self._cpu_when_overdue_s = self._cpu_last_seen_s = self._container.cpu_s()
             self._expect_exit()
 
     def _is_still_computing(self) -> bool:
@@ -161,10 +160,10 @@ class StepMonitor:
         Hundreds of busy processes can keep their supervisor off the processor. That is not our
         stall, so after a grace period this raises `BrokenChannel`, and the step times out.
         """
-        if self.stopped_for != "timeout" or not self._channel.container.capabilities.measures_cpu:
+        if self.stopped_for != "timeout" or not self._container.capabilities.measures_cpu:
             return False
         limits = self._step.limits
-        before_s, self._cpu_last_seen_s = self._cpu_last_seen_s, self._channel.container.cpu_s()
+        before_s, self._cpu_last_seen_s = self._cpu_last_seen_s, self._container.cpu_s()
         if self._cpu_last_seen_s - self._cpu_when_overdue_s > _STARVATION_S * min(1, limits.cpus):
             raise BrokenChannel("it left its supervisor no time to stop it")
         within_allowance = self.elapsed_s < limits.timeout_s + most_stalled_s(self._step)
@@ -178,7 +177,7 @@ class StepMonitor:
     def _await_connection(self) -> bool:
         """Wait until the connection carries data, and return whether it had stalled."""
         asked_at = self._channel.now()
-        self._channel.container.ping()
+        self._container.ping()
         stalled = self._channel.now() - asked_at > _SLOW_PING_S
         if stalled and self.elapsed_s > self._step.limits.timeout_s + most_stalled_s(self._step):
             raise EngineError("The connection to the container kept stalling.")

@@ -47,7 +47,8 @@ class SupervisedSandbox:
         self._container = container
         self._channel = FrameChannel(container, clock)
         self._shielded = Guard.SUPERVISOR not in container.capabilities.missing_guards
-        self._bare_bytes = self._trusted_bytes = 0  # At the start, and that plus the files we sent.
+        self._bare_bytes = 0
+        self._trusted_bytes = 0  # The idle supervisor, and the files that the worker sent.
         self._checkpoint = 0, 0
         self._idle = self._has_run = self._resetting = self._overfull = False
 
@@ -142,7 +143,7 @@ class SupervisedSandbox:
     def preload(self, modules: Iterable[str]) -> None:
         assert not self._has_run
         with suppress(BrokenChannel):  # The next step finds that out.
-            self._container.send(protocol.encode(protocol.LOAD, " ".join(modules).encode()))
+            self._channel.send(protocol.LOAD, " ".join(modules).encode())
 
     def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
         self._idle = False
@@ -169,7 +170,7 @@ class SupervisedSandbox:
         saved_bytes, self._trusted_bytes = self._checkpoint
         try:
             if not self._resetting:
-                self._container.send(protocol.encode(protocol.RESET))
+                self._channel.send(protocol.RESET)
             self._resetting = False
             self.held_bytes = self._await_memory().held_bytes
         except BrokenChannel:
@@ -189,11 +190,8 @@ class SupervisedSandbox:
             start += protocol.encode(protocol.STDIN, b"".join(step.stdin.chunks()))
             step = replace(step, stdin=LazyBytes.of(b""))
         self._send(_file_frames(step.files), start)
-        deadline = self._channel.now() + _REPLY_TIMEOUT_S
-        if (
-            self._channel.expect((protocol.BEGUN, protocol.NO_COMMAND), deadline)[0]
-            != protocol.BEGUN
-        ):
+        kind, _ = self._channel.expect((protocol.BEGUN, protocol.NO_COMMAND), _REPLY_TIMEOUT_S)
+        if kind == protocol.NO_COMMAND:
             command = " ".join(step.argv[:1])
             raise EngineError(f"{command} is missing from the image; correct the runtime's table.")
         return step
@@ -209,7 +207,7 @@ class SupervisedSandbox:
         self._container.send(bytes(pending) + last)
 
     def _await_memory(self) -> protocol.MemoryReport:
-        _, payload = self._channel.expect((protocol.READY,), self._channel.now() + _REPLY_TIMEOUT_S)
+        _, payload = self._channel.expect((protocol.READY,), _REPLY_TIMEOUT_S)
         return protocol.parse(protocol.MemoryReport, payload)
 
     def _note_memory(self, report: protocol.MemoryReport, limits: Limits) -> None:
@@ -235,7 +233,7 @@ def _file_frames(files: Mapping[str, LazyBytes]) -> Iterable[bytes]:
 
 
 def _run_frame(step: Step, *, guest: bool) -> bytes:
-    """With `guest`, the supervisor cannot see its cgroup, and enforces `own` itself."""
+    """With `guest`, the supervisor has no cgroup, and limits memory and processes itself."""
     own = {"memory_bytes": step.limits.memory_mb * MIB, "processes": step.limits.processes}
     return protocol.encode_json(
         protocol.RUN,
