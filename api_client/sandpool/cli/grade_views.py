@@ -83,11 +83,10 @@ def _headline(grades: ClassGrades) -> str:
 
 
 def _effort(grades: ClassGrades) -> str:
-    reused = f", and kept {counted(grades.tests_reused, 'earlier result')}" * bool(
-        grades.tests_reused
-    )
+    reused = grades.tests_reused
+    kept = f", and kept {counted(reused, 'earlier result')}" if reused else ""
     limit = f"{number(grades.timeout_s)} s of CPU time each"
-    return f"Ran {counted(grades.tests_run, 'test')} with {limit}{reused}."
+    return f"Ran {counted(grades.tests_run, 'test')} with {limit}{kept}."
 
 
 def _listed(heading: str, items: list[str]) -> list[str]:

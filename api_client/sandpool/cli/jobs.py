@@ -1,7 +1,6 @@
 """`sandpool jobs`: lists, shows, follows, cancels and retries jobs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated, cast
 
 import typer
@@ -118,7 +117,7 @@ def cancel(
     if status not in (None, *_UNFINISHED):
         raise InvalidJob("Only unfinished jobs can be cancelled; give --status queued or running.")
     with Client() as client:
-        unknown = [job_id for job_id in job_ids or () if not _exists(client, job_id)]
+        unknown = _unknown(client, job_ids or [])
         count = client.cancel(dict.fromkeys(job_ids or _matching(client, status, runtime, batch)))
     if as_json:
         print_json({"cancelled": count})
@@ -140,7 +139,7 @@ def retry(
     retried = []
     with Client() as client:
         ids = job_ids or _not_yet_retried(client)
-        _refuse_unknown([job_id for job_id in job_ids or () if not _exists(client, job_id)])
+        _refuse_unknown(_unknown(client, job_ids or []))
         try:
             for job_id in ids:
                 retried.append({"id": job_id, "retried_as": client.job(job_id).retry().id})
@@ -173,10 +172,14 @@ def _not_yet_retried(client: Client) -> list[str]:
     return [job.id for job in reversed(client.jobs("failed", limit=None)) if not job.retried_as]
 
 
-def _exists(client: Client, job_id: str) -> bool:
-    with suppress(NotFound):
-        return bool(client.job(job_id).status())
-    return False
+def _unknown(client: Client, job_ids: list[str]) -> list[str]:
+    unknown = []
+    for job_id in job_ids:
+        try:
+            client.job(job_id).status()
+        except NotFound:
+            unknown.append(job_id)
+    return unknown
 
 
 def _refuse_unknown(job_ids: list[str]) -> None:

@@ -1,9 +1,14 @@
 """Flags that several commands have."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def port_option(name: str, help: str) -> Any:
+    return typer.Option(name, min=0, max=65535, metavar="PORT", help=help)
+
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OutFolder = Annotated[

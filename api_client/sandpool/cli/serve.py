@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sandpool.cli.options import port_option
 from sandpool.cli.signals import exit_on_interrupt
 from sandpool.errors import RedisUnavailable, SandpoolError
 from sandpool.http.config import load_config, url_of
@@ -32,10 +33,7 @@ NoAuth = Annotated[
 def serve(
     host: Host = None,
     port: Annotated[
-        int | None,
-        typer.Option(
-            "--port", min=0, max=65535, metavar="PORT", help="8000 by default. 0 takes a free one."
-        ),
+        int | None, port_option("--port", "8000 by default. 0 takes a free one.")
     ] = None,
     no_auth: NoAuth = False,
     embedded: Annotated[bool, typer.Option("--embedded", hidden=True)] = False,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sandpool.cli.options import Slots
+from sandpool.cli.options import Slots, port_option
 from sandpool.cli.serve import Host, NoAuth
 from sandpool.cli.signals import (
     Terminated,
@@ -46,22 +46,13 @@ def up(
     slots: Slots = None,
     api_port: Annotated[
         int | None,
-        typer.Option(
-            "--port",
-            min=0,
-            max=65535,
-            metavar="PORT",
-            help="Serve the HTTP API too, on this port. 0 takes a free one.",
-        ),
+        port_option("--port", "Serve the HTTP API too, on this port. 0 takes a free one."),
     ] = None,
     host: Host = None,
     no_auth: NoAuth = False,
     no_flower: Annotated[bool, typer.Option("--no-flower", help="Leave Flower out.")] = False,
     flower_port: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=65535, metavar="PORT", help="5555 by default, or a free one if it is taken."
-        ),
+        int | None, port_option("--flower-port", "5555 by default, or a free one if it is taken.")
     ] = None,
 ) -> None:
     """Run Redis, a worker, Flower and optionally the HTTP API until Ctrl-C."""

@@ -47,6 +47,8 @@ class OpenAISettings(BaseSettings):
 
 @dataclass(frozen=True)
 class Config:
+    """A server's validated configuration."""
+
     settings: Settings
     onyx: OnyxSettings
     openai: OpenAISettings

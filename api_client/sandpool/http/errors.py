@@ -10,21 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from sandpool import (
-    BlobStoreError,
-    ConfigError,
-    IdempotencyConflict,
-    InvalidJob,
-    NewerFormat,
-    NotFound,
-    QueueFull,
-    RedisUnavailable,
-    SandpoolError,
-    SessionLost,
-    SessionRefused,
-    UnknownRuntime,
-    WorkspaceError,
-)
+from sandpool import errors
 
 logger = logging.getLogger(__name__)
 
@@ -32,22 +18,22 @@ _MAX_FIELDS = 20
 _RETRY_AFTER_S = 5
 
 # The first match applies.
-_CLIENT_ERRORS: dict[type[SandpoolError], tuple[int, str]] = {
-    IdempotencyConflict: (409, "idempotency_conflict"),
-    UnknownRuntime: (422, "unknown_runtime"),
-    InvalidJob: (422, "invalid"),
-    NotFound: (404, "not_found"),
-    SessionLost: (404, "session_lost"),
-    WorkspaceError: (409, "workspace_error"),
-    QueueFull: (429, "queue_full"),
-    SessionRefused: (429, "session_refused"),
+_CLIENT_ERRORS: dict[type[errors.SandpoolError], tuple[int, str]] = {
+    errors.IdempotencyConflict: (409, "idempotency_conflict"),
+    errors.UnknownRuntime: (422, "unknown_runtime"),
+    errors.InvalidJob: (422, "invalid"),
+    errors.NotFound: (404, "not_found"),
+    errors.SessionLost: (404, "session_lost"),
+    errors.WorkspaceError: (409, "workspace_error"),
+    errors.QueueFull: (429, "queue_full"),
+    errors.SessionRefused: (429, "session_refused"),
 }
 # Their messages name the operator's addresses and paths, so they are only logged.
-_OUTAGES: dict[type[SandpoolError], str] = {
-    ConfigError: "The server is set up wrongly",
-    RedisUnavailable: "The server cannot use Redis",
-    BlobStoreError: "The server cannot use its blob store",
-    NewerFormat: "A later release wrote this record",
+_OUTAGES: dict[type[errors.SandpoolError], str] = {
+    errors.ConfigError: "The server is set up wrongly",
+    errors.RedisUnavailable: "The server cannot use Redis",
+    errors.BlobStoreError: "The server cannot use its blob store",
+    errors.NewerFormat: "A later release wrote this record",
 }
 
 

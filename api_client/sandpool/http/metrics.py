@@ -40,14 +40,12 @@ class Metrics:
             "redis_up": ("Whether it can reach Redis", fleet is not None)
         }
         if fleet:
+            oldest_s = fleet.oldest_waiting_s or 0
             gauges |= {
                 "jobs_queued": ("Jobs that wait, in a back-off too", fleet.queued),
                 "jobs_running": ("Jobs that are running", fleet.running),
                 "jobs_failed": ("Failed jobs that have not expired", fleet.failed),
-                "oldest_waiting_seconds": (
-                    "The age of the oldest queued job",
-                    fleet.oldest_waiting_s or 0,
-                ),
+                "oldest_waiting_seconds": ("The age of the oldest queued job", oldest_s),
                 "workers": ("Live workers", len(fleet.workers)),
                 "sessions": ("Open sessions", len(fleet.sessions)),
             }

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from sandpool.http.config import Config
 from sandpool.http.middleware.auth import OPEN_PATHS
+from sandpool.http.parsing import JsonRoute
 
 DESCRIPTION = """\
 Run untrusted code as a durable job queue. Start with `POST /v1/jobs?wait=true`.
@@ -44,6 +45,10 @@ FORM_BODY = {
 }
 DOWNLOAD: Responses = {200: {"content": RAW_BODY, "description": "The content, as a download."}}
 EVENTS: Responses = {200: {"content": {"text/event-stream": {}}}}
+
+
+def api_router(prefix: str, tag: str, errors: Responses = ERRORS) -> APIRouter:
+    return APIRouter(prefix=prefix, tags=[tag], responses=errors, route_class=JsonRoute)
 
 
 def body_like(example: JsonValue) -> ConfigDict:

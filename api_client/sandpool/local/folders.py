@@ -25,7 +25,7 @@ class StateFolder:
                 "`sandpool up` is already running for this user; add workers to it with "
                 "`sandpool worker`, or give this one its own SANDPOOL_HOME."
             )
-        self.release = weakref.finalize(self, _release, path, lock, temporary, os.getpid())
+        weakref.finalize(self, _release, path, lock, temporary, os.getpid())
 
 
 def persistent_folder(home: Path) -> StateFolder:

@@ -26,8 +26,8 @@ class LocalStack:
         url = settings.redis_url or socket_url(socket_path(files.path))
         self.settings = settings.model_copy(update={"redis_url": url})
         """What a client of this stack uses."""
-        self._children: list[ChildProcess] = []
-        self._needed: list[ChildProcess] = []
+        self._children: dict[ChildProcess, bool] = {}
+        """In order of starting, with whether each is needed."""
         self._worker: ChildProcess | None = None
         self._stopped = False
         self._owner_pid = os.getpid()
@@ -60,9 +60,8 @@ class LocalStack:
             atexit.register(self.stop)
             try:
                 if self._own_redis:
-                    self._track(
-                        start_redis(self.files.path, persistent=self._persistent), needed=True
-                    )
+                    redis = start_redis(self.files.path, persistent=self._persistent)
+                    self._children[redis] = True
                 before_worker()
                 self._worker = self.add("worker", "sandpool_worker", stop_signal=signal.SIGQUIT)
                 self._worker.await_report()
@@ -91,7 +90,7 @@ class LocalStack:
             env=inherited | self.settings.as_environment(),
             stop_signal=stop_signal,
         )
-        self._track(child, needed=needed)
+        self._children[child] = needed
         return child
 
     def check(self) -> None:
@@ -99,8 +98,8 @@ class LocalStack:
         if self._stopped:
             raise StartupError("This client's embedded stack is closed; make a new client.")
         if os.getpid() == self._owner_pid:  # Only a parent can tell.
-            for child in list(self._needed):
-                if not child.running:
+            for child, needed in list(self._children.items()):
+                if needed and not child.running:
                     raise child.failure("has stopped")
 
     def drain(self) -> None:
@@ -117,15 +116,9 @@ class LocalStack:
                 self._stopped = True
                 self._stop_children()
 
-    def _track(self, child: ChildProcess, *, needed: bool) -> None:
-        self._children.append(child)
-        if needed:
-            self._needed.append(child)
-
     def _stop_children(self) -> None:
         atexit.unregister(self.stop)
-        self._needed.clear()
         while self._children:
-            self._children.pop().stop()
+            self._children.popitem()[0].stop()
         if self._own_redis:
             socket_path(self.files.path).unlink(missing_ok=True)

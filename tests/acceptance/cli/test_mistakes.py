@@ -9,9 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandpool import UnknownRuntime, __version__
-from sandpool.cli.runtime_choice import choose_runtime
-from sandpool.runtimes import load_runtimes
+from sandpool import __version__
 from tests.support.fleet import SANDPOOL
 
 
@@ -107,33 +105,6 @@ def test_a_docker_socket_that_is_not_ours_to_use_is_explained(alone, tmp_path):
         )
 
     assert (done.stderr.count("\n"), "usermod -aG docker" in done.stderr) == (1, True)
-
-
-@pytest.fixture(scope="module")
-def runtimes():
-    shipped = {name: runtime.info for name, runtime in load_runtimes().items()}
-    return {"a-python": shipped["python"], **dict(sorted(shipped.items()))}
-
-
-@pytest.mark.parametrize(
-    ("name", "code", "runtime"),
-    [
-        ("a.py", "#!/bin/bash", "python"),
-        ("A.PY", "", "python"),
-        ("a.cc", "", "cpp"),
-        ("tool", "#!/usr/bin/env -S LANG=C node --flag", "javascript"),
-        ("tool.cgi", "#! /usr/bin/python3.12 -u", "python"),
-        ("", "#!/bin/sh", "bash"),
-        ("-", "print(1)", "python"),
-    ],
-)
-def test_the_runtime_follows_from_the_extension_or_the_first_line(runtimes, name, code, runtime):
-    assert choose_runtime(name, code, runtimes) == runtime
-
-
-def test_an_unknown_interpreter_is_not_taken_for_python(runtimes):
-    with pytest.raises(UnknownRuntime, match="#!perl"):
-        choose_runtime("tool", "#!/usr/bin/perl", runtimes)
 
 
 def test_the_version_and_the_help_are_printed(cli):

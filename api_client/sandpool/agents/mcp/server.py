@@ -20,7 +20,7 @@ from sandpool.agents import prompts
 from sandpool.agents.arguments import ToolError
 from sandpool.agents.bridge import cancellable
 from sandpool.agents.mcp.host_files import SharedFolder
-from sandpool.agents.mcp.tools import HOST_TOOLS, SANDBOX_TOOLS, DownloadFiles, ToolContext
+from sandpool.agents.mcp.tools import HOST_TOOLS, SANDBOX_TOOLS, DownloadFiles, McpTool, ToolContext
 from sandpool.agents.replies import ToolReply, encoded
 from sandpool.agents.tool_session import DEFAULT_MAX_CHARS, ToolSession
 
@@ -38,7 +38,7 @@ class ToolDispatcher:
         self, client: AsyncClient, runtime: str, limits: Limits, root: SharedFolder | None
     ) -> None:
         self.tool_session = ToolSession(client, runtime, limits, {}, DEFAULT_MAX_CHARS)
-        offered = [*SANDBOX_TOOLS, *(HOST_TOOLS if root else ())]
+        offered: list[type[McpTool]] = [*SANDBOX_TOOLS, *(HOST_TOOLS if root else ())]
         self.tools = {tool.name: tool for tool in offered}
         self._client = client
         self._root = root

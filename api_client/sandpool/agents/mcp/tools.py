@@ -14,7 +14,7 @@ from sandpool.agents.arguments import Arguments, Code, Timeout, ToolError
 from sandpool.agents.bridge import invoke
 from sandpool.agents.mcp.host_files import SharedFolder
 from sandpool.agents.replies import ToolReply
-from sandpool.agents.tool_session import AnySession, ToolSession
+from sandpool.agents.tool_session import DEFAULT_MAX_CHARS, AnySession, ToolSession
 from sandpool.formatting import MIB, size_text
 from sandpool.text import declared_encoding, decode, tidy_text
 
@@ -94,16 +94,14 @@ class ReadFile(McpTool):
         data: bytes = await invoke(context.session.read, self.path)
         about = f"{self.path} ({size_text(len(data))})"
         if images.is_image(self.path):
-            if image := (await context.tool_session.images.fitted(self.path, data)):
+            if image := await context.tool_session.images.fitted(self.path, data):
                 return ToolReply(f"The image is {about}.", images=(image,))
             raise ToolError(images.cannot_show([about]))
         decoded = await asyncio.to_thread(lambda: decode(data, declared_encoding(data)))
         text = await asyncio.to_thread(tidy_text, decoded.text)
         if "\0" in text:
             raise ToolError(f"{about} is not text; examine it with run_python.")
-        shown = prompts.trimmed(
-            text, context.tool_session.max_chars, "print a part with run_shell and `sed -n`"
-        )
+        shown = prompts.trimmed(text, DEFAULT_MAX_CHARS, "print a part with run_shell and `sed -n`")
         if not decoded.is_unicode:
             shown += f"\n[Read as {decoded.encoding}; if that is wrong, decode it with run_python.]"
         return ToolReply(shown if text.strip() else f"{about} is blank.")
@@ -119,7 +117,7 @@ class ListFiles(McpTool):
 
     async def perform(self, context: ToolContext) -> ToolReply:
         entries = await invoke(context.session.list, self.path, recursive=self.recursive)
-        return _listing(entries, context)
+        return _listing(entries)
 
 
 class ListHostFiles(McpTool):
@@ -132,7 +130,7 @@ class ListHostFiles(McpTool):
     async def perform(self, context: ToolContext) -> ToolReply:
         root = context.root
         entries = await asyncio.to_thread(root.entries, root.relative(self.host_path))
-        return _listing(entries, context)
+        return _listing(entries)
 
 
 class UploadFiles(McpTool):
@@ -182,10 +180,9 @@ class DownloadFiles(McpTool):
 
     async def perform(self, context: ToolContext) -> ToolReply:
         root, source = context.root, PurePosixPath("/workspace", self.path)
-        name, whole = source.name, source == PurePosixPath("/workspace")
-        relative = root.relative(
-            ("" if whole else name) if self.host_path is None else self.host_path
-        )
+        name = source.name
+        default = "" if source == PurePosixPath("/workspace") else name
+        relative = root.relative(default if self.host_path is None else self.host_path)
         with _staging() as staging:
             copy = Path(staging, "copy")
             saved: list[Path] = await invoke(context.session.download, self.path, copy)
@@ -200,8 +197,9 @@ class DownloadFiles(McpTool):
         return ToolReply(f"Now in {root.path}: {names}." if files else "It holds no files.")
 
 
-SANDBOX_TOOLS: list[type[McpTool]] = [RunPython, RunShell, WriteFile, ReadFile, ListFiles]
-HOST_TOOLS: list[type[McpTool]] = [ListHostFiles, UploadFiles, DownloadFiles]
+SANDBOX_TOOLS = (RunPython, RunShell, WriteFile, ReadFile, ListFiles)
+HOST_TOOLS = (ListHostFiles, UploadFiles, DownloadFiles)
+"""Offered only with `--root`."""
 
 
 def _staging() -> tempfile.TemporaryDirectory[str]:
@@ -209,12 +207,10 @@ def _staging() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="sandpool-mcp-", ignore_cleanup_errors=True)
 
 
-def _listing(entries: list[Entry], context: ToolContext) -> ToolReply:
+def _listing(entries: list[Entry]) -> ToolReply:
     marks = {"folder": "/", "link": " (link)", "other": " (special)"}
     lines = [
         each.path + marks.get(each.kind, f" ({size_text(each.size_bytes)})") for each in entries
     ]
-    text = prompts.trimmed(
-        "\n".join(lines), context.tool_session.max_chars, "list a smaller folder"
-    )
+    text = prompts.trimmed("\n".join(lines), DEFAULT_MAX_CHARS, "list a smaller folder")
     return ToolReply(text or "The folder is empty.")

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import Header, Request, Response
 from pydantic import BaseModel, Field, field_validator
 
 from sandpool import BatchProgress, WaitTimeout
@@ -18,13 +18,12 @@ from sandpool.http.native.inputs import (
 )
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, Cancelled, Wait, WaitSeconds
 from sandpool.http.native.outputs import error_sse, result_json
-from sandpool.http.openapi import ERRORS, EVENTS, body_like
-from sandpool.http.parsing import JsonRoute
+from sandpool.http.openapi import EVENTS, api_router, body_like
 from sandpool.http.responses import reply
 from sandpool.http.sse import EventStream, Pieces, sse
 from sandpool.models.base import Input
 
-router = APIRouter(prefix="/v1/batches", tags=["batches"], responses=ERRORS, route_class=JsonRoute)
+router = api_router("/v1/batches", "batches")
 
 _MAX_CASES = 20_000
 """In one batch. Each takes the server's memory and time, however short its JSON."""

@@ -2,16 +2,16 @@
 
 from typing import Annotated, Self
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 from pydantic import BaseModel, Field
 
 from sandpool import StoredFile
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.openapi import DOWNLOAD, ERRORS, FORM_BODY
+from sandpool.http.openapi import DOWNLOAD, FORM_BODY, api_router
 from sandpool.http.responses import download, reply
 from sandpool.http.uploads import form_upload
 
-router = APIRouter(prefix="/v1/files", tags=["files"], responses=ERRORS)
+router = api_router("/v1/files", "files")
 
 _MAX_LISTED = 10_000
 

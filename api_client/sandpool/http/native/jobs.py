@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import Header, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from sandpool import JobInfo, Status, WaitTimeout
@@ -18,12 +18,11 @@ from sandpool.http.native.inputs import (
     idempotency_key_of,
 )
 from sandpool.http.native.outputs import ResultReply, error_sse, event_sse, result_json
-from sandpool.http.openapi import ERRORS, EVENTS
-from sandpool.http.parsing import JsonRoute
+from sandpool.http.openapi import EVENTS, api_router
 from sandpool.http.responses import reply
 from sandpool.http.sse import EventStream, Pieces
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=ERRORS, route_class=JsonRoute)
+router = api_router("/v1/jobs", "jobs")
 
 Wait = Annotated[bool, Query(description="Answer only when it has ended, or after `wait_s`.")]
 WaitSeconds = Annotated[float, Query(gt=0, le=3600, description="The work goes on after this.")]

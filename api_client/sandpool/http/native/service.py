@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 
@@ -10,10 +10,10 @@ from sandpool import RuntimeInfo, __version__
 from sandpool.http.compat.onyx import convert
 from sandpool.http.dialect import Caller
 from sandpool.http.errors import unavailable
-from sandpool.http.openapi import ERRORS
+from sandpool.http.openapi import api_router
 from sandpool.http.responses import reply
 
-router = APIRouter(tags=["service"], responses=ERRORS)
+router = api_router("", "service")
 
 _NO_REDIS = "The server cannot use Redis; its log has the details."
 

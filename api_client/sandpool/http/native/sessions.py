@@ -1,11 +1,11 @@
 """Routes of /v1/sessions. Onyx shares those that open and close a session."""
 
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from sandpool import AsyncClient, Entry, File, Limits, Result, SandpoolError, SessionInfo
@@ -15,8 +15,7 @@ from sandpool.http.dialect import Caller, Configured
 from sandpool.http.disconnect import interruptible
 from sandpool.http.native.inputs import Contents, InputResolver
 from sandpool.http.native.outputs import ResultReply, error_sse, event_sse, result_json
-from sandpool.http.openapi import DOWNLOAD, ERRORS, EVENTS, RAW_BODY, body_like
-from sandpool.http.parsing import JsonRoute
+from sandpool.http.openapi import DOWNLOAD, EVENTS, RAW_BODY, api_router, body_like
 from sandpool.http.responses import download, reply
 from sandpool.http.sse import EventStream, Pieces, call_events
 from sandpool.http.uploads import raw_upload, temporary_file
@@ -24,9 +23,7 @@ from sandpool.models.base import Input
 from sandpool.models.fail_fast import with_few_unknown
 from sandpool.models.inputs import Metadata
 
-router = APIRouter(
-    prefix="/v1/sessions", tags=["sessions"], responses=ERRORS, route_class=JsonRoute
-)
+router = api_router("/v1/sessions", "sessions")
 
 Streamed = Annotated[bool, Query(description="Send `output` events, and then `finished`.")]
 
@@ -155,31 +152,20 @@ async def close_session(session: convert.NamedSession) -> None:
 
 @router.post("/{session_id}/run", response_model=ResultReply, responses=EVENTS)
 async def run_python(
-    request: Request,
-    caller: Caller,
-    session_id: str,
-    body: RunRequest,
-    stream: Streamed = False,
+    request: Request, caller: Caller, session_id: str, body: RunRequest, stream: Streamed = False
 ) -> Response:
     """Run Python, and echo a final expression. Figures and changed files come back."""
     session = await convert.named_session(caller, session_id)
-    return await _respond(
-        request, caller, partial(session.run, body.code, limits=body.limits), stream
-    )
+    return await _respond(request, partial(session.run, body.code, limits=body.limits), stream)
 
 
 @router.post("/{session_id}/shell", response_model=ResultReply, responses=EVENTS)
 async def run_shell(
-    request: Request,
-    caller: Caller,
-    session_id: str,
-    body: ShellRequest,
-    stream: Streamed = False,
+    request: Request, caller: Caller, session_id: str, body: ShellRequest, stream: Streamed = False
 ) -> Response:
     """Run a command in a Bash that keeps its directory and variables."""
     session = await convert.named_session(caller, session_id)
-    call = partial(session.shell, body.command, limits=body.limits)
-    return await _respond(request, caller, call, stream)
+    return await _respond(request, partial(session.shell, body.command, limits=body.limits), stream)
 
 
 @router.get("/{session_id}/files", response_model=Listing)
@@ -217,11 +203,9 @@ async def write_workspace_file(
 
 
 async def _respond(
-    request: Request,
-    caller: Caller,
-    call: Callable[..., Coroutine[Any, Any, Result]],
-    stream: bool,
+    request: Request, call: Callable[..., Awaitable[Result]], stream: bool
 ) -> Response:
+    caller: AsyncClient = request.state.caller
     config: Config = request.app.state.config
 
     async def call_and_store(**options: object) -> Result:

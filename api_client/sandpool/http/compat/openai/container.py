@@ -36,6 +36,8 @@ class ContainerMetadata(BaseModel):
 
 @dataclass(frozen=True)
 class Container:
+    """A snapshot of a container, with its session."""
+
     session: AsyncSession
     info: SessionInfo
     label: ContainerMetadata

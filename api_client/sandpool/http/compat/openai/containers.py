@@ -7,7 +7,7 @@ from fastapi import Depends, Query, Request, Response
 from pydantic import Field
 
 from sandpool import File
-from sandpool.http.compat.openai import ids, stored
+from sandpool.http.compat.openai import ids
 from sandpool.http.compat.openai.container import (
     IDLE_MINUTES,
     Container,
@@ -15,6 +15,7 @@ from sandpool.http.compat.openai.container import (
     check_options,
     open_container,
 )
+from sandpool.http.compat.openai.files import find_file, input_files, workspace_name
 from sandpool.http.compat.openai.protocol import BadParam, Json, Paging, new_router
 from sandpool.http.compat.openai.schemas import ContainerOptions, Name, Params
 from sandpool.http.compat.openai.workspace import ROOT, ContainerFile
@@ -65,7 +66,7 @@ async def create_container(
 ) -> Response:
     """Start a container that keeps its variables and files between responses."""
     await check_options(caller, config.openai.runtime, body)
-    files = await stored.inputs(caller, body.file_ids, "file_ids")
+    files = await input_files(caller, body.file_ids, "file_ids")
     label = ContainerMetadata(name=body.name, memory_limit=body.memory_limit)
     async with interruptible(request):
         minutes = body.expires_after.minutes
@@ -103,10 +104,10 @@ async def create_container_file(
 ) -> Response:
     """Save an upload or a stored file in the working directory, under its own name."""
     if not is_form(request):
-        file = await stored.find_file(caller, await _file_id_in(request))
-        return await _add(request, container, stored.workspace_name(file.path, "file_id"), file)
+        file = await find_file(caller, await _file_id_in(request))
+        return await _add(request, container, workspace_name(file.path, "file_id"), file)
     upload = await form_upload(request, config.max_file_bytes)
-    path = stored.workspace_name(upload.name, "file")
+    path = workspace_name(upload.name, "file")
     async with temporary_file(caller, upload.chunks) as file:
         for name in await upload.fields():
             raise BadParam(name[:80], "An upload takes only the part `file`; leave this out")

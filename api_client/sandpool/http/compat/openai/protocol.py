@@ -7,8 +7,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from sandpool.http.errors import ApiError, FieldError
-from sandpool.http.openapi import Responses
-from sandpool.http.parsing import JsonRoute
+from sandpool.http.openapi import api_router
 from sandpool.http.responses import reply
 
 PREFIX = "/openai/v1"
@@ -43,10 +42,7 @@ class BadParam(ApiError):
 
 def new_router(path: str) -> APIRouter:
     error: dict[str, Any] = {"model": OpenAIErrorReply}
-    responses: Responses = {"4XX": error, 503: error}
-    return APIRouter(
-        prefix=PREFIX + path, tags=["OpenAI"], responses=responses, route_class=JsonRoute
-    )
+    return api_router(PREFIX + path, "OpenAI", {"4XX": error, 503: error})
 
 
 def unknown(kind: str, given: str) -> ApiError:

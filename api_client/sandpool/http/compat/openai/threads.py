@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import Depends, Query, Response
 
 from sandpool import Job, RedisUnavailable
-from sandpool.http.compat.openai import ids, stored
+from sandpool.http.compat.openai import ids
+from sandpool.http.compat.openai.files import input_files
 from sandpool.http.compat.openai.protocol import NO_RETRY, Paging, new_router, unknown
-from sandpool.http.compat.openai.run import RunMetadata, ThreadRun
-from sandpool.http.compat.openai.run_events import error_sse, run_events
+from sandpool.http.compat.openai.runs import RunMetadata, ThreadRun, error_sse, run_events
 from sandpool.http.compat.openai.schemas import ThreadRunRequest
 from sandpool.http.dialect import Caller, Configured
 from sandpool.http.errors import ApiError, as_api_error
@@ -57,7 +57,7 @@ async def create_thread_and_run(
         code=body.code,
         runtime=config.openai.runtime,
         echo_last=True,
-        files={**await stored.inputs(caller, body.file_ids, "file_ids")},
+        files={**await input_files(caller, body.file_ids, "file_ids")},
         metadata={"openai": label.model_dump()},
         idempotency_key=idempotency_key,
     )
