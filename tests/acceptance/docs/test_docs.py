@@ -100,3 +100,14 @@ def test_every_link_leads_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page.read_text()))
 
     assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_every_path_in_the_architecture_exists():
+    text = prose((DOCS / "architecture.md").read_text())
+    folders = ["", "api_client/sandpool", "api_client/sandpool/http", "worker/sandpool_worker"]
+    named = set(re.findall(r"(?<!\[)`([\w/]+(?:/|\.py|\.lua))`", text))
+
+    found = {path for path in named for folder in folders if (ROOT / folder / path).exists()}
+
+    assert "runner.py" in found
+    assert named - found == set()
