@@ -16,7 +16,6 @@ from sandpool.local import dashboard_access
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
-from sandpool_worker.finding import Finding
 
 _BUILT_BY_DEFAULT = ("python", "bash")
 _PUSH_TIMEOUT_S = 600  # A registry sends nothing while it stores a large layer.
@@ -129,6 +128,8 @@ def doctor(
 ) -> None:
     """Check this host, and prove with real jobs that each limit and guard takes effect."""
     from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
 
     from sandpool_worker.doctor.checks import run_checks
 
@@ -137,20 +138,14 @@ def doctor(
     if as_json:
         print(json.dumps([finding._asdict() for finding in findings]))
     else:
-        _print_findings(findings)
+        table = Table(
+            "CHECK", "RESULT", Column("DETAIL", overflow="fold"), box=None, pad_edge=False
+        )
+        for check, verdict, detail, fix in findings:
+            text = Text.assemble(detail, (f"\nFix: {fix}" if fix else "", "bold"))
+            table.add_row(Text(check), Text(verdict, _VERDICT_STYLES[verdict]), text)
+        Console().print(table)
     raise typer.Exit(int(any(finding.verdict == "fail" for finding in findings)))
-
-
-def _print_findings(findings: list[Finding]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    table = Table("CHECK", "RESULT", Column("DETAIL", overflow="fold"), box=None, pad_edge=False)
-    for check, verdict, detail, fix in findings:
-        text = Text.assemble(detail, (f"\nFix: {fix}" if fix else "", "bold"))
-        table.add_row(Text(check), Text(verdict, _VERDICT_STYLES[verdict]), text)
-    Console().print(table)
 
 
 def _chosen_runtimes(names: list[str] | None, everything: bool) -> list[Runtime]:

@@ -1,4 +1,4 @@
-"""Connects to the Docker daemon that the `docker` command would use."""
+"""Connects to the Docker daemon that the `docker` command uses, and fills gaps in docker-py."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ import docker
 import requests
 import urllib3
 from docker.context import ContextAPI
-from docker.errors import APIError, DockerException
+from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
 from sandpool.errors import DockerUnavailable
@@ -30,7 +30,8 @@ def connect(timeout_s: int = 30) -> docker.APIClient:
         api = docker.APIClient(**endpoint, timeout=timeout_s, max_pool_size=_CONNECTIONS)
         # No proxy applies to a socket, and looking for one doubles the cost of a request.
         api.trust_env = not api.base_url.startswith("http+docker://")
-        if _is_podman(api):
+        components = api.version().get("Components") or ()
+        if any("podman" in component.get("Name", "").lower() for component in components):
             api.close()
             raise DockerUnavailable(
                 f"The daemon at {endpoint['base_url']} is Podman, which cannot run sandpool's "
@@ -38,6 +39,20 @@ def connect(timeout_s: int = 30) -> docker.APIClient:
                 "`docker context use`."
             )
     return api
+
+
+def post(api: docker.APIClient, path: str, **options: Any) -> None:
+    """Send a request that docker-py's own methods cannot make. Raises `APIError`."""
+    reply = api.post(f"{api.base_url}/v{api.api_version}/{path}", **options)
+    if not reply.ok:
+        raise APIError(path, reply, explanation=reply.text)
+
+
+def inspect_image(api: docker.APIClient, name: str) -> dict[str, Any] | None:
+    try:
+        return dict(api.inspect_image(name))  # type: ignore[no-untyped-call]
+    except NotFound:
+        return None
 
 
 def socket_of(stream: Any) -> socket.socket:
@@ -91,12 +106,6 @@ def _refuse_ssh(host: str) -> None:
         "or forward its socket with `ssh -N -L $HOME/docker.sock:/var/run/docker.sock HOST` and "
         "set DOCKER_HOST=unix://$HOME/docker.sock."
     )
-
-
-def _is_podman(api: docker.APIClient) -> bool:
-    """Podman's Docker-compatible API lists a component named "Podman Engine"."""
-    components = api.version().get("Components") or ()
-    return any("podman" in component.get("Name", "").lower() for component in components)
 
 
 def _why_unreachable(error: BaseException) -> str:

@@ -25,12 +25,9 @@ class MetricsServer(ThreadingMixIn, WSGIServer):
     daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(
-        self, host: str, port: int, registry: CollectorRegistry, within_s: float = SCRAPE_WITHIN_S
-    ) -> None:
+    def __init__(self, host: str, port: int, registry: CollectorRegistry) -> None:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         self.address_family, *_, address = found[0]
-        self._within_s = within_s
         self._deadlines: dict[socket.socket, float] = {}
         """For each open connection, oldest first."""
         self._lock = threading.Lock()
@@ -42,7 +39,7 @@ class MetricsServer(ThreadingMixIn, WSGIServer):
 
     def process_request(self, request: Any, client_address: Any) -> None:
         with self._lock:
-            self._deadlines[request] = time.monotonic() + self._within_s
+            self._deadlines[request] = time.monotonic() + SCRAPE_WITHIN_S
         super().process_request(request, client_address)
 
     def shutdown_request(self, request: Any) -> None:

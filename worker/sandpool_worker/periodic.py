@@ -10,6 +10,7 @@ from sandpool_worker.sandbox.interface import EngineError
 logger = logging.getLogger(__name__)
 
 _AFTER_FAILURE_S = 0.5
+"""How soon a task that runs about every second, such as the heartbeat, tries again."""
 
 
 class PeriodicTask:
@@ -53,5 +54,5 @@ class PeriodicTask:
                     logger.info("The %s works again.", self._name)
                 last_failure = None
             if not self._stopped:
-                quick = last_failure and self._every_s <= 1
-                self._woken.wait(min(self._every_s, _AFTER_FAILURE_S) if quick else self._every_s)
+                hurry = last_failure and _AFTER_FAILURE_S < self._every_s <= 1
+                self._woken.wait(_AFTER_FAILURE_S if hurry else self._every_s)

@@ -54,7 +54,7 @@ class Reaper:
     def _remove_orphans(self) -> None:
         if self._settled:  # Just after an outage, live workers look dead.
             live_workers = self._redis.run(fleet.worker_names(), 0)
-            with suppress(EngineError):  # The Docker check reports it.
+            with suppress(EngineError):  # The engine check reports it.
                 if count := self._provider.remove_orphans(live_workers):
                     logger.info("Removed %s that no worker held.", counted(count, "container"))
 

@@ -6,9 +6,8 @@ import sys
 import pytest
 
 from deploy.image.build import packages_layer
-from sandpool_worker.images.build import ensure_layer
+from sandpool_worker.images.build import build_lock, ensure_layer
 from sandpool_worker.images.layer import Layer, Run
-from sandpool_worker.images.lock import build_lock
 from tests.support.compose_project import Project
 from tests.support.tools import CHECKOUT, DEPLOY, run
 

@@ -6,9 +6,16 @@ from functools import partial
 import pytest
 
 from sandpool.runtimes import load_runtimes
+from sandpool.settings import Settings
 from sandpool_worker.engines import DEFAULT_ENGINE, ENGINES
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
+
+
+def build_on(engine_name, runtime_names):
+    engine, runtimes = ENGINES[engine_name](), load_runtimes()
+    for name in runtime_names:
+        engine.build(runtimes[name], print)
 
 
 @pytest.fixture(scope="session", params=ENGINES, autouse=True)
@@ -22,13 +29,18 @@ def client(request, engine_name, base_images, tmp_path_factory):
     if engine_name == DEFAULT_ENGINE:
         yield request.getfixturevalue("shared_fleet").client
         return
+    # Without the setting, the worker would quietly run these tests on the default engine.
+    assert "engine" in Settings.model_fields, "A second engine needs a setting that chooses it."
+    build_on(engine_name, base_images)
     with closing(Fleet(tmp_path_factory.mktemp(engine_name))) as fleet:
         fleet.start_worker(slots=4, warm=3, engine=engine_name)
         yield fleet.client
 
 
 @pytest.fixture(scope="session")
-def full_client(client, all_images):
+def full_client(client, engine_name, all_images):
+    if engine_name != DEFAULT_ENGINE:
+        build_on(engine_name, all_images)
     eventually(
         lambda: any(set(each.runtimes) >= set(all_images) for each in client.status().workers)
     )

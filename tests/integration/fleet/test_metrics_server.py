@@ -10,10 +10,11 @@ from sandpool_worker.metrics_server import MAX_CONNECTIONS, MetricsServer
 
 
 @contextmanager
-def serving(**options):
+def serving(monkeypatch, within_s):
+    monkeypatch.setattr("sandpool_worker.metrics_server.SCRAPE_WITHIN_S", within_s)
     registry = CollectorRegistry()
     Gauge("answer", "A figure", registry=registry).set(42)
-    with MetricsServer("127.0.0.1", 0, registry, **options) as server:
+    with MetricsServer("127.0.0.1", 0, registry) as server:
         server.start()
         try:
             yield server.server_address
@@ -21,16 +22,19 @@ def serving(**options):
             server.shutdown()
 
 
-def test_a_connection_that_never_finishes_its_request_is_closed(capsys):
-    with serving(within_s=0.1) as address, socket.create_connection(address, 30) as stalled:
+def test_a_connection_that_never_finishes_its_request_is_closed(capsys, monkeypatch):
+    with (
+        serving(monkeypatch, within_s=0.1) as address,
+        socket.create_connection(address, 30) as stalled,
+    ):
         stalled.sendall(b"GET /metrics HTTP/1.1\r\nHost: ")
 
         assert stalled.recv(1) == b""
     assert capsys.readouterr().err == ""
 
 
-def test_the_oldest_connection_makes_room_for_a_scrape():
-    with serving(within_s=3600) as address, ExitStack() as stack:
+def test_the_oldest_connection_makes_room_for_a_scrape(monkeypatch):
+    with serving(monkeypatch, within_s=3600) as address, ExitStack() as stack:
         oldest, *_ = [
             stack.enter_context(socket.create_connection(address, 30))
             for _ in range(MAX_CONNECTIONS + 1)

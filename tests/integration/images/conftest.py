@@ -11,9 +11,9 @@ from sandpool.errors import DockerUnavailable
 from sandpool.models.runtime import Runtime
 from sandpool.runtimes import load_runtimes
 from sandpool_worker.docker_daemon import connect
-from sandpool_worker.images import build_image
 from sandpool_worker.images.layer import Layer
 from sandpool_worker.images.recipe import top_layer
+from tests.support.images import build_image
 
 # Writes the files, then runs each command until one fails.
 DRIVER = """

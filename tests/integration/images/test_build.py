@@ -16,9 +16,10 @@ from datetime import UTC, datetime
 import pytest
 
 from sandpool.errors import BuildError
-from sandpool_worker.images import build_image, build_images, find_image, origin
+from sandpool_worker.images import build_images, origin
 from sandpool_worker.images.layer import Origin
 from sandpool_worker.images.recipe import top_layer
+from tests.support.images import build_image, find_image
 
 WHEEL = "greeting-1.0-py3-none-any.whl"
 # A stand-in for a package manager that takes a while.
@@ -137,7 +138,7 @@ def test_an_image_that_cannot_be_pulled_is_named(api, monkeypatch):
     monkeypatch.setattr(origin, "_pull", lambda api, name: "no such host")
 
     with pytest.raises(BuildError, match=r"absent:1 .*no such host.*docker login"):
-        origin.obtain(api, Origin("absent:1"), refresh=False, progress=print)
+        origin.obtain_origin(api, Origin("absent:1"), refresh=False, progress=print)
 
 
 def test_without_a_registry_or_mmdebstrap_the_error_has_the_command(api, monkeypatch, tmp_path):
@@ -145,7 +146,9 @@ def test_without_a_registry_or_mmdebstrap_the_error_has_the_command(api, monkeyp
     monkeypatch.setenv("PATH", str(tmp_path))
 
     with pytest.raises(BuildError, match="apt-get install mmdebstrap"):
-        origin.obtain(api, Origin("absent:1", replaceable=True), refresh=True, progress=print)
+        origin.obtain_origin(
+            api, Origin("absent:1", replaceable=True), refresh=True, progress=print
+        )
 
 
 def test_simultaneous_builds_do_the_work_once(api, own):
@@ -219,8 +222,8 @@ def test_a_killed_builds_container_leaves_by_itself(api, own):
         "import sys\n"
         "from sandpool.models.runtime import Runtime\n"
         "from sandpool_worker.docker_daemon import connect\n"
-        "from sandpool_worker.images import build_image\n"
-        "build_image(connect(), Runtime.model_validate_json(sys.argv[1]), progress=print)"
+        "from sandpool_worker.images import build_images\n"
+        "build_images(connect(), [Runtime.model_validate_json(sys.argv[1])], progress=print)"
     )
     command = [sys.executable, "-uc", script, runtime.model_dump_json(exclude_unset=True)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as builder:

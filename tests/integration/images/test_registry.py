@@ -15,11 +15,11 @@ import pytest
 from sandpool.errors import BuildError, ConfigError
 from sandpool.models.runtime import Runtime
 from sandpool_worker.docker_daemon import connect
-from sandpool_worker.images import find_image
 from sandpool_worker.images.layer import LAYER_LABEL
 from sandpool_worker.images.recipe import top_layer
 from sandpool_worker.images.registry import Repository, pull_images, push_images
 from tests.support.fleet import SANDPOOL
+from tests.support.images import find_image
 from tests.support.waiting import eventually, free_port, missing
 
 LOGIN = b"ada:for-tests"

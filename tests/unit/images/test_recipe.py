@@ -1,14 +1,15 @@
 """Tags, the host's settings and the wording of failures, none of which needs Docker."""
 
+import os
+
 import pytest
 
 from sandpool.errors import BuildError
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.images.dockerfile import copy_of, read_dockerfile
 from sandpool_worker.images.failures import explain_failure
 from sandpool_worker.images.host import host_settings
 from sandpool_worker.images.layer import Copy, Env, Layer, Origin, Run
-from sandpool_worker.images.recipe import top_layer
+from sandpool_worker.images.recipe import copy_of, read_dockerfile, top_layer
 
 RUNTIMES = load_runtimes()
 
@@ -67,13 +68,15 @@ def test_an_instruction_that_would_be_lost_is_an_error(tmp_path):
         read_dockerfile(tmp_path / "Dockerfile.x")
 
 
-def test_a_build_borrows_only_the_ways_to_reach_packages(tmp_path):
+def test_a_build_borrows_only_the_ways_to_reach_packages(tmp_path, monkeypatch):
     config = tmp_path / "pip.conf"
     config.write_text(
         "[global]\nindex-url = https://a.example\ntrusted_host = a.example\nuser = true\n"
         "[install]\nextra-index-url =\n  https://b.example\n  https://c.example\n"
     )
-    env = host_settings(
+    monkeypatch.setattr(
+        os,
+        "environ",
         {
             "HOME": str(tmp_path),
             "PIP_CONFIG_FILE": str(config),
@@ -81,8 +84,10 @@ def test_a_build_borrows_only_the_ways_to_reach_packages(tmp_path):
             "PIP_FIND_LINKS": "/a/folder/of/the/host",
             "HTTPS_PROXY": "http://proxy.example",
             "OTHER": "value",
-        }
-    ).env
+        },
+    )
+
+    env = host_settings().env
 
     assert env["PIP_INDEX_URL"] == "https://d.example"
     assert env["PIP_EXTRA_INDEX_URL"] == "https://b.example https://c.example"

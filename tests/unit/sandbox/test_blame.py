@@ -10,7 +10,7 @@ from sandpool import Limits
 from sandpool_worker.engines.docker.container import DockerContainer
 from sandpool_worker.sandbox import protocol
 from sandpool_worker.sandbox.engine import Capabilities, Resources
-from sandpool_worker.sandbox.interface import EngineError, Step
+from sandpool_worker.sandbox.interface import CheckpointTooLarge, EngineError, Step
 from sandpool_worker.sandbox.protocol import BrokenChannel
 from sandpool_worker.sandbox.step_monitor import most_stalled_s
 from tests.support.fake_container import BEGUN, DONE, FakeContainer, Recorder, exit_frame
@@ -140,6 +140,15 @@ def test_a_container_that_the_host_kills_after_a_compile_is_no_compile_error():
     sandbox.run(replace(STEP, collect=False), Recorder())
 
     with pytest.raises(EngineError, match="below its memory limit"):
+        sandbox.save({}, STEP.limits)
+
+
+def test_a_compiler_that_left_more_than_the_workspace_holds_is_blamed_for_a_killed_checkpoint():
+    overfull = protocol.encode_json(protocol.DONE, held_bytes=2 * STEP.limits.disk_mb * 2**20)
+    sandbox = native([BEGUN, exit_frame(), overfull], death="memory").sandbox()
+    sandbox.run(replace(STEP, collect=False), Recorder())
+
+    with pytest.raises(CheckpointTooLarge):
         sandbox.save({}, STEP.limits)
 
 

@@ -17,8 +17,7 @@ from sandpool.store.connection import Connection
 from sandpool_worker.doctor import probes
 from sandpool_worker.doctor.probes import ProbeJob
 from sandpool_worker.engines import connect_engine, engine_name
-from sandpool_worker.finding import Finding
-from sandpool_worker.sandbox.engine import Engine
+from sandpool_worker.sandbox.engine import Engine, Finding
 from sandpool_worker.sandbox.interface import EngineError
 from sandpool_worker.sandbox.policy import Guard
 
@@ -74,7 +73,7 @@ def _run_probes(client: Client, engine: Engine, runtime: Runtime) -> Iterator[Fi
     def job(probe: ProbeJob) -> Job:
         return Job(code=probe.code, runtime=runtime.name, limits=probe.limits)
 
-    first = client.run(job(probes.SINGLE_USE))
+    first = client.run(job(probes.SINGLE_USE))  # Its second run looks for what this one left.
     if first.status == "failed":
         yield Finding.from_message("a job", "fail", first.message)
         return

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from textwrap import dedent
 
 from sandpool import Limits, Result
-from sandpool_worker.finding import Finding
+from sandpool_worker.sandbox.engine import Finding
 from sandpool_worker.sandbox.policy import Guard
 
 _PRELUDE = """\
-import ctypes, os, signal, socket, sys, time
+import ctypes, glob, os, signal, socket, sys, time
 
 def refused(action):
     try:
@@ -167,10 +167,10 @@ GUARDS = (
     ),
     ProbeJob(
         "host",
-        "It sees no process of the host's, and no Docker socket.",
+        "It sees no process of the host's, and no daemon's socket.",
         """
         processes = {name for name in os.listdir("/proc") if name.isdigit()}
-        print(processes == {"1", str(os.getpid())} and not os.path.exists("/run/docker.sock"))
+        print(processes == {"1", str(os.getpid())} and not glob.glob("/run/*.sock"))
         """,
         Guard.VOLUMES,
     ),

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import IO
 
 from sandpool.compare import ByteSource, difference
@@ -118,18 +117,14 @@ class Judge:
             if failure := self._current[1].prepare():
                 self._broken[index] = _checker_failure(failure)
                 return self._broken[index]
-        prepared, storage, notes = (
-            self._current[1],
-            self._context.storage,
-            _FeedbackFiles(self._context),
-        )
+        prepared, notes = self._current[1], _FeedbackFiles(self._context)
         given = {_INPUT: case.stdin, _ANSWER: case.expected or Content()}
         args = [_INPUT, _ANSWER, _FEEDBACK, *case.checker_args]
         step = replace(
             prepared.program.run_step(args, prepared.program.limits, buffered=True),
             # The empty file creates the folder.
-            files=storage.sources({**given, f"{_FEEDBACK}.keep": Content()}),
-            stdin=LazyBytes(len(output), partial(_slices, output)),
+            files=self._context.storage.sources({**given, f"{_FEEDBACK}.keep": Content()}),
+            stdin=LazyBytes(len(output), lambda: _slices(output)),
         )
         return _judgement(prepared.clean_sandbox().run(step, notes), notes.texts)
 

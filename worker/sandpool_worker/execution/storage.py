@@ -57,7 +57,7 @@ class Storage:
         return b"".join(self.source(content).chunks())
 
     def open(self, content: Content) -> BinaryIO:
-        """Open a blob."""
+        """Open a blob, and check its size."""
         blob = self._blobs.open(content.digest)
         if blob.seek(0, 2) != content.size_bytes:
             blob.close()

@@ -1,21 +1,31 @@
-"""Builds whichever layers of a runtime's image are missing, or all of them afresh."""
+"""Finds each runtime's image in the Docker daemon, and builds the layers that are missing."""
 
+import fcntl
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from pathlib import Path
+from typing import Any
 
 import docker
 from docker.errors import APIError
 
 from sandpool.errors import BuildError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.docker_daemon import as_unavailable
+from sandpool_worker.docker_daemon import as_unavailable, inspect_image
 from sandpool_worker.images.container import build_layer
 from sandpool_worker.images.failures import StepFailed, explain_failure, shorten
-from sandpool_worker.images.layer import INSTALLED_LABEL, LAYER_LABEL, Layer, Origin, Progress
-from sandpool_worker.images.lock import build_lock
-from sandpool_worker.images.lookup import find_image, inspect
+from sandpool_worker.images.layer import (
+    INSTALLED_LABEL,
+    LAYER_LABEL,
+    LOCALHOST_LABEL,
+    Layer,
+    Origin,
+    Progress,
+)
 from sandpool_worker.images.origin import obtain_origin
 from sandpool_worker.images.recipe import top_layer
 from sandpool_worker.sandbox.engine import Image
@@ -28,11 +38,24 @@ _ACTIVITIES = {
 _PROGRESS_LINE = re.compile(r"Fetched |\d+ upgraded|Collecting |Installing collected")
 
 
-def build_image(
-    api: docker.APIClient, runtime: Runtime, *, refresh: bool = False, progress: Progress
-) -> Image:
-    """The runtime's image, built if it is missing. See `build_images`."""
-    return build_images(api, [runtime], refresh=refresh, progress=progress)[runtime.name]
+def find_images(api: docker.APIClient, runtimes: Mapping[str, Runtime]) -> dict[str, Image]:
+    """The image of each runtime whose present recipe is built. A shared one is looked up once."""
+    tags = {name: top_layer(runtime).tag for name, runtime in runtimes.items()}
+    with as_unavailable():
+        found = {tag: inspect_image(api, tag) for tag in set(tags.values())}
+    return {name: parse_image(tag, each) for name, tag in tags.items() if (each := found[tag])}
+
+
+def parse_image(tag: str, details: dict[str, Any]) -> Image:
+    """Read what `docker inspect` reports."""
+    labels = details["Config"].get("Labels") or {}
+    return Image(
+        id=details["Id"],
+        tag=tag,
+        created_at=datetime.fromisoformat(labels.get(INSTALLED_LABEL) or details["Created"]),
+        volumes=tuple(sorted(details["Config"].get("Volumes") or ())),
+        resolves_localhost=labels.get(LOCALHOST_LABEL) == "true",
+    )
 
 
 def build_images(
@@ -88,8 +111,8 @@ class _Builder:
         layer = top_layer(runtime)
         with _as_build_error(f"The image of runtime {runtime.name!r}"):
             self.ensure(layer)
-            if image := find_image(self._api, runtime):
-                return image
+            if details := inspect_image(self._api, layer.tag):
+                return parse_image(layer.tag, details)
             raise StepFailed([f"{layer.tag} was removed as soon as it was built"])
 
     def ensure(self, layer: Layer) -> None:
@@ -104,7 +127,7 @@ class _Builder:
     def _is_ready(self, layer: Layer) -> bool:
         if self._refresh:
             return layer.tag in self._built
-        return inspect(self._api, layer.tag) is not None
+        return inspect_image(self._api, layer.tag) is not None
 
     def _build(self, layer: Layer) -> None:
         labels = {}
@@ -131,3 +154,27 @@ def remove_replaced_images(api: docker.APIClient) -> None:
     """Remove what earlier refreshes untagged. Workers may still use what this one replaces."""
     with suppress(APIError):  # Another prune is running.
         api.prune_images({"dangling": True, "label": LAYER_LABEL})  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def build_lock(tag: str, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold the lock of one layer. The kernel releases it if this process dies.
+
+    It does not exclude other users or hosts. They repeat the work, which is harmless.
+    """
+    name = tag.replace("/", "-").replace(":", "-")
+    path = Path(tempfile.gettempdir(), f"{name}-{os.getuid()}.lock")
+    while True:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                on_wait()
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink == 0:
+                continue  # The last holder deleted it, so it no longer excludes anyone.
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+            return

@@ -1,7 +1,8 @@
 """Builds one layer: runs its instructions in a container, and commits that.
 
-The host's settings arrive as the environment of each command and as files that are deleted before
-the commit, so neither the image nor its history ever holds them.
+The host's settings, such as an index's password, arrive as each command's environment and as files
+that are deleted before the commit. With the daemon's own builder they would stay in a layer or in
+the image's history, since its plain API does not offer BuildKit.
 """
 
 import io
@@ -9,25 +10,15 @@ import tarfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import docker
 from docker.errors import APIError
 
-from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up
+from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up, post
 from sandpool_worker.images.failures import StepFailed
 from sandpool_worker.images.host import HOST_DIR, HostSettings, host_settings
-from sandpool_worker.images.layer import (
-    LAYER_LABEL,
-    Copy,
-    Env,
-    Instruction,
-    Layer,
-    Probe,
-    Progress,
-    Run,
-)
+from sandpool_worker.images.layer import LAYER_LABEL, Copy, Env, Layer, Probe, Progress, Run
 
 _KEPT_LINES = 200
 _BUILD_ENV = {"HOME": "/root", "DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C.UTF-8"}
@@ -38,74 +29,51 @@ def build_layer(
 ) -> None:
     """Build `layer` on the image `parent` and tag it. Raises `StepFailed`."""
     host = host_settings() if layer.installs else HostSettings()
-    with _idle_container(api, layer, parent) as container_id:
-        build = _Build(api, container_id, {**_BUILD_ENV, **host.env}, output)
-        if host.files:
-            build.apply(Copy(tuple(host.files.items())))
-        for step in layer.steps:
-            build.apply(step)
-        if host.files:
-            build.apply(Run(("rm", "-rf", HOST_DIR)))
-        build.commit(layer.tag, labels)
-
-
-class _Build:
-    """Applies instructions to a running container."""
-
-    def __init__(
-        self, api: docker.APIClient, container_id: str, env: dict[str, str], output: Progress
-    ) -> None:
-        self._api = api
-        self._id = container_id
-        self._build_env = env
-        self._output = output
-        self._image_env: dict[str, str] = {}
-        self._labels: dict[str, str] = {}
-
-    def apply(self, step: Instruction) -> None:
-        match step:
-            case Copy(files):
-                self._api.put_archive(self._id, "/", _archive(files))
-            case Env(name, value):
-                self._image_env[name] = value
-            case Probe(label, argv):
-                exit_code, _ = self._execute(argv)
-                self._labels[label] = "true" if exit_code == 0 else "false"
-            case Run(argv):
-                exit_code, log = self._execute(argv)
-                if exit_code != 0:
-                    raise StepFailed(log or [f"{argv[0]} ended with status {exit_code}"])
-
-    def commit(self, tag: str, labels: dict[str, str]) -> None:
+    steps = layer.steps
+    if host.files:
+        steps = (Copy(tuple(host.files.items())), *steps, Run(("rm", "-rf", HOST_DIR)))
+    image_env: dict[str, str] = {}
+    with _idle_container(api, layer, parent) as container:
+        for step in steps:
+            env = image_env | _BUILD_ENV | host.env
+            match step:
+                case Copy(files):
+                    api.put_archive(container, "/", _archive(files))
+                case Env(name, value):
+                    image_env[name] = value
+                case Probe(label, argv):
+                    exit_code, _ = _execute(api, container, argv, env, output)
+                    labels = labels | {label: "true" if exit_code == 0 else "false"}
+                case Run(argv):
+                    exit_code, log = _execute(api, container, argv, env, output)
+                    if exit_code != 0:
+                        raise StepFailed(log or [f"{argv[0]} ended with status {exit_code}"])
         # Docker adds the parent's other variables, labels and volumes.
-        config: dict[str, Any] = {
-            "Env": [f"{name}={value}" for name, value in self._image_env.items()],
-            "Labels": {**self._labels, **labels},
-            "Entrypoint": [],
-            "Cmd": ["python3"],
-        }
-        repository, _, version = tag.partition(":")
+        variables = [f"{name}={value}" for name, value in image_env.items()]
+        config = {"Env": variables, "Labels": labels, "Entrypoint": [], "Cmd": ["python3"]}
+        repository, _, version = layer.tag.partition(":")
+        query = {"container": container, "repo": repository, "tag": version, "pause": "0"}
         # `APIClient.commit` would give up on a large layer after the client's timeout.
-        response = self._api.post(
-            f"{self._api.base_url}/v{self._api.api_version}/commit",
-            params={"container": self._id, "repo": repository, "tag": version, "pause": "0"},
-            json=config,
-            timeout=None,
-        )
-        if not response.ok:
-            raise StepFailed(response.text.splitlines())
+        post(api, "commit", params=query, json=config, timeout=None)
 
-    def _execute(self, argv: tuple[str, ...]) -> tuple[int, list[str]]:
-        env = {**self._image_env, **self._build_env}
-        process = self._api.exec_create(self._id, list(argv), environment=env, workdir="/")["Id"]
-        log: deque[str] = deque(maxlen=_KEPT_LINES)
-        with closing(self._api.exec_start(process, stream=True)) as chunks:
-            for line in _lines(chunks):
-                log.append(line)
-                self._output(line)
-        while (state := self._api.exec_inspect(process))["Running"]:
-            time.sleep(0.02)
-        return state["ExitCode"], list(log)
+
+def _execute(
+    api: docker.APIClient,
+    container: str,
+    argv: Iterable[str],
+    env: dict[str, str],
+    output: Progress,
+) -> tuple[int, list[str]]:
+    """Run a command, and return its exit code and its last lines."""
+    process = api.exec_create(container, list(argv), environment=env, workdir="/")["Id"]
+    log: deque[str] = deque(maxlen=_KEPT_LINES)
+    with closing(api.exec_start(process, stream=True)) as chunks:
+        for line in _lines(chunks):
+            log.append(line)
+            output(line)
+    while (state := api.exec_inspect(process))["Running"]:
+        time.sleep(0.02)
+    return state["ExitCode"], list(log)
 
 
 @contextmanager
@@ -126,15 +94,11 @@ def _idle_container(api: docker.APIClient, layer: Layer, parent: str) -> Iterato
         use_config_proxy=False,
         host_config=api.create_host_config(auto_remove=True, network_mode=network),
     )["Id"]
-    try:
-        stream = api.attach_socket(container_id, params={"stdin": 1, "stream": 1})
-        try:
-            api.start(container_id)
-            yield container_id
-        finally:
-            hang_up(stream)
-    finally:
-        _remove(api, container_id)
+    with ExitStack() as cleanup:
+        cleanup.callback(_remove, api, container_id)
+        cleanup.callback(hang_up, api.attach_socket(container_id, {"stdin": 1, "stream": 1}))
+        api.start(container_id)
+        yield container_id
 
 
 def _host_network(api: docker.APIClient) -> str:

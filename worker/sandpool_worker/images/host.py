@@ -3,7 +3,6 @@
 import configparser
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,12 +35,11 @@ class HostSettings:
         return f"{HOST_DIR}/{name}"
 
 
-def host_settings(environ: Mapping[str, str] = os.environ) -> HostSettings:
-    """Read the variables and pip's configuration files."""
-    settings = HostSettings(env=proxy_variables(environ))
-    pip = _pip_options(environ)
+def host_settings() -> HostSettings:
+    settings = HostSettings(env=proxy_variables())
+    pip = _pip_options()
     apt = []
-    if bundle := _ca_bundle(pip.pop("cert", None), environ):
+    if bundle := _ca_bundle(pip.pop("cert", None)):
         path = settings.add_file("ca.pem", bundle)
         settings.env |= dict.fromkeys((*_BUNDLE_VARIABLES, "PIP_CERT", "GIT_SSL_CAINFO"), path)
         apt.append(f'Acquire::https::CaInfo "{path}";')
@@ -55,16 +53,16 @@ def host_settings(environ: Mapping[str, str] = os.environ) -> HostSettings:
     return settings
 
 
-def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
+def proxy_variables() -> dict[str, str]:
     """The proxy variables in upper and lower case, since apt reads only the latter."""
-    values = {name: environ.get(name) or environ.get(name.upper()) for name in _PROXIES}
+    values = {name: os.getenv(name) or os.getenv(name.upper()) for name in _PROXIES}
     return {key: value for name, value in values.items() if value for key in (name, name.upper())}
 
 
-def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
+def _pip_options() -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read(_pip_files(environ), encoding="utf-8")
+        parser.read(_pip_files(), encoding="utf-8")
     except (configparser.Error, UnicodeDecodeError) as error:
         where = getattr(error, "source", "pip.conf")
         raise BuildError(f"pip's configuration cannot be read; correct {where}.") from None
@@ -75,7 +73,7 @@ def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
         for name, value in parser.items(section)
     }
     options = {
-        name: environ.get(_pip_variable(name)) or configured.get(name, "") for name in _PIP_OPTIONS
+        name: os.getenv(_pip_variable(name)) or configured.get(name, "") for name in _PIP_OPTIONS
     }
     for name in ("index-url", "extra-index-url", "find-links"):
         # The container cannot see the host's folders.
@@ -83,18 +81,18 @@ def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in options.items() if value}
 
 
-def _pip_files(environ: Mapping[str, str]) -> list[Path]:
+def _pip_files() -> list[Path]:
     """In pip's own order: a later file overrides an earlier one."""
-    chosen = environ.get("PIP_CONFIG_FILE")
+    chosen = os.getenv("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []
-    home = Path(environ.get("HOME") or os.path.expanduser("~"))
+    home = Path(os.getenv("HOME") or os.path.expanduser("~"))
     folders = [
         Path("/etc/xdg/pip"),
         Path("/etc"),
         home / ".pip",
         home / "Library/Application Support/pip",
-        Path(environ.get("XDG_CONFIG_HOME") or home / ".config", "pip"),
+        Path(os.getenv("XDG_CONFIG_HOME") or home / ".config", "pip"),
         Path(sys.prefix),
     ]
     return [folder / "pip.conf" for folder in folders] + ([Path(chosen)] if chosen else [])
@@ -104,9 +102,9 @@ def _pip_variable(option: str) -> str:
     return f"PIP_{option.upper().replace('-', '_')}"
 
 
-def _ca_bundle(pip_cert: str | None, environ: Mapping[str, str]) -> bytes:
+def _ca_bundle(pip_cert: str | None) -> bytes:
     """Every CA that the host trusts, since apt's mirror and pip's index may need different ones."""
-    named = [pip_cert, *(environ.get(name) for name in _BUNDLE_VARIABLES), *_SYSTEM_BUNDLES]
+    named = [pip_cert, *(os.getenv(name) for name in _BUNDLE_VARIABLES), *_SYSTEM_BUNDLES]
     paths = dict.fromkeys(os.path.realpath(os.path.expanduser(path)) for path in named if path)
     return b"\n".join(_read(path) for path in paths if os.path.isfile(path))
 

@@ -6,15 +6,26 @@
 Shipped files are read once in a process, so a tag always matches what was built under it.
 """
 
+import re
+import shlex
 from functools import cache
+from pathlib import Path, PurePosixPath
 
 from sandpool.assets import asset
 from sandpool.errors import BuildError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.images.dockerfile import copy_of, read_dockerfile
-from sandpool_worker.images.layer import LOCALHOST_LABEL, Instruction, Layer, Origin, Probe, Run
+from sandpool_worker.images.layer import (
+    LOCALHOST_LABEL,
+    Copy,
+    Env,
+    Instruction,
+    Layer,
+    Origin,
+    Probe,
+    Run,
+)
 
-BASE_ORIGIN = Origin("python:3.12-slim", replaceable=True)
+_BASE_ORIGIN = Origin("python:3.12-slim", replaceable=True)
 
 # A Dockerfile leaves this script if it keeps a cache that new packages would make stale.
 _AFTER_PACKAGES = 'hook=/opt/sandpool/after-packages.sh; [ ! -f "$hook" ] || sh -e "$hook"'
@@ -39,7 +50,12 @@ def _chain(
     if apt or pip:
         parent = Layer("packages", parent, _package_steps(apt, pip), installs=True)
     # Two thin layers, because adapting walks the whole image and the supervisor changes more often.
-    adapted = Layer("adapted", parent, _adapting_steps(), installs=False)
+    adapting = (
+        Run(("python3", "-c", _script("check_python.py"))),
+        Run(("python3", "-c", _script("adapt.py"))),
+        Probe(LOCALHOST_LABEL, ("python3", "-c", _RESOLVE_LOCALHOST)),
+    )
+    adapted = Layer("adapted", parent, adapting, installs=False)
     return Layer("runtime", adapted, _supervisor_steps(), installs=False)
 
 
@@ -51,7 +67,7 @@ def _shipped(name: str) -> Layer:
             f"sandpool ships no Dockerfile named {name!r}; choose from {', '.join(sorted(paths))}, "
             "or build your own image with Docker and give its name as `image`."
         )
-    parent = BASE_ORIGIN if name == "base" else _shipped("base")
+    parent = _BASE_ORIGIN if name == "base" else _shipped("base")
     return Layer(name, parent, read_dockerfile(paths[name]), installs=True)
 
 
@@ -63,14 +79,6 @@ def _package_steps(apt: tuple[str, ...], pip: tuple[str, ...]) -> tuple[Instruct
         if packages
     )
     return (*installs, Run(("sh", "-c", _AFTER_PACKAGES)))
-
-
-def _adapting_steps() -> tuple[Instruction, ...]:
-    return (
-        Run(("python3", "-c", _script("check_python.py"))),
-        Run(("python3", "-c", _script("adapt.py"))),
-        Probe(LOCALHOST_LABEL, ("python3", "-c", _RESOLVE_LOCALHOST)),
-    )
 
 
 @cache
@@ -86,3 +94,34 @@ def _supervisor_steps() -> tuple[Instruction, ...]:
 @cache
 def _script(name: str) -> str:
     return asset("sandbox_image", "setup", name).read_text("utf-8")
+
+
+def read_dockerfile(path: Path) -> tuple[Instruction, ...]:
+    """Its RUN, COPY and ENV steps. The recipe chooses the parent, so ARG and FROM are skipped."""
+    text = re.sub(r"(?m)^[ \t]*#.*\n", "", path.read_text("utf-8")).replace("\\\n", "")
+    steps: list[Instruction] = []
+    for keyword, rest in re.findall(r"(?m)^(\w+)[ \t]+(.*)$", text):
+        if keyword == "RUN":
+            steps.append(Run(("sh", "-c", rest)))
+        elif keyword == "COPY":
+            source, target = shlex.split(rest)
+            steps.append(copy_of(path.parent / source, target))
+        elif keyword == "ENV":
+            steps.extend(Env(*pair.split("=", 1)) for pair in shlex.split(rest))
+        elif keyword not in ("ARG", "FROM"):
+            raise BuildError(f"{path.name} uses {keyword}; keep to RUN, COPY and ENV.")
+    return tuple(steps)
+
+
+def copy_of(source: Path, target: str) -> Copy:
+    """A file, or the files under a folder, without what Python and editors leave there."""
+    if source.is_file():
+        return Copy(((target, source.read_bytes()),))
+    names = sorted(path.relative_to(source) for path in source.rglob("*") if path.is_file())
+    return Copy(
+        tuple(
+            (str(PurePosixPath(target, name)), (source / name).read_bytes())
+            for name in names
+            if not any(part.startswith((".", "__pycache__")) for part in name.parts)
+        )
+    )

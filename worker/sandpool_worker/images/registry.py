@@ -15,12 +15,10 @@ from docker.errors import APIError, DockerException
 
 from sandpool.errors import BuildError, ConfigError
 from sandpool.models.runtime import Runtime
-from sandpool_worker.docker_daemon import as_unavailable
-from sandpool_worker.images.build import remove_replaced_images
+from sandpool_worker.docker_daemon import as_unavailable, inspect_image
+from sandpool_worker.images.build import build_lock, parse_image, remove_replaced_images
 from sandpool_worker.images.failures import shorten
 from sandpool_worker.images.layer import LAYER_LABEL, Layer, Progress
-from sandpool_worker.images.lock import build_lock
-from sandpool_worker.images.lookup import find_image, inspect, parse_image
 from sandpool_worker.images.recipe import top_layer
 from sandpool_worker.sandbox.engine import Image
 
@@ -99,9 +97,11 @@ def pull_images(
         if refresh:
             remove_replaced_images(api)
         for runtime in runtimes:
-            image = find_image(api, runtime)
+            layer = top_layer(runtime)
+            details = inspect_image(api, layer.tag)
+            image = parse_image(layer.tag, details) if details else None
             if image is None or (refresh and image not in images.values()):
-                image = _pull(api, runtime.name, top_layer(runtime), source, progress)
+                image = _pull(api, runtime.name, layer, source, progress)
             images[runtime.name] = image
     return images
 
@@ -113,7 +113,7 @@ def _pull(
     progress(f"Pulling {reference}")
     with _transfer(api, "pulled", runtime, source, reference):
         _raise_on_error(api.pull(reference, stream=True, decode=True))
-        details = inspect(api, reference)
+        details = inspect_image(api, reference)
         if not details or (details["Config"].get("Labels") or {}).get(LAYER_LABEL) != layer.name:
             raise BuildError(
                 f"{reference} is not an image that sandpool built; replace it with "

@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from sandpool.models.runtime import Runtime
-from sandpool_worker.finding import Finding
 from sandpool_worker.sandbox.interface import Host
 from sandpool_worker.sandbox.policy import Guard
 
 CauseOfDeath = Literal["memory", "killed", "program"]
 """An OOM kill ended the container, another SIGKILL did, or it broke the channel by itself."""
+Verdict = Literal["ok", "note", "warn", "fail"]
 
 
 class Resources(NamedTuple):
@@ -70,6 +70,21 @@ class Capabilities:
     kernel_tasks: int = 0
     tasks_per_process: int = 1
     """The host's threads for each process in the container. `kernel_tasks` come on top."""
+
+
+class Finding(NamedTuple):
+    """The result of one check, which `sandpool doctor` shows as a row."""
+
+    check: str
+    verdict: Verdict
+    detail: str
+    fix: str = ""
+
+    @classmethod
+    def from_message(cls, check: str, verdict: Verdict, message: str | Exception) -> "Finding":
+        """Split one of our messages, which are a cause, a semicolon and a remedy."""
+        cause, _, remedy = str(message).partition("; ")
+        return cls(check, verdict, cause.rstrip(".") + ".", remedy[:1].upper() + remedy[1:])
 
 
 class Container(Protocol):

@@ -34,21 +34,19 @@ class FileCollector:
         self.omitted: dict[str, str] = {}
         self.omitted_count = 0
         self._channel = channel
-        self._step = step
+        self._kinds = (DONE, FILE, OMITTED) if step.collect else (DONE,)
         self._observer = observer
         self._left = file_bounds(step.limits)
         self._files: set[str] = set()
         self._folders: set[str] = set()
-        limits = step.limits
-        self._left_s = (30 + limits.disk_mb / _SLOWEST_MB_PER_S) / min(1, limits.cpus)
+        self._left_s = (30 + step.limits.disk_mb / _SLOWEST_MB_PER_S) / min(1, step.limits.cpus)
 
-    def collect(self) -> protocol.MemoryReport:
-        """Return at the end of the step, or raise `BrokenChannel`."""
-        kinds = (DONE, FILE, OMITTED) if self._step.collect else (DONE,)
+    def collect(self) -> int:
+        """Read to the step's end, and return the memory then in use. Raises `BrokenChannel`."""
         while True:
-            kind, payload = self._expect(kinds)
+            kind, payload = self._expect(self._kinds)
             if kind == DONE:
-                return protocol.parse(protocol.MemoryReport, payload)
+                return protocol.parse(protocol.MemoryReport, payload).held_bytes
             if kind == FILE:
                 self._receive(protocol.parse(protocol.FileHeader, payload))
             else:

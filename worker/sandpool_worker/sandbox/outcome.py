@@ -6,7 +6,6 @@ from sandpool.formatting import size_text
 from sandpool.models.limits import Limits
 from sandpool.models.result import ExitInfo, FinalStatus, LimitName
 from sandpool_worker.sandbox.file_collector import FileCollector
-from sandpool_worker.sandbox.interface import Step
 from sandpool_worker.sandbox.step_monitor import StepMonitor, flood_bytes
 
 _STOPPED_BY: dict[LimitName, FinalStatus] = {
@@ -27,13 +26,11 @@ class SandboxCrash(NamedTuple):
     out_of_memory: bool
 
 
-def describe_exit(
-    step: Step, run: StepMonitor, files: FileCollector, crash: SandboxCrash | None
-) -> ExitInfo:
-    exit = run.exit
-    reached = _limits_reached(step, run, crash)
+def describe_exit(run: StepMonitor, files: FileCollector, crash: SandboxCrash | None) -> ExitInfo:
+    step, exit = run.step, run.exit
+    reached = _limits_reached(run, crash)
     status = _status(run, reached, crash)
-    notes = [_host_fault(run) if status == "failed" else _cause(status, step, run, crash)]
+    notes = [_host_fault(run) if status == "failed" else _cause(status, run, crash)]
     notes += [_limit_note(name, step.limits) for name in reached if _STOPPED_BY.get(name) != status]
     if files.omitted_count:
         notes.append(f"Left out of the result's files: {files.omitted_count}; see files_omitted.")
@@ -56,11 +53,11 @@ def describe_exit(
     )
 
 
-def _limits_reached(step: Step, run: StepMonitor, crash: SandboxCrash | None) -> list[LimitName]:
-    exit, cpu_s = run.exit, step.limits.cpu_s
+def _limits_reached(run: StepMonitor, crash: SandboxCrash | None) -> list[LimitName]:
+    exit, cpu_s = run.exit, run.step.limits.cpu_s
     # A full managed heap, or a large temporary file that is gone again, shows only in stderr.
     stderr_tail = run.captures["stderr"].tail if exit and exit.exit_code != 0 else b""
-    heap_full = any(text.encode() in stderr_tail for text in step.out_of_memory)
+    heap_full = any(text.encode() in stderr_tail for text in run.step.out_of_memory)
     out_of_memory = exit and (exit.memory_kills or exit.stopped_for == "memory")
     reached: dict[LimitName, object] = {
         "timeout": exit.stopped_for == "timeout" if exit else run.stopped_for == "timeout",
@@ -73,15 +70,11 @@ def _limits_reached(step: Step, run: StepMonitor, crash: SandboxCrash | None) ->
     return [name for name, hit in reached.items() if hit]
 
 
-def _was_cancelled(run: StepMonitor) -> bool:
-    """Whether the worker's request is what ended the program, which may have ended first."""
-    return run.stopped_for == "cancel" and (run.exit is None or run.exit.stopped_for == "request")
-
-
 def _status(run: StepMonitor, reached: list[LimitName], crash: SandboxCrash | None) -> FinalStatus:
-    if _was_cancelled(run):
+    # The program may have ended before the worker's request reached it.
+    if run.stopped_for == "cancel" and (run.exit is None or run.exit.stopped_for == "request"):
         return "cancelled"
-    # By the amount, so that it does not matter whether the program ended before the kill.
+    # Judged by the amount printed, since the program may have ended before the kill.
     if any(capture.flooded for capture in run.captures.values()):
         return "output_limit"
     if _host_fault(run):
@@ -109,8 +102,8 @@ def _host_fault(run: StepMonitor) -> str:
     return ""
 
 
-def _cause(status: FinalStatus, step: Step, run: StepMonitor, crash: SandboxCrash | None) -> str:
-    limits = step.limits
+def _cause(status: FinalStatus, run: StepMonitor, crash: SandboxCrash | None) -> str:
+    limits = run.step.limits
     if status != "error":
         return {
             "cancelled": "The job was cancelled.",
@@ -118,7 +111,7 @@ def _cause(status: FinalStatus, step: Step, run: StepMonitor, crash: SandboxCras
             "cpu_limit": f"Used more than {limits.cpu_s or 0:g} s of CPU time (cpu_s).",
             "memory_limit": f"Ran out of its {limits.memory_mb} MB of memory (memory_mb).",
             "output_limit": (
-                f"Stopped for printing over {size_text(flood_bytes(step))}; the "
+                f"Stopped for printing over {size_text(flood_bytes(run.step))}; the "
                 f"first {size_text(limits.output_bytes)} are kept (output_bytes)."
             ),
         }.get(status, "")

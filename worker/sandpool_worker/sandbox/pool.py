@@ -4,11 +4,13 @@ import logging
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import NamedTuple
 
+from sandpool_worker.sandbox.engine import Resources
 from sandpool_worker.sandbox.interface import EngineError
+from sandpool_worker.sandbox.supervised import SupervisedSandbox
 
 logger = logging.getLogger(__name__)
 
@@ -19,26 +21,29 @@ _RETRY_AFTER_S = 10
 _POLL_S = 5
 
 
-class Poolable(Protocol):
-    def is_waiting(self) -> bool: ...
-    def close(self) -> None: ...
+class PoolKey(NamedTuple):
+    """What makes two warm sandboxes interchangeable, after a resize at most."""
+
+    runtime: str
+    image_id: str
+    disk_mb: int
+    fixed_size: Resources | None
 
 
-K = TypeVar("K", bound=Hashable)
-S = TypeVar("S", bound=Poolable)
+Factory = Callable[[], SupervisedSandbox]
 
 
-@dataclass
-class _Demand(Generic[S]):
+@dataclass(eq=False)
+class _Demand:
     """The recent requests for one key, and its waiting sandboxes."""
 
-    make: Callable[[], S]
+    make: Factory
     asked_at: deque[float]
     permanent: bool = False
     """Whether to keep one however long ago the last job came."""
     ran_dry: bool = False
     failed_at: float = float("-inf")
-    ready: deque[S] = field(default_factory=deque)
+    ready: deque[SupervisedSandbox] = field(default_factory=deque)
     starting: int = 0
 
     def is_wanted(self, now: float) -> bool:
@@ -54,7 +59,7 @@ class _Demand(Generic[S]):
             self.ready.popleft().close()
 
 
-class WarmPool(Generic[K, S]):
+class WarmPool:
     """Shares at most `capacity` sandboxes among the keys that were asked for lately.
 
     Starting a sandbox slows the running programs, so only `refillers` start at once. While
@@ -71,7 +76,7 @@ class WarmPool(Generic[K, S]):
         self._nothing_runs = nothing_runs
         self._capacity = capacity
         self._now = clock
-        self._demands: dict[K, _Demand[S]] = {}
+        self._demands: dict[PoolKey, _Demand] = {}
         self._changed = threading.Condition()
         self._closed = False
         self._threads = [
@@ -85,7 +90,9 @@ class WarmPool(Generic[K, S]):
         with self._changed:
             return sum(len(demand.ready) for demand in self._demands.values())
 
-    def take(self, key: K, make: Callable[[], S], *, permanent: bool = False) -> S | None:
+    def take(
+        self, key: PoolKey, make: Factory, *, permanent: bool = False
+    ) -> SupervisedSandbox | None:
         """A waiting sandbox, if there is one. `make` is how later ones for this key are made."""
         with self._changed:
             demand = self._demand_for(key, make, permanent)
@@ -94,13 +101,13 @@ class WarmPool(Generic[K, S]):
             demand.ran_dry = not demand.ready
             return demand.ready.popleft() if demand.ready else None
 
-    def keep_one(self, key: K, make: Callable[[], S]) -> None:
+    def keep_one(self, key: PoolKey, make: Factory) -> None:
         """Keep a sandbox ready for this key, even before any job has asked for one."""
         with self._changed:
             if key not in self._demands:
                 self._demand_for(key, make, permanent=True)
 
-    def retain(self, wanted: Callable[[K], bool]) -> None:
+    def retain(self, wanted: Callable[[PoolKey], bool]) -> None:
         """Forget every other key, and destroy its sandboxes."""
         with self._changed:
             for key in [key for key in self._demands if not wanted(key)]:
@@ -117,7 +124,7 @@ class WarmPool(Generic[K, S]):
         for thread in self._threads:
             thread.join()
 
-    def _demand_for(self, key: K, make: Callable[[], S], permanent: bool) -> _Demand[S]:
+    def _demand_for(self, key: PoolKey, make: Factory, permanent: bool) -> _Demand:
         demand = self._demands.pop(key, None) or _Demand(make, deque(maxlen=self._capacity or 1))
         demand.make, demand.permanent = make, permanent or demand.permanent
         if self._threads and not self._closed:
@@ -126,8 +133,8 @@ class WarmPool(Generic[K, S]):
         return demand
 
     def _refill(self, spare: bool) -> None:
-        while (chosen := self._await_shortfall(spare)) is not None:
-            key, demand = chosen
+        """The loop of one thread. A `spare` one works only while nothing runs."""
+        while demand := self._await_shortfall(spare):
             sandbox = None
             try:
                 sandbox = demand.make()
@@ -138,39 +145,39 @@ class WarmPool(Generic[K, S]):
                 demand.starting -= 1
                 if sandbox is None:
                     demand.failed_at = self._now()
-                elif self._demands.get(key) is demand:
+                elif demand in self._demands.values():
                     demand.ready.append(sandbox)
                 else:
                     sandbox.close()
 
-    def _await_shortfall(self, spare: bool) -> tuple[K, _Demand[S]] | None:
+    def _await_shortfall(self, spare: bool) -> _Demand | None:
         with self._changed:
             while not self._closed:
                 shares = self._shares()
                 short = []
-                for key, demand in reversed(self._demands.items()):
+                for demand in reversed(self._demands.values()):
                     demand.drop_dead()
-                    demand.shrink(shares[key])
+                    demand.shrink(shares[demand])
                     may_retry = self._now() - demand.failed_at > _RETRY_AFTER_S
-                    if may_retry and len(demand.ready) + demand.starting < shares[key]:
-                        short.append((key, demand))
+                    if may_retry and len(demand.ready) + demand.starting < shares[demand]:
+                        short.append(demand)
                 if spare:
-                    short = [pair for pair in short if pair[1].ran_dry and self._nothing_runs()]
+                    short = [each for each in short if each.ran_dry and self._nothing_runs()]
                 if short:
-                    key, demand = min(short, key=lambda pair: len(pair[1].ready))
+                    demand = min(short, key=lambda each: len(each.ready))
                     demand.starting += 1
-                    return key, demand
+                    return demand
                 self._changed.wait(_POLL_S)
         return None
 
-    def _shares(self) -> Counter[K]:
+    def _shares(self) -> Counter[_Demand]:
         """How many sandboxes each key gets: round robin, the busiest keys first."""
         now = self._now()
         self.retain(lambda key: self._demands[key].is_wanted(now))
         wants = {
-            key: 1 + sum(now - at < _RECENT_S for at in demand.asked_at)
-            for key, demand in reversed(self._demands.items())
+            demand: 1 + sum(now - at < _RECENT_S for at in demand.asked_at)
+            for demand in reversed(self._demands.values())
         }
-        order = sorted(wants, key=lambda key: -wants[key])
-        turns = [key for turn in range(self._capacity) for key in order if turn < wants[key]]
+        order = sorted(wants, key=lambda each: -wants[each])
+        turns = [each for turn in range(self._capacity) for each in order if turn < wants[each]]
         return Counter(turns[: self._capacity])

@@ -54,7 +54,7 @@ def split_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class FrameChannel:
-    """Reads one container's frames. It buffers at most one frame beyond its last read."""
+    """Sends and reads one container's frames. It buffers at most one frame beyond its last read."""
 
     def __init__(self, container: Container, clock: Callable[[], float]) -> None:
         self.container = container

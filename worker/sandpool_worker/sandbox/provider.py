@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import NamedTuple
 from weakref import WeakSet
 
 from sandpool.formatting import MIB
@@ -12,22 +11,13 @@ from sandpool.models.limits import Limits
 from sandpool.models.runtime import Runtime
 from sandpool_worker.sandbox.engine import ContainerSpec, Engine, Image, Resources, WorkerLabels
 from sandpool_worker.sandbox.interface import EngineError, Sandbox
-from sandpool_worker.sandbox.pool import WarmPool
+from sandpool_worker.sandbox.pool import Factory, PoolKey, WarmPool
 from sandpool_worker.sandbox.sizing import fixed_size, startup_size
 from sandpool_worker.sandbox.supervised import SupervisedSandbox
 
 # Estimates of an idle sandbox's memory, used until one has been measured.
 _BARE_BYTES = 8 * MIB
 _PRELOADED_BYTES = 256 * MIB
-
-
-class _PoolKey(NamedTuple):
-    """What makes two warm sandboxes interchangeable, after a resize at most."""
-
-    runtime: str
-    image_id: str
-    disk_mb: int
-    fixed_size: Resources | None
 
 
 class PooledProvider:
@@ -45,9 +35,7 @@ class PooledProvider:
         self._handed_out: WeakSet[SupervisedSandbox] = WeakSet()
         self._lock = threading.Lock()
         refillers = max(1, engine.host.cpus // 2)  # Running jobs keep half of the cores.
-        self._pool: WarmPool[_PoolKey, SupervisedSandbox] = WarmPool(
-            warm, refillers, nothing_runs=self._nothing_runs
-        )
+        self._pool = WarmPool(warm, refillers, nothing_runs=self._nothing_runs)
 
     def available_runtimes(self) -> set[str]:
         self._images = images = self._engine.find_images(self._runtimes)
@@ -99,7 +87,7 @@ class PooledProvider:
 
     def _key_and_factory(
         self, runtime: Runtime, limits: Limits, input_bytes: int
-    ) -> tuple[_PoolKey, Callable[[], SupervisedSandbox]]:
+    ) -> tuple[PoolKey, Factory]:
         name = runtime.name
         if (image := self._images.get(name)) is None:
             raise EngineError(f"The {name} image is gone; run `sandpool build {name}`.")
@@ -108,7 +96,7 @@ class PooledProvider:
         if not (capabilities := self._engine.capabilities(runtime)).resizable:
             fixed = fixed_size(steps, self._idle_bytes(runtime), input_bytes, capabilities)
         spec = ContainerSpec(runtime, image, limits.disk_mb, self._labels)
-        key = _PoolKey(name, image.id, limits.disk_mb, fixed)
+        key = PoolKey(name, image.id, limits.disk_mb, fixed)
         return key, partial(self._start, spec, steps[0], fixed)
 
     def _start(

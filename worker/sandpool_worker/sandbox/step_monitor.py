@@ -75,7 +75,7 @@ class StepMonitor:
         self._cpu_when_overdue_s = self._cpu_last_seen_s = 0.0
         self._channel = channel
         self._container = channel.container
-        self._step = step
+        self.step = step
         self._observer = observer
         self._started = channel.now()
         self._give_up_at = float("inf")
@@ -88,8 +88,8 @@ class StepMonitor:
 
     @property
     def _overdue(self) -> bool:
-        stalled_s = min(self.notice.stalled_s, most_stalled_s(self._step))
-        return self.elapsed_s > self._step.limits.timeout_s + stalled_s + _OVERTIME_S
+        stalled_s = min(self.notice.stalled_s, most_stalled_s(self.step))
+        return self.elapsed_s > self.step.limits.timeout_s + stalled_s + _OVERTIME_S
 
     def await_exit(self) -> None:
         """Return at the step's exit, or raise `BrokenChannel` or `EngineError`."""
@@ -162,23 +162,23 @@ class StepMonitor:
         """
         if self.stopped_for != "timeout" or not self._container.capabilities.measures_cpu:
             return False
-        limits = self._step.limits
+        limits = self.step.limits
         before_s, self._cpu_last_seen_s = self._cpu_last_seen_s, self._container.cpu_s()
         if self._cpu_last_seen_s - self._cpu_when_overdue_s > _STARVATION_S * min(1, limits.cpus):
             raise BrokenChannel("it left its supervisor no time to stop it")
-        within_allowance = self.elapsed_s < limits.timeout_s + most_stalled_s(self._step)
+        within_allowance = self.elapsed_s < limits.timeout_s + most_stalled_s(self.step)
         return within_allowance and self._cpu_last_seen_s - before_s > _IDLE_CPU_S
 
     def _expect_exit(self) -> None:
         # The supervisor shares the program's CPU allowance.
-        self._give_up_at = self._channel.now() + _EXIT_TIMEOUT_S / min(1, self._step.limits.cpus)
-        self._give_up_at += _INTERRUPT_GRACE_S if self._step.call else 0
+        self._give_up_at = self._channel.now() + _EXIT_TIMEOUT_S / min(1, self.step.limits.cpus)
+        self._give_up_at += _INTERRUPT_GRACE_S if self.step.call else 0
 
     def _await_connection(self) -> bool:
         """Wait until the connection carries data, and return whether it had stalled."""
         asked_at = self._channel.now()
         self._container.ping()
         stalled = self._channel.now() - asked_at > _SLOW_PING_S
-        if stalled and self.elapsed_s > self._step.limits.timeout_s + most_stalled_s(self._step):
+        if stalled and self.elapsed_s > self.step.limits.timeout_s + most_stalled_s(self.step):
             raise EngineError("The connection to the container kept stalling.")
         return stalled

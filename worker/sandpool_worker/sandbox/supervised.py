@@ -26,7 +26,7 @@ from sandpool_worker.sandbox.sizing import SLACK_BYTES, footprint_bytes, step_si
 from sandpool_worker.sandbox.step_monitor import StepMonitor, most_stalled_s
 
 _REPLY_TIMEOUT_S = 120
-# If more than this stays in use after a reset, the program left it behind on purpose.
+# A reset fails if it leaves this much more memory in use than the checkpoint did.
 _DRIFT_BYTES = 16 * MIB
 # EAGAIN, ENOMEM and ENFILE in the supervisor's traceback. Any other crash may be the program's
 # doing, since it can lower its supervisor's rlimits.
@@ -55,7 +55,7 @@ class SupervisedSandbox:
     def await_ready(self) -> None:
         """Wait for the supervisor to have loaded its modules."""
         try:
-            self._bare_bytes = self._await_memory().held_bytes
+            self._bare_bytes = self._await_memory()
         except BrokenChannel as error:
             raise self._failure("did not start", error) from None
         self.held_bytes = self._trusted_bytes = self._bare_bytes
@@ -99,9 +99,9 @@ class SupervisedSandbox:
             if start_error:
                 raise start_error
             monitor.await_exit()
-            report = collector.collect()
+            held_bytes = collector.collect()
             if step.call is None:  # What a session's code keeps goes on counting against it.
-                self._note_memory(report, step.limits)
+                self._note_memory(held_bytes, step.limits)
             self._idle = True
         except BrokenChannel as error:
             crash = self._explain(error, monitor)
@@ -109,7 +109,7 @@ class SupervisedSandbox:
             refused = self._shielded and _HOST_REFUSAL.search(self._container.diagnostics())
             if refused and not (explained or step.call or monitor.notice.memory_full):
                 raise self._failure("failed while running the program", error) from None
-        exit_info = describe_exit(step, monitor, collector, crash)
+        exit_info = describe_exit(monitor, collector, crash)
         if exit_info.status == "failed" and not step.call:  # A session's call is never repeated.
             raise EngineError(exit_info.message)
         stdout, stderr = (bytes(capture.kept) for capture in monitor.captures.values())
@@ -153,7 +153,7 @@ class SupervisedSandbox:
         if self.held_bytes + further_bytes + SLACK_BYTES > self._container.size.memory_bytes:
             self.fit(limits, further_bytes)
         try:
-            self._send(_file_frames(files), protocol.encode(protocol.SAVE))
+            self._send_files(files, protocol.encode(protocol.SAVE))
             self._note_memory(self._await_memory(), limits)
         except BrokenChannel as error:
             if self._has_run:
@@ -172,7 +172,7 @@ class SupervisedSandbox:
             if not self._resetting:
                 self._channel.send(protocol.RESET)
             self._resetting = False
-            self.held_bytes = self._await_memory().held_bytes
+            self.held_bytes = self._await_memory()
         except BrokenChannel:
             return False
         self._idle = self.held_bytes <= saved_bytes + _DRIFT_BYTES
@@ -189,31 +189,32 @@ class SupervisedSandbox:
         if 0 < step.stdin.size_bytes <= protocol.CHUNK_BYTES:
             start += protocol.encode(protocol.STDIN, b"".join(step.stdin.chunks()))
             step = replace(step, stdin=LazyBytes.of(b""))
-        self._send(_file_frames(step.files), start)
+        self._send_files(step.files, start)
         kind, _ = self._channel.expect((protocol.BEGUN, protocol.NO_COMMAND), _REPLY_TIMEOUT_S)
         if kind == protocol.NO_COMMAND:
             command = " ".join(step.argv[:1])
             raise EngineError(f"{command} is missing from the image; correct the runtime's table.")
         return step
 
-    def _send(self, first: Iterable[bytes], last: bytes) -> None:
-        """Send frames, joining small ones into one write."""
+    def _send_files(self, files: Mapping[str, LazyBytes], last: bytes) -> None:
+        """Send the files and then `last`, joining small frames into one write."""
         pending = bytearray()
-        for frame in first:
+        for frame in _file_frames(files):
             pending += frame
             if len(pending) >= protocol.CHUNK_BYTES:
                 self._container.send(bytes(pending))
                 pending.clear()
         self._container.send(bytes(pending) + last)
 
-    def _await_memory(self) -> protocol.MemoryReport:
+    def _await_memory(self) -> int:
         _, payload = self._channel.expect((protocol.READY,), _REPLY_TIMEOUT_S)
-        return protocol.parse(protocol.MemoryReport, payload)
+        return protocol.parse(protocol.MemoryReport, payload).held_bytes
 
-    def _note_memory(self, report: protocol.MemoryReport, limits: Limits) -> None:
+    def _note_memory(self, reported_bytes: int, limits: Limits) -> None:
         """The report is untrusted once code has run, so cap it at what the workspace holds."""
-        self.held_bytes = min(report.held_bytes, self._trusted_bytes + limits.disk_mb * MIB)
-        self._overfull = report.held_bytes > self.held_bytes
+        self.held_bytes = min(reported_bytes, self._trusted_bytes + limits.disk_mb * MIB)
+        # The container may then be sized too small for what the job itself has left in it.
+        self._overfull = reported_bytes > self.held_bytes
 
     def _failure(self, what: str, error: BrokenChannel) -> EngineError:
         lines = self._container.diagnostics().strip().splitlines()

@@ -1,4 +1,4 @@
-"""Checks from `docker info` which guards a daemon enforces, and words the remedies."""
+"""Checks from `docker info` which guards a daemon enforces, and holds the doctor's remedies."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from sandpool.errors import DockerUnavailable
 from sandpool.formatting import MIB
 from sandpool.models.runtime import Runtime
-from sandpool_worker.finding import Finding
+from sandpool_worker.sandbox.engine import Finding
 from sandpool_worker.sandbox.interface import Host
 from sandpool_worker.sandbox.policy import Guard
 

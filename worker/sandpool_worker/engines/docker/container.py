@@ -10,7 +10,7 @@ from typing import Any
 import docker
 from docker.errors import APIError, NotFound
 
-from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up, socket_of
+from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up, post, socket_of
 from sandpool_worker.engines.docker.config import update_config
 from sandpool_worker.sandbox.engine import Capabilities, CauseOfDeath, Resources
 from sandpool_worker.sandbox.interface import EngineError
@@ -103,10 +103,8 @@ class DockerContainer:
     def resize(self, size: Resources) -> None:
         with as_engine_error("set a container's limits"):
             # docker-py's own method cannot change the process limit.
-            url = f"{self._api.base_url}/v{self._api.api_version}/containers/{self.id}/update"
-            reply = self._api.post(url, json=update_config(size), timeout=self._api.timeout)
-            if not reply.ok:
-                raise APIError("update", reply, explanation=reply.text)
+            path = f"containers/{self.id}/update"
+            post(self._api, path, json=update_config(size), timeout=self._api.timeout)
         self.size = size
 
     def diagnostics(self) -> str:
@@ -147,8 +145,9 @@ class DockerContainer:
         """The container's events so far: the attributes of each, by its action."""
         with as_engine_error("say why a container ended"):
             # The daemon's clock, since a time in its future would make this call wait.
-            now = self._api.info()["SystemTime"]
-            events = self._api.events(1, _unix_time(now), {"container": self.id}, decode=True)
+            now = datetime.fromisoformat(self._api.info()["SystemTime"])
+            until: Any = f"{now.timestamp():.9f}"  # Docker misreads fewer than nine decimals.
+            events = self._api.events(1, until, {"container": self.id}, decode=True)
             return {each["Action"]: each["Actor"]["Attributes"] for each in events}
 
     def _demultiplex(self) -> bytes:
@@ -166,8 +165,3 @@ class DockerContainer:
             else:
                 self._diagnostics = (self._diagnostics + payload)[-_DIAGNOSTICS_BYTES:]
         return bytes(stdout)
-
-
-def _unix_time(timestamp: str) -> Any:
-    """Docker reads the digits after the point as nanoseconds only if there are nine."""
-    return f"{datetime.fromisoformat(timestamp).timestamp():.9f}"

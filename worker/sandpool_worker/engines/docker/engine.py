@@ -17,11 +17,11 @@ from sandpool_worker.docker_daemon import DOCKER_ERRORS, as_unavailable, connect
 from sandpool_worker.engines.docker import checks, config
 from sandpool_worker.engines.docker.config import LABEL_PREFIX, NETWORK
 from sandpool_worker.engines.docker.container import DockerContainer, as_engine_error
-from sandpool_worker.finding import Finding
-from sandpool_worker.images import build_image, find_images
+from sandpool_worker.images import build_images, find_images
 from sandpool_worker.sandbox.engine import (
     Capabilities,
     ContainerSpec,
+    Finding,
     Image,
     Resources,
     WorkerLabels,
@@ -74,7 +74,7 @@ class DockerEngine:
             raise EngineError(f"Docker reports an error ({error.explanation}).") from error
 
     def build(self, runtime: Runtime, progress: Callable[[str], None]) -> None:
-        build_image(self._api, runtime, progress=progress)
+        build_images(self._api, [runtime], progress=progress)
 
     def start(self, spec: ContainerSpec, size: Resources) -> DockerContainer:
         if spec.runtime.network:
