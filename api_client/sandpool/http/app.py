@@ -10,8 +10,7 @@ from starlette.exceptions import HTTPException
 
 from sandpool import AsyncClient, __version__
 from sandpool.http import native, openapi
-from sandpool.http.compat import judge0, openai
-from sandpool.http.compat.onyx import routes as onyx
+from sandpool.http.compat import judge0, onyx, openai
 from sandpool.http.config import Config
 from sandpool.http.dialect import Dialect
 from sandpool.http.disconnect import OpenWaits

@@ -1,11 +1,12 @@
 """Interrupts a request's wait when the caller disconnects or the server stops."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 
 from fastapi import Request
 
+from sandpool import SandpoolError
 from sandpool.http.errors import ApiError
 
 
@@ -54,3 +55,14 @@ async def interruptible(request: Request) -> AsyncIterator[None]:
         raise WaitAborted(
             503, "unavailable", "The server is stopping. Work that had begun may go on."
         ) from None
+
+
+@asynccontextmanager
+async def undone_on_error(undo: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Await `undo` if the block fails or is interrupted. For work whose id nobody has yet."""
+    try:
+        yield
+    except BaseException:
+        with suppress(SandpoolError):
+            await undo()
+        raise

@@ -97,9 +97,6 @@ class Base64Bytes:
     data: bytes
     null_if_utf8: bool = False
 
-    def windows(self) -> Iterator[str]:
-        return (base64.b64encode(window).decode() for window in _windows(self.data))
-
 
 def utf8_lengths(data: bytes) -> Iterator[int]:
     """The number of characters in each window. Raises UnicodeDecodeError at a bad byte."""
@@ -150,7 +147,7 @@ def json_pieces(value: object) -> Iterator[str]:
         yield _encode(value)
 
 
-def in_chunks(pieces: Iterable[str]) -> Iterator[bytes]:
+async def paced_chunks(pieces: Iterable[str]) -> AsyncIterator[bytes]:
     """Join pieces into chunks to send. Each is quick to make, and may be empty."""
     gathered, size = [], 0
     for piece in pieces:
@@ -159,16 +156,9 @@ def in_chunks(pieces: Iterable[str]) -> Iterator[bytes]:
         if size >= _CHUNK_BYTES or piece == _PAUSE:
             yield "".join(gathered).encode()
             gathered, size = [], 0
+            await asyncio.sleep(0)  # Sending to a fast reader never yields to the event loop.
     if gathered:
         yield "".join(gathered).encode()
-
-
-async def paced_chunks(pieces: Iterable[str]) -> AsyncIterator[bytes]:
-    """`in_chunks`, yielding to the event loop, which sending to a fast reader never does."""
-    for index, chunk in enumerate(in_chunks(pieces)):
-        if index:
-            await asyncio.sleep(0)
-        yield chunk
 
 
 def _base64_pieces(value: Base64Bytes) -> Iterator[str]:
@@ -181,5 +171,5 @@ def _base64_pieces(value: Base64Bytes) -> Iterator[str]:
             yield "null"
             return
     yield '"'
-    yield from value.windows()
+    yield from (base64.b64encode(window).decode() for window in _windows(value.data))
     yield '"'

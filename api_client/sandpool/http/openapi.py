@@ -51,6 +51,11 @@ def api_router(prefix: str, tag: str, errors: Responses = ERRORS) -> APIRouter:
     return APIRouter(prefix=prefix, tags=[tag], responses=errors, route_class=JsonRoute)
 
 
+def takes(content: dict[str, Any]) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads its body itself."""
+    return {"requestBody": {"required": True, "content": content}}
+
+
 def body_like(example: JsonValue) -> ConfigDict:
     """Config for a body model with an example. With `defer_build`, FastAPI would warn."""
     return ConfigDict(json_schema_extra={"examples": [example]}, defer_build=False)

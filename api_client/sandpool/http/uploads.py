@@ -1,9 +1,8 @@
 """Streams uploads to the blob store, never holding one whole in memory or on disk."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 
 from fastapi import Request
 from python_multipart.exceptions import FormParserError
@@ -19,14 +18,6 @@ _FRAMING_BYTES = 64 * KIB
 _TEMPORARY_TTL_S = 3600
 
 
-@dataclass(frozen=True)
-class FormUpload:
-    name: str
-    chunks: AsyncIterator[bytes]
-    fields: Callable[[], Awaitable[dict[str, str]]]
-    """The form's other parts. Some may follow the file, so call this after the last chunk."""
-
-
 def is_form(request: Request) -> bool:
     return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
 
@@ -37,14 +28,14 @@ def raw_upload(request: Request, max_bytes: int) -> AsyncIterator[bytes]:
     return body.chunks(max_bytes, _too_large(max_bytes))
 
 
-async def form_upload(request: Request, max_bytes: int) -> FormUpload:
+async def form_upload(request: Request, max_bytes: int) -> "FormUpload":
     """The part `file` of a multipart form."""
     if is_form(request):
-        form = _FormParser(request, max_bytes)
-        while form.name is None and await form.read_more():
+        form = FormUpload(request, max_bytes)
+        while not form.name and await form.read_more():
             pass
-        if form.name is not None:
-            return FormUpload(form.name or "unnamed", form.chunks(), form.fields)
+        if form.name:
+            return form
     remedy = "Send a multipart form with the part `file`, as `curl -F file=@data.csv` does"
     missing = FieldError(type="missing", loc=["body", "file"], msg=remedy)
     raise ApiError(422, "invalid", f"{remedy}.", fields=[missing])
@@ -63,11 +54,11 @@ async def temporary_file(
             await caller.delete_file(file.id)
 
 
-class _FormParser:
+class FormUpload:
     """A streaming parser of a multipart form with one part named `file`."""
 
     def __init__(self, request: Request, max_bytes: int) -> None:
-        self.name: str | None = None
+        self.name = ""
         """The file's name, once its part has begun."""
         body: LimitedBody = request.state.body
         self._body = body.chunks(max_bytes + _FRAMING_BYTES, _too_large(max_bytes))
@@ -118,6 +109,7 @@ class _FormParser:
                 raise _malformed("it ends in the middle of the file")
 
     async def fields(self) -> dict[str, str]:
+        """The other parts. Some may follow the file, so call this after the last chunk."""
         while self._body_bytes - self._file_bytes <= _FRAMING_BYTES:
             if not await self.read_more():
                 return {name: text.decode(errors="replace") for name, text in self._others.items()}
@@ -136,21 +128,21 @@ class _FormParser:
 
     def _on_headers_finished(self) -> None:
         options, self._disposition = parse_options_header(self._disposition)[1], b""
-        if self.name is None and options.get(b"name") == b"file":
-            self.name = options.get(b"filename", b"").decode(errors="replace")
+        if not self.name and options.get(b"name") == b"file":
+            self.name = options.get(b"filename", b"").decode(errors="replace") or "unnamed"
         else:
             name = options.get(b"name", b"").decode(errors="replace")
             self._other = self._others[name] = bytearray()
 
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
-        if self.name is not None and not self._complete:
+        if self.name and not self._complete:
             self._file_bytes += end - start
             self._ready.append(data[start:end])
         else:
             self._other += data[start:end]
 
     def _on_part_end(self) -> None:
-        self._complete = self.name is not None
+        self._complete = bool(self.name)
 
 
 def _too_large(max_bytes: int) -> ApiError:

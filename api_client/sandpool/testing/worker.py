@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sandpool.models.job import Job
@@ -24,12 +23,6 @@ _MEMORY_MB = 1024 * 1024
 _BEAT_EVERY_S = 1
 
 
-@dataclass
-class _UnfinishedJob:
-    spec: JobSpec
-    lease: Lease | None = None
-
-
 class FakeWorker:
     """A worker that ends jobs as a script says. It has no thread, and works inside its callers."""
 
@@ -37,7 +30,8 @@ class FakeWorker:
         self.script = script
         self.hold = hold
         self.jobs: dict[str, Job] = {}
-        self._unfinished: dict[str, _UnfinishedJob] = {}
+        self._unfinished: dict[str, JobSpec] = {}
+        self._leases: dict[str, Lease] = {}
         self._redis = redis
         self._builder = RunBuilder(redis, settings.blob_store)
         self._runtimes = load_runtimes(settings.runtimes)
@@ -49,8 +43,8 @@ class FakeWorker:
     def held(self) -> dict[str, Job]:
         with self._lock:
             self.catch_up()
-            for job_id, job in list(self._unfinished.items()):
-                if not (job.lease or self._redis.run(leases.peek(job_id))):  # It was cancelled.
+            for job_id in self._unfinished.keys() - self._leases.keys():
+                if not self._redis.run(leases.peek(job_id)):  # It was cancelled.
                     del self._unfinished[job_id]
             return {job_id: self.jobs[job_id] for job_id in self._unfinished}
 
@@ -61,10 +55,8 @@ class FakeWorker:
             self.jobs |= arrived
             for job_id in arrived:
                 if queued := self._redis.run(leases.peek(job_id)):
-                    spec = StoredSpec.parse(queued.job_format, queued.spec_json).load(
-                        self._builder.read
-                    )
-                    self._unfinished[job_id] = _UnfinishedJob(spec)
+                    stored = StoredSpec.parse(queued.job_format, queued.spec_json)
+                    self._unfinished[job_id] = stored.load(self._builder.read)
             for job_id in () if self.hold else arrived:
                 self.finish(job_id, None)
 
@@ -73,24 +65,25 @@ class FakeWorker:
         with self._lock:
             if job_id not in self.jobs:
                 raise AssertionError(f"No job {job_id!r} was submitted to this fake client.")
-            job = self._unfinished.get(job_id)
-            if job and not job.lease:
-                job.lease = self._redis.run(leases.claim(job_id, _NAME))
-            return job.lease if job else None
+            is_queued = job_id in self._unfinished and job_id not in self._leases
+            if is_queued and (lease := self._redis.run(leases.claim(job_id, _NAME))):
+                self._leases[job_id] = lease
+            return self._leases.get(job_id)
 
     def finish(self, job_id: str, result: FakeResult | None) -> bool:
         with self._lock:
             if lease := self.start(job_id):
                 result = result or self.script.result_for(self.jobs[job_id])
-                run = self._builder.build(self._unfinished[job_id].spec, result)
+                run = self._builder.build(self._unfinished[job_id], result)
                 self._redis.run(leases.finish(lease, run))
+                del self._leases[job_id]
             self._unfinished.pop(job_id, None)
             return lease is not None
 
     def catch_up(self) -> None:
         """Do what a real worker's heartbeat and reaper would have done by now."""
         with self._lock:
-            running = [job.lease for job in self._unfinished.values() if job.lease]
+            running = list(self._leases.values())
             states = self._redis.run(leases.renew(running)) if running else []
             for lease, state in zip(running, states, strict=True):
                 if state == "cancel":

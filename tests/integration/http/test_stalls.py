@@ -17,9 +17,9 @@ from tests.support.waiting import eventually
 
 LIMIT_S = 1
 SERVE = f"""
-from sandpool.http import connections
-connections.IDLE_S = connections.STALL_S = {LIMIT_S}
-connections.CHECK_EVERY_S = 0.05
+from sandpool.http import server
+server.IDLE_S = server.STALL_S = {LIMIT_S}
+server.CHECK_EVERY_S = 0.05
 from sandpool.cli import main
 main()
 """

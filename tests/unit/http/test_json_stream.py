@@ -1,5 +1,6 @@
 """JSON that is made in pieces is the JSON that would be made at once."""
 
+import asyncio
 import base64
 import json
 
@@ -13,8 +14,8 @@ from sandpool.http.json_stream import (
     Output,
     Text,
     Transcript,
-    in_chunks,
     json_pieces,
+    paced_chunks,
 )
 from sandpool.models.result import new_decoder, output_text
 
@@ -42,8 +43,15 @@ values = st.recursive(
 )
 
 
+def chunks_of(value):
+    async def collect():
+        return [chunk async for chunk in paced_chunks(json_pieces(value))]
+
+    return asyncio.run(collect())
+
+
 def encoded(value):
-    return b"".join(in_chunks(json_pieces(value))).decode("ascii")
+    return b"".join(chunks_of(value)).decode("ascii")
 
 
 @seeded
@@ -96,7 +104,7 @@ def test_a_transcript_is_what_was_sent_wherever_the_output_was_cut(data, cut):
     ],
 )
 def test_large_work_is_done_in_many_small_steps(value):
-    sizes = [len(chunk) for chunk in in_chunks(json_pieces(value))]
+    sizes = [len(chunk) for chunk in chunks_of(value)]
 
     assert len(sizes) >= 20
     assert max(sizes) < 8 * WINDOW

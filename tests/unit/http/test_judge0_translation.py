@@ -13,7 +13,7 @@ import pytest
 from sandpool import CaseResult, ConfigError, Limits, Result, judge0
 from sandpool.formatting import MIB
 from sandpool.http.compat.judge0.archives import Unzipper
-from sandpool.http.compat.judge0.languages import languages_of
+from sandpool.http.compat.judge0.fields import languages_of
 from sandpool.http.compat.judge0.protocol import BadSubmission
 from sandpool.http.compat.judge0.to_job import job_of
 from sandpool.models.reports import Delivery

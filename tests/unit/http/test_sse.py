@@ -21,6 +21,9 @@ class Peer:
     def __init__(self):
         self.waits, self.incoming, self.sent = OpenWaits(), asyncio.Queue(), []
 
+    def leave(self):
+        self.incoming.put_nowait({"type": "http.disconnect"})
+
     async def read(self, events, on_chunk=None, kind=EventStream):
         async def send(message):
             self.sent.append(message.get("body", b"").decode())
@@ -60,16 +63,23 @@ def test_an_event_that_is_interrupted_is_completed_before_the_next():
 
 
 def test_keep_alives_come_between_events_and_never_inside_one(quick_pings):
-    peer = Peer()
+    peer, ping_is_due = Peer(), asyncio.Event()
+
+    def noting_pings(*args):
+        stream = EventStream(*args)
+        make_ping = stream.ping_message_factory
+        stream.ping_message_factory = lambda: ping_is_due.set() or make_ping()
+        return stream
 
     async def read_slowly():
-        await asyncio.sleep(0.005)  # Several keep-alives come due during each chunk.
+        if "x" in peer.sent[-1]:  # A keep-alive comes due during each chunk of the event.
+            await ping_is_due.wait()
+            ping_is_due.clear()
         if "".join(peer.sent).endswith(f'"\n\n{PING}'):
-            peer.incoming.put_nowait({"type": "http.disconnect"})
+            peer.leave()
 
-    before, event, after = asyncio.run(peer.read(large_then_idle(), read_slowly)).partition(
-        LARGE_EVENT
-    )
+    text = asyncio.run(peer.read(large_then_idle(), read_slowly, noting_pings))
+    before, event, after = text.partition(LARGE_EVENT)
 
     assert event
     assert after.startswith(PING)
@@ -77,8 +87,14 @@ def test_keep_alives_come_between_events_and_never_inside_one(quick_pings):
 
 
 def test_deferred_json_has_no_keep_alives(quick_pings):
+    other = Peer()
+
+    async def leave_after_three_pings():
+        if other.sent.count(PING) == 3:
+            other.leave()
+
     async def slow():
-        await asyncio.sleep(0.02)
+        await other.read(large_then_idle(), leave_after_three_pings)
         yield iter(["{}"])
 
     assert asyncio.run(Peer().read(slow(), kind=DeferredJson)) == "{}"
@@ -90,10 +106,11 @@ def test_a_generator_can_await_in_its_clean_up_after_a_disconnect():
     async def events():
         try:
             yield sse("first", 1)
-            peer.incoming.put_nowait({"type": "http.disconnect"})
+            peer.leave()
             await asyncio.Future()
         finally:
-            await asyncio.sleep(0.001)
+            for _ in range(10):  # Turns of the loop, any of which could deliver a cancellation.
+                await asyncio.sleep(0)
             cleaned.append(True)
 
     assert asyncio.run(peer.read(events())) == "event: first\ndata: 1\n\n"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from sandpool import StoredFile
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.openapi import DOWNLOAD, FORM_BODY, api_router
+from sandpool.http.openapi import DOWNLOAD, FORM_BODY, api_router, takes
 from sandpool.http.responses import download, reply
 from sandpool.http.uploads import form_upload
 
@@ -40,16 +40,11 @@ class FileList(BaseModel):
     files: list[FileReply]
 
 
-@router.post(
-    "",
-    status_code=201,
-    response_model=FileReply,
-    openapi_extra={"requestBody": {"required": True, "content": FORM_BODY}},
-)
+@router.post("", status_code=201, response_model=FileReply, openapi_extra=takes(FORM_BODY))
 async def upload_file(request: Request, caller: Caller, config: Configured) -> Response:
     """Store a file, for jobs and sessions to name as `{"file_id": "..."}`."""
     upload = await form_upload(request, config.onyx_max_file_bytes)
-    file = await caller.upload(upload.chunks, upload.name, ttl_s=config.onyx_file_ttl_s)
+    file = await caller.upload(upload.chunks(), upload.name, ttl_s=config.onyx_file_ttl_s)
     return reply(FileReply.of(file), 201, {"Location": f"{router.prefix}/{file.id}"})
 
 

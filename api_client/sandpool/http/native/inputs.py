@@ -116,9 +116,7 @@ class InputResolver:
 
     async def _resolved(self, given: object, build: Callable[[], _T]) -> _T:
         ids = await offload_if_large(given, self._caller, lambda: dict.fromkeys(_file_ids(given)))
-        for file_id in ids:
-            if file_id not in self._files:
-                self._files[file_id] = await self._caller.file(file_id)
+        self._files = {file_id: await self._caller.file(file_id) for file_id in ids}
         return await offload_if_large(given, self._caller, build)
 
     def _in_batch(self, index: int, given: JobRequest) -> Job:

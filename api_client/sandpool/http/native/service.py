@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 
 from sandpool import RuntimeInfo, __version__
-from sandpool.http.compat.onyx import convert
+from sandpool.http.compat import onyx
 from sandpool.http.dialect import Caller
 from sandpool.http.errors import unavailable
 from sandpool.http.openapi import api_router
@@ -52,7 +52,7 @@ async def health(request: Request) -> Response:
         Health(
             status="error" if message else "ok",
             message=message,
-            version=convert.VERSION,
+            version=onyx.VERSION,
             sandpool_version=__version__,
         )
     )

@@ -1,24 +1,24 @@
 """Routes of /v1/sessions. Onyx shares those that open and close a session."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any, Self
 
 from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
-from sandpool import AsyncClient, Entry, File, Limits, Result, SandpoolError, SessionInfo
-from sandpool.http.compat.onyx import convert
+from sandpool import AsyncClient, AsyncSession, Entry, File, Limits, Result, SessionInfo
+from sandpool.http.compat import onyx
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.disconnect import interruptible
+from sandpool.http.disconnect import interruptible, undone_on_error
 from sandpool.http.native.inputs import Contents, InputResolver
 from sandpool.http.native.outputs import ResultReply, error_sse, event_sse, result_json
 from sandpool.http.openapi import DOWNLOAD, EVENTS, RAW_BODY, api_router, body_like
 from sandpool.http.responses import download, reply
 from sandpool.http.sse import EventStream, Pieces, call_events
-from sandpool.http.uploads import raw_upload, temporary_file
+from sandpool.http.uploads import disk_limit_for, raw_upload, temporary_file
 from sandpool.models.base import Input
 from sandpool.models.fail_fast import with_few_unknown
 from sandpool.models.inputs import Metadata
@@ -40,7 +40,7 @@ class SessionRequest(BaseModel):
     idle_timeout_s: float | None = Field(default=None, gt=0, description="3600 by default.")
     lifetime_s: float | None = Field(default=None, gt=0)
     metadata: Metadata = Field(default_factory=dict)
-    files: Contents | convert.InputFiles = Field(default_factory=dict)
+    files: Contents | onyx.InputFiles = Field(default_factory=dict)
     ttl_seconds: Annotated[StrictInt, Field(ge=1, le=86400)] = Field(
         default=900, description="Onyx's name for `lifetime_s`."
     )
@@ -56,22 +56,25 @@ class SessionRequest(BaseModel):
             raise ValueError(f"there is no field {next(iter(self.model_extra))[:60]!r}")
         return self
 
-    async def options(
+    async def session(
         self, caller: AsyncClient, config: Config, files: dict[str, Any]
-    ) -> dict[str, Any]:
-        """The arguments of `client.session`."""
-        from_onyx = self.runtime is None
-        has_ttl = from_onyx or "ttl_seconds" in self.model_fields_set
+    ) -> AsyncSession:
+        """The session that is asked for, not yet opened."""
+        runtime, limits = self.runtime, self.limits.model_dump(exclude_unset=True)
+        has_ttl = runtime is None or "ttl_seconds" in self.model_fields_set
         ttl_s = self.ttl_seconds if has_ttl else None
-        stored = [file for file in files.values() if isinstance(file, File)]
-        limits = await convert.session_limits(caller, config, stored) if from_onyx else {}
-        return {
-            "runtime": config.settings.onyx_runtime if from_onyx else self.runtime,
-            "limits": Limits(**limits | self.limits.model_dump(exclude_unset=True)),
-            "idle_timeout_s": self.idle_timeout_s or ttl_s or 3600,
-            "lifetime_s": self.lifetime_s or ttl_s,
-            "metadata": self.metadata,
-        }
+        if runtime is None:
+            runtime = config.settings.onyx_runtime
+            stored = [file for file in files.values() if isinstance(file, File)]
+            room = await disk_limit_for(caller, runtime, stored)
+            limits = {"memory_mb": config.onyx.memory_limit_mb, **room, **limits}
+        return caller.session(
+            runtime=runtime,
+            limits=Limits(**limits),
+            idle_timeout_s=self.idle_timeout_s or ttl_s or 3600,
+            lifetime_s=self.lifetime_s or ttl_s,
+            metadata=self.metadata,
+        )
 
 
 class SessionReply(SessionInfo):
@@ -83,7 +86,7 @@ class SessionReply(SessionInfo):
     @classmethod
     def of(cls, info: SessionInfo) -> Self:
         expires_at = info.lifetime_s and info.opened_at.timestamp() + info.lifetime_s
-        return cls(**dict(info), session_id=convert.onyx_session_id(info.id), expires_at=expires_at)
+        return cls(**dict(info), session_id=onyx.session_id_of(info.id), expires_at=expires_at)
 
 
 class SessionList(BaseModel):
@@ -114,21 +117,14 @@ async def open_session(
 ) -> Response:
     """Start a container that keeps its variables and files between calls."""
     if isinstance(body.files, list):
-        files: dict[str, Any] = convert.with_clean_paths(
-            await convert.find_files(caller, body.files)
-        )
+        files: dict[str, Any] = onyx.with_clean_paths(await onyx.find_files(caller, body.files))
     else:
         files = await InputResolver(caller).contents(body.files)
-    session = caller.session(**await body.options(caller, config, files))
-    try:
-        async with interruptible(request):
-            for path, content in files.items():
-                await session.write(path, content)
-            info = await session.info()
-    except BaseException:
-        with suppress(SandpoolError):
-            await session.close()
-        raise
+    session = await body.session(caller, config, files)
+    async with undone_on_error(session.close), interruptible(request):
+        for path, content in files.items():
+            await session.write(path, content)
+        info = await session.info()
     return reply(SessionReply.of(info), 201, {"Location": f"{router.prefix}/{info.id}"})
 
 
@@ -139,13 +135,13 @@ async def list_sessions(caller: Caller) -> Response:
 
 
 @router.get("/{session_id}", response_model=SessionReply)
-async def get_session(session: convert.NamedSession) -> Response:
+async def get_session(session: onyx.NamedSession) -> Response:
     """Its age, and whether a call is under way."""
     return reply(SessionReply.of(await session.info()))
 
 
 @router.delete("/{session_id}", status_code=204)
-async def close_session(session: convert.NamedSession) -> None:
+async def close_session(session: onyx.NamedSession) -> None:
     """End the session, and destroy its container."""
     await session.close()
 
@@ -155,7 +151,7 @@ async def run_python(
     request: Request, caller: Caller, session_id: str, body: RunRequest, stream: Streamed = False
 ) -> Response:
     """Run Python, and echo a final expression. Figures and changed files come back."""
-    session = await convert.named_session(caller, session_id)
+    session = await onyx.named_session(caller, session_id)
     return await _respond(request, partial(session.run, body.code, limits=body.limits), stream)
 
 
@@ -164,7 +160,7 @@ async def run_shell(
     request: Request, caller: Caller, session_id: str, body: ShellRequest, stream: Streamed = False
 ) -> Response:
     """Run a command in a Bash that keeps its directory and variables."""
-    session = await convert.named_session(caller, session_id)
+    session = await onyx.named_session(caller, session_id)
     return await _respond(request, partial(session.shell, body.command, limits=body.limits), stream)
 
 
@@ -173,15 +169,13 @@ async def list_workspace(
     request: Request, caller: Caller, session_id: str, path: str = "", recursive: bool = False
 ) -> Response:
     """What a folder of the workspace holds."""
-    session = await convert.named_session(caller, session_id)
+    session = await onyx.named_session(caller, session_id)
     async with interruptible(request):
         return reply({"entries": await session.list(path, recursive=recursive)})
 
 
 @router.get("/{session_id}/files/{path:path}", response_class=Response, responses=DOWNLOAD)
-async def read_workspace_file(
-    request: Request, session: convert.NamedSession, path: str
-) -> Response:
+async def read_workspace_file(request: Request, session: onyx.NamedSession, path: str) -> Response:
     """Download a file of the workspace."""
     async with interruptible(request):
         file = await session.file(path)
@@ -194,7 +188,7 @@ async def read_workspace_file(
     openapi_extra={"requestBody": {"content": RAW_BODY}},
 )
 async def write_workspace_file(
-    request: Request, caller: Caller, config: Configured, session: convert.NamedSession, path: str
+    request: Request, caller: Caller, config: Configured, session: onyx.NamedSession, path: str
 ) -> None:
     """Save the body in the workspace, making folders."""
     chunks = raw_upload(request, config.max_file_bytes)

@@ -4,13 +4,13 @@ import hashlib
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from sandpool.errors import NotFound
+from sandpool.errors import BlobStoreError, NotFound
 
 _ABANDONED_AFTER_S = 24 * 3600
 
@@ -87,8 +87,15 @@ class BlobStorage(ABC):
         """Its path, and a descriptor for writing."""
 
     @abstractmethod
-    def _file_errors(self) -> AbstractContextManager[None]:
-        """Turns an `OSError` from a local file into a `BlobStoreError`."""
+    def _explain(self, error: OSError) -> str:
+        """The cause and the remedy, for an error from a local file."""
+
+    @contextmanager
+    def _file_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BlobStoreError(self._explain(error)) from error
 
 
 def remove_abandoned(staged: Iterable[Path]) -> None:

@@ -5,12 +5,11 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from sandpool.errors import BlobStoreError
 from sandpool.store.blobs.base import BlobStorage, StagedBlob, expired, remove_abandoned
 
 _STAGING = "staging"
@@ -89,13 +88,6 @@ class FilesystemBlobs(BlobStorage):
             path.mkdir()
             # Without the sticky bit, since any worker must be able to collect any blob.
             _adopt(path, self._store.stat(), ~stat.S_ISVTX)
-
-    @contextmanager
-    def _file_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise BlobStoreError(self._explain(error)) from error
 
     def _explain(self, error: OSError) -> str:
         store = f"The blob store {self._store}"

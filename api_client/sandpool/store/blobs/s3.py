@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import obstore
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
@@ -21,10 +21,6 @@ from sandpool.errors import BlobStoreError
 from sandpool.formatting import MIB
 from sandpool.store.blobs.base import BlobStorage, StagedBlob, expired, remove_abandoned
 
-if TYPE_CHECKING:
-    from obstore import ReadableFile
-
-_MARKER = "marker"
 _STAGED = "sandpool-staged-"
 _UPLOADS_AT_ONCE = 8
 _TRUST_A_CHECK_S = 30
@@ -69,15 +65,16 @@ class S3Blobs(BlobStorage):
     def __init__(self, url: str, marker: str, first_seen_at: str = "") -> None:
         self._url = url
         self._marker = marker
+        self._marker_key = f"{marker}/marker"
         self._first_seen_at = first_seen_at
 
     def create(self) -> None:
         with self._request() as bucket:
-            bucket.retrying.put(f"{self._marker}/{_MARKER}", b"")
+            bucket.retrying.put(self._marker_key, b"")
 
     def remove(self) -> None:
         with suppress(BlobStoreError), self._request() as bucket:
-            bucket.fail_fast.delete(f"{self._marker}/{_MARKER}")
+            bucket.fail_fast.delete(self._marker_key)
 
     def check_writable(self) -> None:
         super().check_writable()
@@ -131,26 +128,22 @@ class S3Blobs(BlobStorage):
             bucket.checked_at[self._marker] = time.monotonic()
 
     def _check_marker(self) -> None:
-        if not self._exists(f"{self._marker}/{_MARKER}"):
+        if not self._exists(self._marker_key):
             raise BlobStoreError(
                 f"The blob store {self._url} is missing, or is not the one that this Redis uses "
                 f"(first seen at {self._first_seen_at}); point SANDPOOL_BLOB_URL at that one, or, "
-                f"if it is lost for good, make the empty object {self._marker}/{_MARKER} here."
+                f"if it is lost for good, make the empty object {self._marker_key} here."
             )
 
     def _new_staging_file(self) -> tuple[Path, int]:
         fd, name = tempfile.mkstemp(prefix=_STAGED)
         return Path(name), fd
 
-    @contextmanager
-    def _file_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise BlobStoreError(
-                f"Files wait in the temporary folder on their way to {self._url}, and it cannot "
-                f"be used ({error.strerror}); free some space, or set TMPDIR."
-            ) from error
+    def _explain(self, error: OSError) -> str:
+        return (
+            f"Files wait in the temporary folder on their way to {self._url}, and it cannot "
+            f"be used ({error.strerror}); free some space, or set TMPDIR."
+        )
 
     @contextmanager
     def _request(self) -> Iterator[_Bucket]:
@@ -166,13 +159,14 @@ class S3Blobs(BlobStorage):
         except (BaseError, OSError) as error:
             if bucket:
                 bucket.checked_at.clear()
-            raise BlobStoreError(_explain(bucket.where if bucket else self._url, error)) from error
+            where = bucket.where if bucket else self._url
+            raise BlobStoreError(_explain_s3(where, error)) from error
 
 
 class _Reader(io.RawIOBase):
     """An S3 object as a seekable stream that raises `BlobStoreError`."""
 
-    def __init__(self, file: "ReadableFile", storage: S3Blobs) -> None:
+    def __init__(self, file: "obstore.ReadableFile", storage: S3Blobs) -> None:
         self._file = file
         self._storage = storage
 
@@ -197,7 +191,7 @@ class _Reader(io.RawIOBase):
             return bytes(self._file.readall())
 
 
-def _explain(where: str, error: Exception) -> str:
+def _explain_s3(where: str, error: Exception) -> str:
     store, text = f"The blob store {where}", str(error)
     if isinstance(error, PermissionDeniedError | UnauthenticatedError | PermissionError):
         return (

@@ -16,6 +16,7 @@ _REPLICA_ERRORS = (
     "WAIT cannot be used with replica",
 )
 _DENIED = re.compile("The user executing the script|ACL failure in script")
+_LoginRefused = exceptions.AuthenticationError | exceptions.AuthorizationError
 
 
 class WrongMode(exceptions.RedisError):
@@ -48,9 +49,7 @@ def is_demotion(error: Exception) -> bool:
 
 def may_pass(error: Exception) -> bool:
     """Whether the error may be transient."""
-    if isinstance(
-        error, exceptions.AuthenticationError | exceptions.AuthorizationError | WrongMode
-    ):
+    if isinstance(error, _LoginRefused | WrongMode):
         return False
     if isinstance(error, exceptions.ResponseError):
         return is_demotion(error) or str(error).startswith(_TRANSIENT)
@@ -97,7 +96,7 @@ def translate(error: Exception, url: str, *, configured: bool) -> SandpoolError:
             "caught up, raise its maxmemory, or lower SANDPOOL_RESULT_TTL_S.",
             retry_after_s=5,
         )
-    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
+    if isinstance(error, _LoginRefused):
         return RedisUnavailable(
             f"Redis at {where} refused the login; put the right password in "
             "SANDPOOL_REDIS_URL, as in redis://:PASSWORD@host:6379/0."

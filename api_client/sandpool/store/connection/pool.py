@@ -63,10 +63,8 @@ class Pool:
         target = self.client.pipeline(transaction=False) if confirmation else self.client
         if isinstance(command, ReadStream):
             wait_ms = max(1, round(command.wait_s * 1000))
-            streams = {
-                prefix + key: after
-                for key, after in ((command.key, command.after), *command.others)
-            }
+            positions = (command.key, command.after), *command.others
+            streams = {prefix + key: after for key, after in positions}
             reply = target.xread(streams, command.count, wait_ms)
         else:
             args = (command.operation, prefix, request.owner, *command.encoded)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sandpool.store.connection.errors import NoPrimary
-from sandpool.store.connection.sentinel import Sentinels, is_sentinel_url
+from sandpool.store.connection.sentinel import Sentinels
 
 _ASK_EVERY_S = 1
 """In a planned failover, the old primary takes writes for some seconds more, and loses them."""
@@ -25,16 +25,13 @@ class Primary:
     """Tracks the primary's address for one SANDPOOL_REDIS_URL. Safe to share between threads."""
 
     def __init__(self, url: str) -> None:
-        self._sentinels = Sentinels(url) if is_sentinel_url(url) else None
+        self.has_sentinels = url.partition("://")[0].endswith("+sentinel")
+        self._sentinels = Sentinels(url) if self.has_sentinels else None
         self.route = Route(self._sentinels.url_at() if self._sentinels else url)
         self.is_known = self._sentinels is None
-        """Until then, `route` has the right options and the wrong host."""
+        """Until a Sentinel has answered, `route` has the right options but the wrong host."""
         self.on_move: list[Callable[[], None]] = []
         self._next_lookup_at = 0.0
-
-    @property
-    def has_sentinels(self) -> bool:
-        return self._sentinels is not None
 
     def claim_lookup(self) -> bool:
         """Whether the caller is to `look_up` now. Other callers go on with the present route."""

@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 import redis
 from redis import exceptions
-from redis.connection import parse_url
 
 from sandpool.errors import ConfigError
 from sandpool.store.connection.errors import NoPrimary
@@ -21,10 +20,6 @@ _URL = re.compile(
 _HOST = re.compile(r"(?P<host>[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0-9]{1,5}))?")
 _DEFAULT_PORT = 26379
 _ANSWER_WITHIN_S = 1
-
-
-def is_sentinel_url(url: str) -> bool:
-    return url.partition("://")[0].endswith("+sentinel")
 
 
 class Sentinels:
@@ -75,16 +70,15 @@ class Sentinels:
 
     def _ask_one(self, place: str) -> Any:
         if place not in self._clients:
-            options = parse_url(f"{self._scheme}://{place}?{self._sentinel_query}")  # type: ignore[no-untyped-call]
-            pool = redis.ConnectionPool(
+            opened = redis.Redis.from_url(
+                f"{self._scheme}://{place}?{self._sentinel_query}",
                 socket_timeout=_ANSWER_WITHIN_S,
                 socket_connect_timeout=_ANSWER_WITHIN_S,
                 max_connections=100_000,
                 decode_responses=True,
                 protocol=2,
-                **options,
             )
-            self._clients.setdefault(place, redis.Redis.from_pool(pool))
+            self._clients.setdefault(place, opened)
         client: Any = self._clients[place]
         return client.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
 

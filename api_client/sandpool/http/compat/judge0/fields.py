@@ -1,23 +1,13 @@
-"""A submission's fields, with Judge0's ranges and error messages."""
+"""A submission's fields and languages, with Judge0's ranges and error messages."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from sandpool import AsyncClient, RuntimeInfo
 from sandpool.http.compat.judge0.protocol import BadSubmission, refuse
 
-RANGES: dict[str, tuple[float, float, float]] = {
-    "cpu_time_limit": (5.0, 0, 15.0),
-    "cpu_extra_time": (1.0, 0, 5.0),
-    "wall_time_limit": (10.0, 1, 20.0),
-    "memory_limit": (128_000, 8192, 512_000),
-    "stack_limit": (64_000, 0, 128_000),
-    "max_processes_and_or_threads": (60, 1, 120),
-    "max_file_size": (1024, 0, 4096),
-    "number_of_runs": (1, 1, 20),
-}
-"""The default, the least and the most."""
 PER_PROCESS = (
     "enable_per_process_and_thread_time_limit",
     "enable_per_process_and_thread_memory_limit",
@@ -34,11 +24,6 @@ _MESSAGES = {
     "bool_parsing": "must be true or false",
     "bool_type": "must be true or false",
 }
-
-
-def _ranged(name: str) -> Any:
-    default, least, most = RANGES[name]
-    return Field(default=default, ge=least, le=most)
 
 
 def _without_nul(text: str) -> str:
@@ -60,14 +45,14 @@ class Options(BaseModel):
     language_id: Annotated[int, Field(ge=0, le=2**31)]
     compiler_options: _Words | None = None
     command_line_arguments: _Words | None = None
-    cpu_time_limit: float = _ranged("cpu_time_limit")
-    cpu_extra_time: float = _ranged("cpu_extra_time")
-    wall_time_limit: float = _ranged("wall_time_limit")
-    memory_limit: int = _ranged("memory_limit")
-    stack_limit: int = _ranged("stack_limit")
-    max_processes_and_or_threads: int = _ranged("max_processes_and_or_threads")
-    max_file_size: int = _ranged("max_file_size")
-    number_of_runs: int = _ranged("number_of_runs")
+    cpu_time_limit: float = Field(default=5.0, ge=0, le=15.0)
+    cpu_extra_time: float = Field(default=1.0, ge=0, le=5.0)
+    wall_time_limit: float = Field(default=10.0, ge=1, le=20.0)
+    memory_limit: int = Field(default=128_000, ge=8192, le=512_000)
+    stack_limit: int = Field(default=64_000, ge=0, le=128_000)
+    max_processes_and_or_threads: int = Field(default=60, ge=1, le=120)
+    max_file_size: int = Field(default=1024, ge=0, le=4096)
+    number_of_runs: int = Field(default=1, ge=1, le=20)
     enable_network: bool = False
     enable_per_process_and_thread_time_limit: bool = False
     enable_per_process_and_thread_memory_limit: bool = False
@@ -100,10 +85,8 @@ class SubmissionBody(Options):
         try:
             return cls.model_validate(present)
         except ValidationError as error:
-            problems = error.errors(include_input=False)
-            raise BadSubmission(
-                {str(each["loc"][0]): [_message(each)] for each in problems}
-            ) from None
+            problems = {str(it["loc"][0]): [_message(it)] for it in error.errors()}
+            raise BadSubmission(problems) from None
 
 
 class SubmissionMetadata(Options):
@@ -119,3 +102,22 @@ def _message(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return problem["msg"].removeprefix("Value error, ")
     return _MESSAGES.get(problem["type"], "is not a number").format(**problem.get("ctx", {}))
+
+
+MULTI_FILE = 89
+
+Languages = dict[int, RuntimeInfo]
+
+
+async def languages_of(caller: AsyncClient) -> Languages:
+    runtimes = (await caller.runtimes()).values()
+    claims = [(number, runtime) for runtime in runtimes for number in runtime.judge0_ids]
+    if len(dict(claims)) < len(claims):
+        # A removed runtime stays published, so prefer one that a worker can run.
+        live = {name for worker in (await caller.status()).workers for name in worker.runtimes}
+        claims.sort(key=lambda claim: claim[1].name in live)
+    return dict(sorted(dict(claims).items()))
+
+
+def name_of(runtime: RuntimeInfo) -> str:
+    return f"{runtime.name} ({runtime.description})" if runtime.description else runtime.name

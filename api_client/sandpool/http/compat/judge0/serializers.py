@@ -12,11 +12,9 @@ from pydantic import ValidationError
 
 from sandpool import AsyncClient, AsyncHandle, File, JobInfo, NotFound, judge0
 from sandpool.formatting import MIB, size_text
-from sandpool.http.compat.judge0.fields import METADATA_KEY, Options, SubmissionMetadata
-from sandpool.http.compat.judge0.languages import MULTI_FILE
+from sandpool.http.compat.judge0.fields import METADATA_KEY, MULTI_FILE, Options, SubmissionMetadata
 from sandpool.http.compat.judge0.protocol import bad_request
 from sandpool.http.dialect import Caller
-from sandpool.http.errors import ApiError
 from sandpool.http.json_stream import WINDOW, Base64Bytes, Output, Text, utf8_lengths
 
 _CONTENT = ("source_code", "stdin", "expected_output")
@@ -25,16 +23,6 @@ ALL_FIELDS = (
     *("language", "callback_url", "created_at", "finished_at"),
 )
 _MAX_REPLY_BYTES = 128 * MIB
-
-
-class NotText(ApiError):
-    def __init__(self) -> None:
-        super().__init__(
-            400,
-            "bad_request",
-            "some attributes for this submission cannot be converted to UTF-8, use "
-            "base64_encoded=true query parameter",
-        )
 
 
 class Serializer:
@@ -141,7 +129,7 @@ async def _loaded(content: object) -> object:
 
 
 async def _length(text: bytes) -> int:
-    """In characters. Raises `NotText` unless it is UTF-8."""
+    """In characters. Refuses text that is not UTF-8."""
 
     def count() -> int:
         return sum(utf8_lengths(text))
@@ -149,7 +137,10 @@ async def _length(text: bytes) -> int:
     try:
         return await asyncio.to_thread(count) if len(text) > WINDOW else count()
     except UnicodeDecodeError:
-        raise NotText from None
+        raise bad_request(
+            "some attributes for this submission cannot be converted to UTF-8, use "
+            "base64_encoded=true query parameter"
+        ) from None
 
 
 def _timestamp(moment: datetime) -> str:

@@ -9,8 +9,7 @@ from fastapi import Query, Request, Response
 
 from sandpool import AsyncClient, InvalidJob, Job, QueueFull, WaitTimeout
 from sandpool.http.compat.judge0.archives import Unzipper
-from sandpool.http.compat.judge0.fields import SubmissionBody
-from sandpool.http.compat.judge0.languages import languages_of
+from sandpool.http.compat.judge0.fields import SubmissionBody, languages_of
 from sandpool.http.compat.judge0.protocol import BadSubmission, Router, bad_request, body_of
 from sandpool.http.compat.judge0.serializers import Flag, RequestSerializer, metadata_of
 from sandpool.http.compat.judge0.to_job import job_of, refusal_of
@@ -19,6 +18,7 @@ from sandpool.http.dialect import Caller, Configured
 from sandpool.http.disconnect import WaitAborted, interruptible
 from sandpool.http.errors import as_api_error
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, WaitSeconds
+from sandpool.http.openapi import takes
 from sandpool.http.responses import reply
 from sandpool.threads import in_owners_thread, is_large
 
@@ -27,16 +27,13 @@ router = Router()
 MAX_BATCH = 20
 _LISTED_JOBS = 1000
 
-_ONE = SubmissionBody.model_json_schema()
-_MANY = {"type": "object", "properties": {"submissions": {"type": "array", "items": _ONE}}}
+_SCHEMA = SubmissionBody.model_json_schema()
+_BATCH = {"type": "object", "properties": {"submissions": {"type": "array", "items": _SCHEMA}}}
+# The routes parse their bodies themselves, to give Judge0's errors.
+_ONE, _MANY = (takes({"application/json": {"schema": each}}) for each in (_SCHEMA, _BATCH))
 
 
-def _takes(schema: dict[str, Any]) -> dict[str, Any]:
-    """Declare a body for OpenAPI. Routes parse it themselves, to give Judge0's errors."""
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
-
-
-@router.on("POST", "/submissions", status_code=201, openapi_extra=_takes(_ONE))
+@router.on("POST", "/submissions", status_code=201, openapi_extra=_ONE)
 async def create_submission(
     request: Request,
     caller: Caller,
@@ -61,7 +58,7 @@ async def create_submission(
     return reply(answer, 201)
 
 
-@router.on("POST", "/submissions/batch", status_code=201, openapi_extra=_takes(_MANY))
+@router.on("POST", "/submissions/batch", status_code=201, openapi_extra=_MANY)
 async def create_submissions(
     request: Request, caller: Caller, config: Configured, base64_encoded: Flag = "false"
 ) -> Response:

@@ -6,8 +6,7 @@ from fastapi import Request, Response
 
 from sandpool import NotFound, __version__
 from sandpool.http.compat.judge0.archives import MAX_EXTRACT_KB
-from sandpool.http.compat.judge0.fields import PER_PROCESS, RANGES
-from sandpool.http.compat.judge0.languages import languages_of, name_of
+from sandpool.http.compat.judge0.fields import PER_PROCESS, Options, languages_of, name_of
 from sandpool.http.compat.judge0.protocol import Router
 from sandpool.http.compat.judge0.submissions import MAX_BATCH
 from sandpool.http.dialect import Caller, Configured
@@ -18,6 +17,10 @@ router = Router()
 
 _VERSION = "1.13.1"
 """Judge0's SDK chooses its table of languages by exactly this."""
+_LIMITS = {
+    name: it for name, it in Options.model_fields.items() if type(it.default) in (int, float)
+}
+"""The numeric options. The last constraint of each is its maximum."""
 _ON = (
     *("enable_wait_result", "enable_compiler_options", "enable_command_line_arguments"),
     *("enable_callbacks", "enable_additional_files", "enable_batched_submissions"),
@@ -85,8 +88,8 @@ async def config_info(caller: Caller, config: Configured) -> Response:
     runtimes = (await languages_of(caller)).values()
     return reply(
         {
-            **{name: default for name, (default, _, _) in RANGES.items()},
-            **{f"max_{name}": most for name, (_, _, most) in RANGES.items()},
+            **{name: field.default for name, field in _LIMITS.items()},
+            **{f"max_{name}": field.metadata[-1].le for name, field in _LIMITS.items()},
             **dict.fromkeys(_ON, True),
             **dict.fromkeys(_OFF, False),
             "allow_enable_network": any(runtime.network for runtime in runtimes),

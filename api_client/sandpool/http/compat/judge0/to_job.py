@@ -11,12 +11,14 @@ from sandpool.formatting import KIB
 from sandpool.http.compat.judge0.archives import Unzipper
 from sandpool.http.compat.judge0.fields import (
     METADATA_KEY,
+    MULTI_FILE,
     PER_PROCESS,
+    Languages,
     Options,
     SubmissionBody,
     SubmissionMetadata,
+    name_of,
 )
-from sandpool.http.compat.judge0.languages import MULTI_FILE, Languages, name_of
 from sandpool.http.compat.judge0.protocol import BadSubmission, refuse
 from sandpool.judge0 import ANSWER_KEY, MAX_OUTPUT_BYTES, answer_digest
 
@@ -31,7 +33,7 @@ _FIELD_BY_WORD = {
 
 
 def job_of(body: object, languages: Languages, unzipper: Unzipper, *, encoded: bool) -> Job:
-    """Raises `BadSubmission`."""
+    """The job for one submission's body. Raises `BadSubmission`."""
     given = SubmissionBody.parse(body)
     if given.language_id not in languages:
         raise refuse("language_id", f"language with id {given.language_id} doesn't exist")

@@ -12,7 +12,7 @@ from sandpool.http.compat.openai import ids
 from sandpool.http.compat.openai.protocol import BadParam, Json, Paging, new_router
 from sandpool.http.compat.openai.schemas import Params
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.openapi import DOWNLOAD, FORM_BODY
+from sandpool.http.openapi import DOWNLOAD, FORM_BODY, takes
 from sandpool.http.responses import download, reply
 from sandpool.http.uploads import form_upload, temporary_file
 from sandpool.models.paths import clean_path
@@ -20,10 +20,6 @@ from sandpool.models.paths import clean_path
 PURPOSES = ("assistants", "user_data", "vision")
 """The others ask for work that needs a language model."""
 _WITH_PURPOSE = re.compile(f"openai:({'|'.join(PURPOSES)})/(.*)", re.DOTALL)
-
-
-def stored_name(purpose: str, filename: str) -> str:
-    return f"openai:{purpose}/{filename}"
 
 
 async def find_file(caller: AsyncClient, file_id: str) -> File:
@@ -89,15 +85,15 @@ class _Options(Params):
     ttl_s: int | None = Field(default=None, alias="expires_after[seconds]", ge=1, le=30 * 86400)
 
 
-@router.post("", openapi_extra={"requestBody": {"required": True, "content": FORM_BODY}})
+@router.post("", openapi_extra=takes(FORM_BODY))
 async def create_openai_file(request: Request, caller: Caller, config: Configured) -> Response:
     """Store a file, for `file_ids`. The form may also hold `purpose` and `expires_after`."""
     upload = await form_upload(request, config.max_file_bytes)
     if len(upload.name) > _LONGEST_NAME:
         raise BadParam("file", f"Its name is over {_LONGEST_NAME} characters; shorten it")
-    async with temporary_file(caller, upload.chunks) as content:
+    async with temporary_file(caller, upload.chunks()) as content:
         options = _options(await upload.fields())
-        name = stored_name(options.purpose, upload.name)
+        name = f"openai:{options.purpose}/{upload.name}"
         file = await caller.upload(content, name, ttl_s=options.ttl_s or config.settings.file_ttl_s)
     return reply(file_json(file))
 

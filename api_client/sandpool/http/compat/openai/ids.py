@@ -17,7 +17,11 @@ from sandpool.models.paths import clean_path
 _UUID = "([0-9a-f]{32})"
 FILE = re.compile(r"file-([0-9a-f]{11})-([0-9a-f.-]{36,50})")
 CONTAINER = re.compile(f"cntr_[0-9a-f]{{11}}{_UUID}")
-_RESPONSE = re.compile(f"resp_{_UUID}[0-9a-f]{{16}}")
+_FORMS = {
+    "container": CONTAINER,
+    "response": re.compile(f"resp_{_UUID}[0-9a-f]{{16}}"),
+    "thread": re.compile(f"thread_{_UUID}"),
+}
 
 
 def file_id(native_id: str, created_at: datetime) -> str:
@@ -37,16 +41,8 @@ def container_id(session_id: str, opened_at: datetime) -> str:
     return f"cntr_{_stamp(opened_at)}{uuid.UUID(session_id).hex}"
 
 
-def session_of_container(given: str) -> str:
-    return _uuid_in(CONTAINER, given, "container")
-
-
 def new_response_id(session_id: str) -> str:
     return f"resp_{uuid.UUID(session_id).hex}{secrets.token_hex(8)}"
-
-
-def session_of_response(given: str) -> str:
-    return _uuid_in(_RESPONSE, given, "response")
 
 
 def container_file_id(path: str) -> str:
@@ -66,15 +62,12 @@ def of_job(kind: str, job_id: str) -> str:
     return f"{kind}_{uuid.UUID(job_id).hex}"
 
 
-def job_of(kind: str, given: str) -> str:
-    return _uuid_in(re.compile(f"{kind}_{_UUID}"), given, kind)
+def uuid_in(kind: str, given: str) -> str:
+    """The id of the session behind a container or a response, or of the job behind a thread."""
+    if match := _FORMS[kind].fullmatch(given):
+        return str(uuid.UUID(match[1]))
+    raise unknown(kind, given)
 
 
 def _stamp(time: datetime) -> str:
     return f"{round(time.timestamp() * 1000):011x}"
-
-
-def _uuid_in(form: re.Pattern[str], given: str, kind: str) -> str:
-    if match := form.fullmatch(given):
-        return str(uuid.UUID(match[1]))
-    raise unknown(kind, given)

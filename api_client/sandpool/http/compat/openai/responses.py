@@ -13,10 +13,11 @@ from fastapi import Request, Response
 from sandpool import AsyncClient, Result
 from sandpool.formatting import MIB
 from sandpool.http.compat.openai import ids
-from sandpool.http.compat.openai.container import (
+from sandpool.http.compat.openai.containers import (
     Container,
     ContainerMetadata,
     check_options,
+    named_container,
     open_container,
 )
 from sandpool.http.compat.openai.files import input_files
@@ -180,7 +181,7 @@ async def create_response(
         for event in some:
             if body.stream:
                 yield from sse(event["type"], event)
-            elif _is_last(event):
+            elif "response" in event and event["response"]["status"] != "in_progress":
                 yield from json_pieces(event["response"])
 
     async def stream() -> AsyncGenerator[Pieces, None]:
@@ -205,10 +206,12 @@ async def _container(
     """The container that the request means, with the request's files in it."""
     wanted = body.tools[0].container
     if isinstance(wanted, str):
-        container = await Container.named(caller, wanted)
-        await container.workspace.add_new(await input_files(caller, body.file_ids, "input"))
+        container = await named_container(caller, wanted)
+        await container.workspace.add_new(await input_files(caller, body.scanned.file_ids, "input"))
         return container
-    files = await input_files(caller, wanted.file_ids + body.file_ids, f"{_OPTIONS}file_ids")
+    files = await input_files(
+        caller, wanted.file_ids + body.scanned.file_ids, f"{_OPTIONS}file_ids"
+    )
     earlier = await _earlier_container(caller, body)
     runtime = earlier.info.runtime if earlier else settings.runtime
     await check_options(caller, runtime, wanted, _OPTIONS)
@@ -223,15 +226,11 @@ async def _container(
 
 
 async def _earlier_container(caller: AsyncClient, body: ResponseRequest) -> Container | None:
-    if container_id := body.earlier_container_id:
-        return await Container.named(caller, container_id)
+    if container_id := body.scanned.container_id:
+        return await named_container(caller, container_id)
     if previous := body.previous_response_id:
-        return await Container.attach(caller, ids.session_of_response(previous), previous)
+        return await Container.attach(caller, ids.uuid_in("response", previous), previous)
     return None
-
-
-def _is_last(event: Json) -> bool:
-    return "response" in event and event["response"]["status"] != "in_progress"
 
 
 def _image_urls(result: Result) -> list[str]:

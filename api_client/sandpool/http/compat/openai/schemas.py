@@ -1,8 +1,9 @@
 """The request bodies of the OpenAI routes."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import takewhile
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, StrictBool, Tag, model_validator
 
@@ -48,6 +49,8 @@ _TEXT, _OTHER = Tag("<text>"), Tag("<other>")
 _BY_FORM = Discriminator(_form_of)
 """Picks a union's branch by tag, so that errors are only about the form that was sent."""
 _Text = Annotated[str, _TEXT]
+_Item = TypeVar("_Item")
+_TextOrList = Annotated[_Text | Annotated[list[_Item], FAIL_FAST, _OTHER], _BY_FORM]
 
 
 def _joined_code(texts: Iterable[str], param: str) -> str:
@@ -114,7 +117,7 @@ class InputItem(Params):
 
     type: Literal["message", "code_interpreter_call"] = "message"
     role: Literal["user", "assistant", "system", "developer"] = "user"
-    content: Annotated[_Text | Annotated[list[InputPart], FAIL_FAST, _OTHER], _BY_FORM] = ""
+    content: _TextOrList[InputPart] = ""
     container_id: Name | None = None
 
     @property
@@ -132,6 +135,14 @@ class TextOptions(Params):
     format: PlainFormat | None = None
 
 
+class ScannedInput(NamedTuple):
+    """The texts and files that are new in a response's input, and where its last call ran."""
+
+    texts: list[str]
+    file_ids: list[str]
+    container_id: str | None
+
+
 class ResponseRequest(Params):
     """The input is the code. Fields that only steer a language model are taken, and do nothing."""
 
@@ -146,7 +157,7 @@ class ResponseRequest(Params):
     )
 
     model: Name = "sandpool"
-    input: Annotated[_Text | Annotated[list[InputItem], FAIL_FAST, _OTHER], _BY_FORM]
+    input: _TextOrList[InputItem]
     tools: list[InterpreterTool] = Field(min_length=1, max_length=1, fail_fast=True)
     stream: StrictBool = False
     previous_response_id: Name | None = None
@@ -157,17 +168,13 @@ class ResponseRequest(Params):
     max_tool_calls: int = Field(default=1, ge=1)
     text: TextOptions | None = None
 
-    _texts: list[str]
-    _file_ids: list[str]
-    _earlier_container_id: str | None
-
     def model_post_init(self, _context: Any, /) -> None:
-        """Scan the input during validation, which runs in a thread if it is large."""
-        items = (
-            [InputItem.model_construct(content=self.input)]
-            if isinstance(self.input, str)
-            else self.input
-        )
+        _ = self.scanned  # Now, since validation runs in a thread if the input is large.
+
+    @cached_property
+    def scanned(self) -> ScannedInput:
+        given = self.input
+        items = [InputItem.model_construct(content=given)] if isinstance(given, str) else given
         # Everything before our last output has already run.
         new = list(takewhile(lambda item: not item.is_output, reversed(items)))[::-1]
         texts, file_ids = [], []
@@ -177,22 +184,12 @@ class ResponseRequest(Params):
             else:
                 texts += [part.text for part in content if part.text is not None]
                 file_ids += [part.file_id for part in content if part.file_id is not None]
-        self._texts, self._file_ids = texts, file_ids
         containers = (item.container_id for item in reversed(items) if item.container_id)
-        self._earlier_container_id = next(containers, None)
+        return ScannedInput(texts, file_ids, next(containers, None))
 
     @property
     def code(self) -> str:
-        return _joined_code(self._texts, "input")
-
-    @property
-    def file_ids(self) -> list[str]:
-        return self._file_ids
-
-    @property
-    def earlier_container_id(self) -> str | None:
-        """Where the last call of the history ran."""
-        return self._earlier_container_id
+        return _joined_code(self.scanned.texts, "input")
 
 
 _Tools = Annotated[list[InterpreterChoice], FAIL_FAST]
@@ -212,7 +209,7 @@ class ThreadMessage(Params):
     ignored = ("metadata",)
 
     role: Literal["user"] = Field(description="A run starts afresh, so it can have no history.")
-    content: Annotated[_Text | Annotated[list[TextPart], FAIL_FAST, _OTHER], _BY_FORM]
+    content: _TextOrList[TextPart]
     attachments: list[Attachment] = Field(default_factory=list, fail_fast=True)
 
     @property

@@ -1,25 +1,128 @@
-"""Routes that only Onyx uses: `/execute`, which runs a job, and `/bash`."""
+"""Onyx's code interpreter API: `/execute` and `/bash`. Its other routes are native ones too."""
 
 import asyncio
+import re
 import shlex
-from collections.abc import AsyncGenerator, AsyncIterator
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any, Literal
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from pydantic import BaseModel, Field, StrictInt, StrictStr
 
-from sandpool import AsyncClient, AsyncHandle, File, InvalidJob, Job, Limits, Result, SandpoolError
+from sandpool import (
+    AsyncClient,
+    AsyncHandle,
+    AsyncSession,
+    File,
+    InvalidJob,
+    Job,
+    Limits,
+    Result,
+    SandpoolError,
+)
 from sandpool.formatting import size_text
-from sandpool.http.compat.onyx import convert
 from sandpool.http.config import Config
 from sandpool.http.dialect import Caller, Configured
-from sandpool.http.disconnect import interruptible
+from sandpool.http.disconnect import interruptible, undone_on_error
 from sandpool.http.errors import ApiError, unavailable
+from sandpool.http.json_stream import Output, Text
 from sandpool.http.openapi import EVENTS, api_router, body_like
 from sandpool.http.responses import reply
 from sandpool.http.sse import EventStream, Pieces, sse
-from sandpool.models.inputs import MAX_CODE_BYTES
+from sandpool.models.inputs import MAX_CODE_BYTES, MAX_FILES
+from sandpool.models.paths import clean_path
+
+VERSION = "0.4.4"
+"""Onyx chooses its routes by this: it needs 0.4.0 for sessions, and expects more from 0.5.0."""
+_MARK_BYTES = 32
+
+
+class InputFile(BaseModel):
+    path: StrictStr
+    file_id: StrictStr
+
+
+InputFiles = Annotated[list[InputFile], Field(max_length=MAX_FILES, fail_fast=True)]
+
+
+def session_id_of(session_id: str) -> str:
+    return f"code-session-{uuid.UUID(session_id).hex}"
+
+
+async def named_session(caller: Caller, session_id: str) -> AsyncSession:
+    """The open session of this id, in either form."""
+    onyx = re.fullmatch("code-session-([0-9a-f]{32})", session_id)
+    return await caller.session(id=str(uuid.UUID(onyx[1])) if onyx else session_id)
+
+
+NamedSession = Annotated[AsyncSession, Depends(named_session)]
+"""A route's argument: the session that its path names.
+
+FastAPI resolves it before it checks the other arguments. So a route that has any to check calls
+`named_session` itself, and a bad request gets 422 whether or not the session exists.
+"""
+
+
+async def find_files(caller: AsyncClient, given: Iterable[InputFile]) -> dict[str, File]:
+    return {each.path: await caller.file(each.file_id) for each in given}
+
+
+def with_clean_paths(files: Mapping[str, File]) -> dict[str, File]:
+    return {_clean(path): file for path, file in files.items()}
+
+
+def _clean(path: str) -> str:
+    if path in ("", ".", "./"):
+        raise InvalidJob("File paths must not be empty; give each file a name.")
+    try:
+        return clean_path(path)
+    except ValueError as error:
+        raise InvalidJob(f"File paths must name a file in the workspace, but {error}.") from None
+
+
+def _run_limits(config: Config, timeout_ms: int) -> dict[str, Any]:
+    onyx = config.onyx
+    if timeout_ms > onyx.max_exec_timeout_ms:
+        raise InvalidJob(
+            f"timeout_ms exceeds maximum of {onyx.max_exec_timeout_ms} ms; lower it, or have the "
+            "operator raise MAX_EXEC_TIMEOUT_MS."
+        )
+    return {
+        "timeout_s": timeout_ms / 1000,
+        "cpu_s": onyx.cpu_time_limit_sec,
+        "output_bytes": onyx.max_output_bytes,
+    }
+
+
+def _exit_fields(result: Result) -> dict[str, Any]:
+    """The exit status. Raises if the fault was ours, so that it is not taken for the program's."""
+    if result.status == "cancelled":
+        raise unavailable("No worker ran the code in time; try again, or add workers.")
+    if result.status == "failed":
+        raise unavailable(result.message)
+    timed_out = result.status == "timeout"
+    exit_code = 128 + (result.signal or 9) if result.exit_code is None else result.exit_code
+    return {
+        "exit_code": None if timed_out else exit_code,
+        "timed_out": timed_out,
+        "duration_ms": round(result.wall_s * 1000),
+    }
+
+
+def _output(result: Result) -> dict[str, Text]:
+    return {
+        "stdout": _marked(result.stdout_bytes, result.stdout_truncated),
+        "stderr": _marked(result.stderr_bytes, result.stderr_truncated),
+    }
+
+
+def _marked(kept: bytes, truncated: bool) -> Text:
+    if truncated:
+        return Text(Output(memoryview(kept)[:-_MARK_BYTES]), "\n...[truncated]")
+    return Text(Output(kept))
+
 
 _RESERVED = "__main__.py"
 _OUR_SOURCE = "main.py"
@@ -60,7 +163,7 @@ class ExecuteRequest(BaseModel):
     stdin: StrictStr | None = None
     timeout_ms: Annotated[StrictInt, Field(ge=1)] = 2000
     last_line_interactive: bool = True
-    files: convert.InputFiles = Field(default_factory=list)
+    files: InputFiles = Field(default_factory=list)
 
 
 class Execution:
@@ -70,13 +173,13 @@ class Execution:
         self._caller = caller
         self._config = config
         self._given = given
-        self._limits = convert.run_limits(config, given.timeout_ms)
+        self._limits = _run_limits(config, given.timeout_ms)
         self._start_within_s = given.timeout_ms / 1000 + _CLIENT_WAITS_S
         self._inputs: dict[str, File] = {}
 
     async def submit(self, files: dict[str, File]) -> AsyncHandle:
         given, config = self._given, self._config
-        self._inputs = convert.with_clean_paths(files)
+        self._inputs = with_clean_paths(files)
         if _RESERVED in self._inputs:
             raise InvalidJob(f"The path {_RESERVED!r} is reserved for the code; rename the file.")
         job = Job(
@@ -93,23 +196,20 @@ class Execution:
         """Cancel the job if its wait fails, since Onyx never learns the job's id."""
         watcher = asyncio.create_task(self._cancel_late_retry(handle))
         try:
-            yield
-        except BaseException:
-            with suppress(SandpoolError):
-                await handle.cancel()
-            raise
+            async with undone_on_error(handle.cancel):
+                yield
         finally:
             watcher.cancel()
 
     async def exit_fields(self, result: Result) -> dict[str, Any]:
         """The exit status, and the produced files, each stored under its own id."""
-        exit_fields, files = convert.exit_fields(result), []
+        status, files = _exit_fields(result), []
         for path, file in result.files.items():
             unchanged = path in self._inputs and self._inputs[path].sha256 == file.sha256
             if not unchanged and path.rpartition("/")[2] != _RESERVED:
                 stored = await self._caller.upload(file, ttl_s=self._config.onyx_file_ttl_s)
                 files.append({"path": path, "kind": "file", "file_id": stored.id})
-        return {**exit_fields, "files": files}
+        return {**status, "files": files}
 
     async def _cancel_late_retry(self, handle: AsyncHandle) -> None:
         """Cancel a late retry, since `start_within_s` bounds only the first start."""
@@ -180,17 +280,17 @@ async def execute(
 ) -> Response:
     """Run Python, and wait for it."""
     execution = Execution(caller, config, body)
-    handle = await execution.submit(await convert.find_files(caller, body.files))
+    handle = await execution.submit(await find_files(caller, body.files))
     async with execution.cancel_if_abandoned(handle), interruptible(request):
         result = await handle.result()
-    return reply(convert.output(result) | await execution.exit_fields(result))
+    return reply(_output(result) | await execution.exit_fields(result))
 
 
 @router.post("/execute/stream", response_class=Response, responses=EVENTS)
 async def execute_streaming(caller: Caller, config: Configured, body: ExecuteRequest) -> Response:
     """Run Python, with server-sent `output` events and then one `result` or `error`."""
     execution = Execution(caller, config, body)
-    files = await convert.find_files(caller, body.files)
+    files = await find_files(caller, body.files)
     try:
         events = _events(execution, await execution.submit(files))
     except InvalidJob as error:  # Onyx reports a bad path within the stream.
@@ -203,18 +303,18 @@ async def bash(
     request: Request, caller: Caller, config: Configured, session_id: str, body: BashRequest
 ) -> Response:
     """Run a command in a new Bash. Files and background processes last; variables do not."""
-    limits = Limits(**convert.run_limits(config, body.timeout_ms))
+    limits = Limits(**_run_limits(config, body.timeout_ms))
     if len(body.cmd) + _QUOTING_BYTES * body.cmd.count("'") > MAX_CODE_BYTES:
         raise InvalidJob(
             f"cmd is over {size_text(MAX_CODE_BYTES)} once quoted; put data in a file."
         )
-    session = await convert.named_session(caller, session_id)
+    session = await named_session(caller, session_id)
     async with interruptible(request):
         await session.shell(":")  # Discard what background processes printed meanwhile.
         result = await session.shell(_IN_OWN_GROUP.format(shlex.quote(body.cmd)), limits=limits)
     if result.status in ("cpu_limit", "output_limit"):  # The session reports its own interrupt.
         result = result.model_copy(update={"exit_code": _KILLED})
-    return reply(convert.output(result) | convert.exit_fields(result))
+    return reply(_output(result) | _exit_fields(result))
 
 
 async def _events(execution: Execution, handle: AsyncHandle) -> AsyncGenerator[Pieces, None]:

@@ -1,1 +1,0 @@
-"""Onyx's code interpreter API. Its files, sessions and health are native routes too."""
