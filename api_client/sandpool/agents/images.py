@@ -2,12 +2,15 @@
 
 import asyncio
 import re
+import struct
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from sandpool import AsyncClient, Client, File, Job, Limits, Result, SandpoolError
 from sandpool.agents.bridge import invoke
-from sandpool.agents.image_headers import measure
 from sandpool.agents.prompts import listed
 from sandpool.agents.replies import ToolImage
 from sandpool.formatting import MIB
@@ -35,6 +38,8 @@ for side in (1568, 1100, 700):
         if os.path.getsize("small") <= {MAX_IMAGE_BYTES}:
             raise SystemExit
 """
+_PNG = b"\x89PNG\r\n\x1a\n"
+_JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 
 
 def is_image(path: str) -> bool:
@@ -48,12 +53,12 @@ def cannot_show(paths: list[str]) -> str:
     )
 
 
+@dataclass
 class ImageAttachments:
     """Picks the images for a reply, and shrinks those that are too large."""
 
-    def __init__(self, client: Client | AsyncClient, runtime: str) -> None:
-        self._client = client
-        self._runtime = runtime
+    client: Client | AsyncClient
+    runtime: str
 
     async def select(self, files: Mapping[str, File]) -> tuple[list[ToolImage], list[str]]:
         """The images to attach, and notes that tell the model which were left out."""
@@ -80,20 +85,20 @@ class ImageAttachments:
             return image
         job = Job(
             code=_SHRINK,
-            runtime=self._runtime,
+            runtime=self.runtime,
             files={"large": data},
             limits=Limits(timeout_s=_SHRINKS_WITHIN_S),
             priority="high",
             start_within_s=_SHRINKS_WITHIN_S,
         )
         with suppress(SandpoolError):
-            result: Result = await invoke(self._client.run, job, timeout=_SHRINKS_WITHIN_S)
+            result: Result = await invoke(self.client.run, job, timeout=_SHRINKS_WITHIN_S)
             if result.ok and "small" in result.files:
                 return _if_showable(path, await self._read(result.files["small"]))
         return None
 
     async def _read(self, file: File) -> bytes:
-        if isinstance(self._client, AsyncClient):
+        if isinstance(self.client, AsyncClient):
             return await asyncio.to_thread(file.read)
         return file.read()
 
@@ -108,3 +113,48 @@ def _if_showable(path: str, data: bytes) -> ToolImage | None:
 def _by_number(path: str) -> str:
     """Puts figure-9 before figure-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), path)
+
+
+class Header(NamedTuple):
+    media_type: Literal["image/png", "image/jpeg"]
+    width: int
+    height: int
+
+
+def measure(data: bytes) -> Header | None:
+    """The type and size of a whole PNG or JPEG, found without decoding its untrusted bytes.
+
+    A provider refuses a whole conversation over one damaged image, so the framing is checked too.
+    """
+    with suppress(struct.error):
+        if data.startswith(_PNG):
+            return _png(data)
+        if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9"):
+            return _jpeg(data)
+    return None
+
+
+def _png(data: bytes) -> Header | None:
+    at, kinds = len(_PNG), []
+    while at < len(data):
+        size, kind = struct.unpack_from(">I4s", data, at)
+        end = at + 8 + size
+        if struct.unpack_from(">I", data, end)[0] != zlib.crc32(data[at + 4 : end]):
+            return None
+        kinds.append(kind)
+        at = end + 4
+    if kinds[:1] != [b"IHDR"] or b"IDAT" not in kinds or kinds[-1] != b"IEND":
+        return None
+    return Header("image/png", *struct.unpack_from(">II", data, len(_PNG) + 8))
+
+
+def _jpeg(data: bytes) -> Header | None:
+    at = 2
+    while True:
+        mark, kind, size = struct.unpack_from(">BBH", data, at)
+        if mark != 0xFF:
+            return None
+        if kind in _JPEG_FRAMES:
+            height, width = struct.unpack_from(">HH", data, at + 5)
+            return Header("image/jpeg", width, height)
+        at += 2 + size

@@ -48,28 +48,19 @@ class ToolReply:
         return {"role": "tool", "tool_call_id": call_id, "content": content}
 
 
-def definition(api: Api, name: str, description: str, schema: dict[str, Any]) -> dict[str, Any]:
-    named = {"name": name, "description": description}
-    if checked(api) == "anthropic":
-        return {**named, "input_schema": schema}
-    if api == "openai-responses":  # Strict mode would make every argument required.
-        return {"type": "function", **named, "parameters": schema, "strict": False}
-    return {"type": "function", "function": {**named, "parameters": schema}}
-
-
 def checked(api: Api) -> Api:
     if api not in get_args(Api):
         raise ValueError(f"There is no API {api!r}; give one of {', '.join(get_args(Api))}.")
     return api
 
 
-def encoded(image: ToolImage) -> str:
-    return base64.b64encode(image.data).decode()
-
-
 def _for_anthropic(image: ToolImage) -> dict[str, Any]:
     source = {"type": "base64", "media_type": image.media_type, "data": encoded(image)}
     return {"type": "image", "source": source}
+
+
+def encoded(image: ToolImage) -> str:
+    return base64.b64encode(image.data).decode()
 
 
 def _for_openai(image: ToolImage) -> dict[str, Any]:

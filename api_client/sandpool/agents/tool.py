@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, Generic, Self, TypeVar, cast
 
 from sandpool import AsyncClient, AsyncSession, Client, Limits, Session
-from sandpool.agents import prompts, replies
+from sandpool.agents import prompts
 from sandpool.agents.arguments import RunCode, ToolError
 from sandpool.agents.bridge import run_sync
-from sandpool.agents.replies import Api, ToolReply
+from sandpool.agents.replies import Api, ToolReply, checked
 from sandpool.agents.tool_session import DEFAULT_MAX_CHARS, DEFAULT_RUNTIME, ToolSession
 from sandpool.models.inputs import FileContent
 
@@ -32,7 +32,8 @@ class _Tool(Generic[_ClientT]):
         self._set_up(client)
         if max_chars < _MIN_CHARS:
             raise ValueError(f"max_chars is {max_chars}; give at least {_MIN_CHARS}.")
-        self._tool_session = ToolSession(client, runtime, limits, files or {}, max_chars)
+        files = dict(files or {})
+        self._tool_session = ToolSession(client, runtime, limits or Limits(), files, max_chars)
         given = f" These files are there: {prompts.listed(list(files))}." if files else ""
         self.name = "run_code"
         self.description = (
@@ -44,7 +45,12 @@ class _Tool(Generic[_ClientT]):
 
     def definition(self, api: Api) -> Any:
         """The dictionary to put among the `tools` of a request to `api`."""
-        return replies.definition(api, self.name, self.description, self.schema)
+        named = {"name": self.name, "description": self.description}
+        if checked(api) == "anthropic":
+            return {**named, "input_schema": self.schema}
+        if api == "openai-responses":  # Strict mode would make every argument required.
+            return {"type": "function", **named, "parameters": self.schema, "strict": False}
+        return {"type": "function", "function": {**named, "parameters": self.schema}}
 
     @abstractmethod
     def _set_up(self, client: object) -> None:

@@ -2,26 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from sandpool import (
-    AsyncClient,
-    AsyncSession,
-    Client,
-    InvalidJob,
-    Limits,
-    NotFound,
-    Result,
-    SandpoolError,
-    Session,
-    SessionLost,
-    WorkspaceError,
-)
+from sandpool import AsyncClient, AsyncSession, Client, Limits, Result, Session
 from sandpool.agents import prompts
 from sandpool.agents.arguments import Language, ToolError
 from sandpool.agents.bridge import invoke
 from sandpool.agents.images import ImageAttachments
 from sandpool.agents.replies import ToolReply
+from sandpool.errors import InvalidJob, NotFound, SandpoolError, SessionLost, WorkspaceError
 from sandpool.models.inputs import FileContent
 
 DEFAULT_RUNTIME = "python-data"
@@ -33,24 +22,19 @@ _ABANDONED = (
 AnySession = Session | AsyncSession
 
 
+@dataclass
 class ToolSession:
     """Opens a session on demand, and reopens it when lost. Not thread-safe: the caller locks."""
 
-    def __init__(
-        self,
-        client: Client | AsyncClient,
-        runtime: str,
-        limits: Limits | None,
-        files: Mapping[str, FileContent],
-        max_chars: int,
-    ) -> None:
-        self.client = client
-        self.runtime = runtime
-        self.limits = limits or Limits()
-        self.max_chars = max_chars
-        self.images = ImageAttachments(client, runtime)
+    client: Client | AsyncClient
+    runtime: str
+    limits: Limits
+    files: Mapping[str, FileContent] = field(default_factory=dict)
+    max_chars: int = DEFAULT_MAX_CHARS
+
+    def __post_init__(self) -> None:
+        self.images = ImageAttachments(self.client, self.runtime)
         self.on_open: Callable[[str], None] = lambda session_id: None
-        self._files = dict(files)
         self._session: AnySession | None = None
         self._has_files = False
         self._notice = ""
@@ -72,7 +56,7 @@ class ToolSession:
             self._session, self._has_files = opened, False
             self.on_open(opened.id)
         if not self._has_files:
-            for path, content in self._files.items():
+            for path, content in self.files.items():
                 await invoke(self._session.write, path, content)
             self._has_files = True
         return self._session
@@ -95,9 +79,8 @@ class ToolSession:
         except (ToolError, InvalidJob, NotFound, WorkspaceError) as error:
             reply = ToolReply(str(error), is_error=True)
         self._notice = ""
-        return replace(
-            reply, text=prompts.sanitized(f"{notice.strip()}\n\n{reply.text}".strip("\n"))
-        )
+        text = f"{notice.strip()}\n\n{reply.text}".strip("\n")
+        return replace(reply, text=prompts.sanitized(text))
 
     async def run_code(
         self, language: Language, code: str, timeout_s: float | None, session: AnySession
@@ -116,7 +99,5 @@ class ToolSession:
                 await invoke(self._session.close)
 
     def _fresh_start(self, which: str) -> str:
-        given = (
-            f", except that {prompts.listed(list(self._files))} came back" if self._files else ""
-        )
+        given = f", except that {prompts.listed(list(self.files))} came back" if self.files else ""
         return f"{which} call is in a new session: variables, imports and files are gone{given}."

@@ -1,5 +1,6 @@
 """`sandpool eval`: scores a model's samples."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,7 @@ from sandpool.cli.terminal import note, print_json, print_table, printable
 from sandpool.formatting import counted
 
 if TYPE_CHECKING:
-    from sandpool.evals import EvalResult, Evaluation
+    from sandpool.evals import EvalResult
 
 
 def eval_samples(
@@ -56,7 +57,8 @@ def eval_samples(
     After an interruption, the same command goes on where it stopped. The exit code is 0 once every
     sample has a verdict, 1 for bad input, 125 if sandpool could not run some, and 130 after Ctrl-C.
     """
-    from sandpool.evals import Evaluation
+    from sandpool.cli.progress import ProgressBar
+    from sandpool.evals import EvalIncomplete, Evaluation
 
     raise_on_termination()
     with Evaluation(
@@ -71,7 +73,15 @@ def eval_samples(
         out=out,
         on_note=note,
     ) as evaluation:
-        result = _run(evaluation, slots)
+        try:
+            with open_client(slots=slots) as client, closing(ProgressBar()) as bar:
+                result = evaluation.run(client, bar.show_eval)
+        except EvalIncomplete as error:
+            note(str(error))
+            raise typer.Exit(exit_codes.FAILED) from None
+        except (KeyboardInterrupt, Terminated):
+            note("Stopped. The same command goes on from here.")
+            raise
     if as_json:
         print_json(result.pass_at_k)
     else:
@@ -84,21 +94,6 @@ def _numbers(text: str) -> list[int]:
     except ValueError:
         problem = f"{text[:40]!r} is not a list of whole numbers, such as 1,10"
         raise typer.BadParameter(problem, param_hint="--k") from None
-
-
-def _run(evaluation: "Evaluation", slots: int | None) -> "EvalResult":
-    from sandpool.cli.eval_progress import EvalProgressBar
-    from sandpool.evals import EvalIncomplete
-
-    try:
-        with open_client(slots=slots) as client, EvalProgressBar() as bar:
-            return evaluation.run(client, bar)
-    except EvalIncomplete as error:
-        note(str(error))
-        raise typer.Exit(exit_codes.FAILED) from None
-    except (KeyboardInterrupt, Terminated):
-        note("Stopped. The same command goes on from here.")
-        raise
 
 
 def _print_summary(result: "EvalResult") -> None:

@@ -1,5 +1,6 @@
 """`sandpool grade`: grades a class's submissions."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from sandpool.cli import exit_codes
 from sandpool.cli.client import open_client
 from sandpool.cli.options import Slots
 from sandpool.cli.signals import Terminated, raise_on_termination
-from sandpool.cli.terminal import note
+from sandpool.cli.terminal import note, printable
 
 
 def grade(
@@ -51,17 +52,28 @@ def grade(
     The same command resumes an interrupted run, and after a change runs only what changed. The exit
     code is 125 if a fault of sandpool's or of the checker left a grade blank.
     """
-    from sandpool.cli.grade_views import GradingProgressBar, print_summary
-    from sandpool.grading.classroom import Grading
+    from sandpool.cli.progress import ProgressBar
+    from sandpool.grading.classroom import grade_with
+    from sandpool.grading.reports.folder import summary
 
     raise_on_termination()
-    grading = Grading(assignment, submissions, out, timeout, gradebook, gradebook_column, fresh)
     try:
-        with GradingProgressBar() as bar:
-            grades = grading.run(open_client(slots=slots), bar.show)
+        with closing(ProgressBar()) as bar:
+            grades = grade_with(
+                open_client(slots=slots),
+                bar.show_grading,
+                assignment,
+                submissions,
+                out,
+                timeout,
+                gradebook,
+                gradebook_column,
+                fresh,
+            )
     except (KeyboardInterrupt, Terminated):
         note("Interrupted. Run the command again, without --fresh, to go on from here.")
         raise
-    print_summary(grades, out, filled_gradebook=gradebook is not None)
+    for line in summary(grades, out, filled_gradebook=gradebook is not None):
+        print(printable(line))
     if any(student.status == "fault" for student in grades.students):
         raise typer.Exit(exit_codes.FAILED)

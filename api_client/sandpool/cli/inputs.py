@@ -46,14 +46,13 @@ def piped_input() -> bytes:
     """
     if sys.stdin is None or sys.stdin.isatty():
         return b""
-    data = bytearray()
     if not _has_input():
         note(
             "Standard input is silent, so the program gets none; `--stdin -` waits for it, and "
             "`--stdin /dev/null` does not look."
         )
         return b""
-    warned = False
+    data, warned = bytearray(), False
     while len(data) <= MAX_STDIN_BYTES and (chunk := _next_chunk()):
         data += chunk
         if not warned and not _has_input():
@@ -104,7 +103,9 @@ def _expand(spec: str, program: str | None) -> Iterator[tuple[str, Path | bytes]
     if not name:
         raise InvalidJob(f"--file {spec!r} names no file; give LOCAL or LOCAL:PATH.")
     local = Path(os.path.expanduser(name))
-    target = target or _default_path(local)
+    if not target:  # The same relative path, or just the name of one outside the current folder.
+        outside = local.is_absolute() or ".." in local.parts
+        target = (os.path.basename(os.path.abspath(local)) or ".") if outside else local.as_posix()
     if os.path.isdir(local):
         for file in _files_in(local):
             if not (program and os.path.exists(program) and file.samefile(program)):
@@ -114,13 +115,6 @@ def _expand(spec: str, program: str | None) -> Iterator[tuple[str, Path | bytes]
         target = f"{target}/{local.name}"
     # Anything else, such as a shell's `<(command)`, can be read only once.
     yield Path(target).as_posix(), local if os.path.isfile(local) else read_bytes(str(local))
-
-
-def _default_path(local: Path) -> str:
-    """The same relative path, or just the name for a path outside the current folder."""
-    if local.is_absolute() or ".." in local.parts:
-        return os.path.basename(os.path.abspath(local)) or "."
-    return local.as_posix()
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -60,7 +60,6 @@ def _save(file: File, folder: Path, path: str) -> None:
             opened.callback(os.close, at)
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=at)
-        with open(
-            os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=at), "wb"
-        ) as to:
+        fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=at)
+        with open(fd, "wb") as to:
             shutil.copyfileobj(content, to)

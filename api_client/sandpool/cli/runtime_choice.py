@@ -9,21 +9,18 @@ from sandpool.models.runtime import RuntimeInfo
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
 
-_INTERPRETERS = {"sh": "bash", "dash": "bash", "node": "javascript", "nodejs": "javascript"}
+_ALIASES = {"sh": "bash", "dash": "bash", "node": "javascript", "nodejs": "javascript"}
 
 
 def choose_runtime(file_name: str, code: str, runtimes: Mapping[str, RuntimeInfo]) -> str:
     """By the extension, else by the `#!` line, else Python."""
     extension = PurePath(file_name).suffix
-    for name in _in_order(runtimes):
-        if {extension, extension.lower()} & set(runtimes[name].extensions):
+    # As the runtimes files list them, so that `python` comes before whatever extends it.
+    for name in [*load_runtimes(load_settings().runtimes), *runtimes]:
+        if name in runtimes and {extension, extension.lower()} & set(runtimes[name].extensions):
             return name
     interpreter = _interpreter(code)
-    for name in (
-        interpreter,
-        interpreter.rstrip("0123456789."),
-        _INTERPRETERS.get(interpreter, ""),
-    ):
+    for name in (interpreter, interpreter.rstrip("0123456789."), _ALIASES.get(interpreter, "")):
         if name in runtimes:
             return name
     if not extension and not interpreter:
@@ -32,12 +29,6 @@ def choose_runtime(file_name: str, code: str, runtimes: Mapping[str, RuntimeInfo
     raise UnknownRuntime(
         f"No runtime is known for {clue}; give --runtime, with one of {', '.join(runtimes)}."
     )
-
-
-def _in_order(runtimes: Mapping[str, RuntimeInfo]) -> list[str]:
-    """As the runtimes files list them, so that `python` comes before whatever extends it."""
-    listed = load_runtimes(load_settings().runtimes)
-    return [name for name in dict.fromkeys([*listed, *runtimes]) if name in runtimes]
 
 
 def _interpreter(code: str) -> str:

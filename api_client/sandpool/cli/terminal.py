@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,19 +12,13 @@ from pydantic_core import to_jsonable_python
 if TYPE_CHECKING:
     from rich.status import Status
 
-_BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""Control characters, line separators, bidirectional controls and lone surrogates."""
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Escape the control characters that a terminal would act on, except `keep`."""
-    return "".join(
-        char.encode("unicode_escape").decode() if _is_control(char) and char not in keep else char
-        for char in text
-    )
-
-
-def _is_control(char: str) -> bool:
-    return char in _BIDI_CONTROLS or unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp")
+    """Escape the characters that a terminal would act on, except `keep`."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def note(text: str) -> None:

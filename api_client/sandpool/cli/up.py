@@ -8,14 +8,9 @@ from typing import Annotated
 
 import typer
 
+from sandpool.cli import signals
 from sandpool.cli.options import Slots, port_option
 from sandpool.cli.serve import Host, NoAuth
-from sandpool.cli.signals import (
-    Terminated,
-    ignore_interruptions,
-    raise_on_interrupt,
-    raise_on_termination,
-)
 from sandpool.cli.terminal import note
 from sandpool.errors import StartupError
 from sandpool.http.config import Config, listen, load_config, url_of
@@ -25,7 +20,7 @@ from sandpool.settings import Settings, load_settings
 from sandpool.store.address import without_secrets
 
 _DASHBOARD_MODULE = "sandpool_worker.celery.dashboard"
-_STOPS = (KeyboardInterrupt, Terminated)
+_STOPS = (KeyboardInterrupt, signals.Terminated)
 _USAGE = """\
 sandpool is up. From another terminal:
 
@@ -56,10 +51,11 @@ def up(
     ] = None,
 ) -> None:
     """Run Redis, a worker, Flower and optionally the HTTP API until Ctrl-C."""
-    wants_api = api_port is not None or host is not None or no_auth
-    api = (
-        _bindable(load_config(host, api_port, no_auth=no_auth, slots=slots)) if wants_api else None
-    )
+    api = None
+    if api_port is not None or host is not None or no_auth:
+        api = load_config(host, api_port, no_auth=no_auth, slots=slots)
+        with listen(api) as listener:  # Checks that the port is free, and chooses one for 0.
+            api = replace(api, port=listener.getsockname()[1])
     settings = api.settings if api else load_settings(slots=slots)
     stack = LocalStack.persistent(settings)
     port = None if no_flower else _choose_port(flower_port)
@@ -72,21 +68,15 @@ def up(
         if port is not None:
             stack.add("Flower", _DASHBOARD_MODULE, str(port), needed=False).await_report()
 
-    raise_on_termination()
-    raise_on_interrupt(even_if_ignored=True)  # A script's `&` turns it off.
+    signals.raise_on_termination()
+    signals.raise_on_interrupt(even_if_ignored=True)  # A script's `&` turns it off.
     try:
         stack.start(before_worker=start_servers)  # Flower sees only what happens after its start.
         print(_usage(settings, stack, flower, api), flush=True)
         _serve(stack)
     finally:
-        ignore_interruptions()
+        signals.ignore_interruptions()
         stack.stop()
-
-
-def _bindable(api: Config) -> Config:
-    """Check that the API's port is free, and choose one if it is 0."""
-    with listen(api) as listener:
-        return replace(api, port=listener.getsockname()[1])
 
 
 def _choose_port(given: int | None) -> int:

@@ -15,20 +15,14 @@ from sandpool.evals.errors import EvalIncomplete, InvalidEval
 from sandpool.evals.jobs import Conditions
 from sandpool.evals.problems import collect_problems
 from sandpool.evals.records import read_records
-from sandpool.evals.reports import EvalProgress, EvalResult, TaskScore, pass_at_k
-from sandpool.evals.results_file import choose_out, write_results
+from sandpool.evals.reports import PASSED, TIMED_OUT, EvalProgress, EvalResult, TaskScore, pass_at_k
 from sandpool.evals.runner import EvalRunner
-from sandpool.evals.samples import Samples
+from sandpool.evals.samples import Samples, choose_out, write_results
 from sandpool.evals.state import Checkpoint
-from sandpool.evals.verdicts import PASSED, TIMED_OUT
 from sandpool.formatting import counted
 from sandpool.models.paths import local_path
 
 FilePath = str | os.PathLike[str]
-
-_LEAST_TIMEOUT_S = 0.1
-_LEAST_MEMORY_MB = 32
-"""Below either minimum, the harness's own overhead would decide verdicts."""
 
 logger = logging.getLogger("sandpool")
 
@@ -90,8 +84,11 @@ class Evaluation:
         out: FilePath | None,
         on_note: Callable[[str], None],
     ) -> None:
-        self._k = _checked_k(k)
+        values = list(k) if isinstance(k, Iterable) else [k]
+        if not values or not all(isinstance(each, int) and each >= 1 for each in values):
+            raise InvalidEval(f"k is {k!r}; give whole numbers from 1, such as 1, 10 and 100.")
         _check_limits(timeout_s, memory_mb)
+        self._k = sorted(set(values))
         self._wanted = runtime, timeout_s, memory_mb
         self._isolate_each = isolate_each
         self._note = on_note
@@ -122,7 +119,7 @@ class Evaluation:
             if unscored := runner.run(on_progress):
                 raise EvalIncomplete(unscored, len(self._samples))
             write_results(self._out, zip(self._samples, state.verdicts, strict=True))
-            state.delete()
+            state.path.unlink(missing_ok=True)
             return self._score(state.verdicts)
 
     def __enter__(self) -> Self:
@@ -164,7 +161,7 @@ class Evaluation:
 
     def _resume(self, client: Client, state: Checkpoint, conditions: Conditions) -> None:
         identity = {
-            "programs": self._samples.digest,
+            "programs": self._samples.hash.hexdigest(),
             "runtime": conditions.runtime,
             "cpu_s": conditions.cpu_s,
             "memory_mb": conditions.memory_mb,
@@ -196,19 +193,9 @@ def _some(keys: list[str]) -> str:
     return ", ".join(keys[:3]) + (", ..." if keys[3:] else "")
 
 
-def _checked_k(given: int | Iterable[int]) -> list[int]:
-    values = list(given) if isinstance(given, Iterable) else [given]
-    if not values or not all(isinstance(k, int) and k >= 1 for k in values):
-        raise InvalidEval(f"k is {given!r}; give whole numbers from 1, such as 1, 10 and 100.")
-    return sorted(set(values))
-
-
 def _check_limits(timeout_s: float, memory_mb: int | None) -> None:
-    if not (math.isfinite(timeout_s) and timeout_s >= _LEAST_TIMEOUT_S):
-        raise InvalidEval(
-            f"A timeout of {timeout_s:g} s cannot be used; give {_LEAST_TIMEOUT_S} or more."
-        )
-    if memory_mb is not None and memory_mb < _LEAST_MEMORY_MB:
-        raise InvalidEval(
-            f"{memory_mb} MB is too little for Python; give {_LEAST_MEMORY_MB} or more."
-        )
+    """Below these minimums, the harness's own overhead would decide verdicts."""
+    if not 0.1 <= timeout_s < math.inf:
+        raise InvalidEval(f"A timeout of {timeout_s:g} s cannot be used; give 0.1 or more.")
+    if memory_mb is not None and memory_mb < 32:
+        raise InvalidEval(f"{memory_mb} MB is too little for Python; give 32 or more.")

@@ -77,12 +77,10 @@ def unknown_task(record: Record, key: str, problems: Mapping[str, Problem]) -> E
 
 
 def _humaneval(record: Record) -> tuple[str, str]:
-    prompt, test, entry_point = (
-        record.text(name, _REMEDY) for name in ("prompt", "test", "entry_point")
-    )
-    if not (test.strip() and entry_point.strip()):
+    prompt, test, name = (record.text(key, _REMEDY) for key in ("prompt", "test", "entry_point"))
+    if not (test.strip() and name.strip()):
         raise record.refuse("'test' or 'entry_point' is empty, so nothing would be tested; fill it")
-    return prompt, f"\n{test}\ncheck({entry_point})"
+    return prompt, f"\n{test}\ncheck({name})"
 
 
 def _mbpp(record: Record) -> tuple[str, str]:

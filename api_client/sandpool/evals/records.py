@@ -90,21 +90,19 @@ class _Scanner:
         self.guessed_encodings: set[str] = set()
         self._path = path
         self._file = file
-        self._decoder = json.JSONDecoder()
         self._text = ""
         self._at = 0
         self._line = 1
 
     def records(self) -> Iterator[Record]:
-        while first := self._peek():
-            if first == "[":
+        while self._peek():
+            if self._skip("["):
                 yield from self._array()
             else:
                 yield self._record()
                 self._skip(",")  # Left over when lines are cut out of an array.
 
     def _array(self) -> Iterator[Record]:
-        self._skip("[")
         item = 0
         while not self._skip("]"):
             if not self._peek():
@@ -123,9 +121,11 @@ class _Scanner:
             raise InvalidEval(f"{place}: {start!r} is not a JSON object; {_FORMAT}.")
         while True:
             try:
-                fields, end = self._decoder.raw_decode(self._text, self._at)
+                fields, end = json.JSONDecoder().raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                if not (_may_be_cut_short(error) and self._read_more()):
+                at_end = len(error.doc) - error.pos <= _LONGEST_TOKEN
+                may_be_cut_short = at_end or error.msg.startswith("Unterminated string")
+                if not (may_be_cut_short and self._read_more()):
                     raise self._malformed(place, error) from None
             except (ValueError, RecursionError) as error:
                 raise InvalidEval(f"{place}: cannot be read ({error}); correct it.") from None
@@ -181,8 +181,3 @@ class _Scanner:
         elif found.text.count("\ufffd") > data.count("\ufffd".encode()):
             self.guessed_encodings.add("UTF-8 with U+FFFD for invalid bytes")
         return "\ufeff" * (found.encoding == "utf-8-sig") + found.text  # It may be inside a string.
-
-
-def _may_be_cut_short(error: json.JSONDecodeError) -> bool:
-    near_the_end = len(error.doc) - error.pos <= _LONGEST_TOKEN
-    return near_the_end or error.msg.startswith("Unterminated string")

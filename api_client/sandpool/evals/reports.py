@@ -7,6 +7,7 @@ from math import comb
 from pathlib import Path
 
 TaskId = str | int
+PASSED, TIMED_OUT = "passed", "timed out"
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from sandpool import CaseResult, Client, InvalidJob, Job, JobUpdate, RedisUnavailable, Result
-from sandpool.evals.jobs import Conditions, SampleBatch, batch_size
+from sandpool.evals.jobs import Conditions, SampleBatch, Undecided, Unscored, batch_size, verdict_of
 from sandpool.evals.reports import EvalProgress
 from sandpool.evals.samples import Sample
 from sandpool.evals.state import Checkpoint
-from sandpool.evals.verdicts import Undecided, Unscored, verdict_of
 
 _REFRESH_EVERY_S = 3
 _MAX_QUEUED = 32
@@ -89,11 +88,11 @@ class EvalRunner:
         if isinstance(update.error, InvalidJob):
             raise update.error
         if update.type == "queued":
-            self._state.job_queued(update.job_id)
+            self._state.append({"queued": update.job_id})
         elif update.case:
             self._judge(self._batches[id(update.job)], update.case)
         elif update.job:
-            self._state.job_ended(update.job_id)
+            self._state.append({"ended": update.job_id})
             result = update.result or Result(status="failed", message=str(update.error))
             self._finish(self._batches.pop(id(update.job)), result)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from sandpool import NewerFormat
 from sandpool.evals.errors import InvalidEval, writing_beside
-from sandpool.evals.verdicts import PASSED
+from sandpool.evals.reports import PASSED
 
 VERSION = 1
 """Raise it when the layout changes, or the verdict that a program gets."""
@@ -35,21 +35,18 @@ class Checkpoint:
         """The jobs that an earlier run queued, and never saw the end of."""
         with writing_beside(out):
             self._file = self.path.open("a+b")
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(self._file.fileno()):
             self._file.close()
             raise InvalidEval(
                 f"Another eval is writing {out}; wait for it, or give a different --out FILE."
-            ) from None
-        except OSError:
-            pass  # Some cluster file systems have no locks, which is no reason to refuse.
+            )
 
     def resume(self, identity: dict[str, Any]) -> bool:
         """Load the verdicts saved for this `identity`. False if another eval's were dropped."""
         header = {_VERSION_KEY: VERSION, **identity}
         self._file.seek(0)
-        found = _entry(self._file.readline())
+        first = self._file.readline()
+        found = json_object(first) if first.endswith(b"\n") else {}
         if isinstance(version := found.get(_VERSION_KEY), int) and version > VERSION:
             raise NewerFormat(
                 f"A later sandpool wrote {self.path}; upgrade, or delete it to start again."
@@ -57,28 +54,19 @@ class Checkpoint:
         whole = self._replay(with_verdicts=found == header)
         if found != header:
             self._file.truncate(0)
-            self._append(header)
+            self.append(header)
         elif not whole:
             self._file.write(b"\n")
         return found in (header, {})
 
     def add_verdict(self, index: int, verdict: str) -> None:
-        self._append({"sample": index, "result": verdict})
+        self.append({"sample": index, "result": verdict})
         self._remember(index, verdict)
-
-    def job_queued(self, job_id: str) -> None:
-        self._append({"queued": job_id})
-
-    def job_ended(self, job_id: str) -> None:
-        self._append({"ended": job_id})
 
     def sync(self) -> None:
         """Guard against a power cut. Each line is already flushed when it is added."""
         with writing_beside(self.path):
             os.fsync(self._file.fileno())
-
-    def delete(self) -> None:
-        self.path.unlink(missing_ok=True)
 
     def close(self) -> None:
         with writing_beside(self.path):
@@ -88,7 +76,7 @@ class Checkpoint:
         """Read the entries, skipping damaged lines. Returns whether the last line is whole."""
         line = b"\n"
         for line in self._file:
-            match _entry(line):
+            match json_object(line) if line.endswith(b"\n") else None:
                 case {"sample": int(index), "result": str(verdict)} if with_verdicts:
                     self._remember(index, verdict)
                 case {"queued": str(job_id)}:
@@ -103,15 +91,25 @@ class Checkpoint:
             self.done += 1
             self.passed += verdict == PASSED
 
-    def _append(self, entry: dict[str, Any]) -> None:
+    def append(self, entry: dict[str, Any]) -> None:
         with writing_beside(self.path):
             self._file.write(json.dumps(entry).encode() + b"\n")
             self._file.flush()
 
 
-def _entry(line: bytes) -> dict[str, Any]:
+def json_object(line: bytes | str) -> dict[str, Any]:
+    """A line's JSON object, or `{}` if the line is damaged, as by a crash."""
     try:
-        entry = json.loads(line) if line.endswith(b"\n") else None
-    except ValueError:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
         return {}
-    return entry if isinstance(entry, dict) else {}
+    return record if isinstance(record, dict) else {}
+
+
+def try_lock(fd: int) -> bool:
+    """False if another process holds the lock."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # Some network file systems have no locks, which is no reason to stop.
+        return not isinstance(error, BlockingIOError)
+    return True

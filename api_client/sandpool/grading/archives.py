@@ -8,6 +8,7 @@ import tarfile
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,7 @@ from sandpool.grading.text import one_line
 from sandpool.models.paths import MAX_DEPTH, clean_path
 from sandpool.text import decode
 from sandpool.zips import DAMAGE, LINK, read_at_most, zip_name, zip_problem
-from sandpool.zips import TooLarge as TooLarge
 
-_DAMAGE = (*DAMAGE, tarfile.TarError)
 _CLUTTER = re.compile(
     r"(^|/)(\.[^/.][^/]*|__MACOSX|__pycache__|node_modules|venv|site-packages|cmake-build-[^/]*"
     r"|CMakeFiles|[^/]*\.(dist-info|egg-info|dSYM)|thumbs\.db|desktop\.ini|activate_this\.py)(/|$)"
@@ -54,11 +53,8 @@ class Member:
         """Raises `TooLarge` past `most_bytes`, whatever size the archive declares."""
         if self.problem:
             raise Unreadable(self.problem)
-        try:
-            with self.opener() as stream:
-                return read_at_most(stream, most_bytes)
-        except _DAMAGE as error:
-            raise Unreadable(_damage(error)) from None
+        with _as_unreadable(), self.opener() as stream:
+            return read_at_most(stream, most_bytes)
 
 
 def is_clutter(path: str) -> bool:
@@ -93,10 +89,8 @@ def folder_entries(
 
 
 def open_zip(source: Path | bytes) -> zipfile.ZipFile:
-    try:
+    with _as_unreadable():
         return zipfile.ZipFile(io.BytesIO(source) if isinstance(source, bytes) else source)
-    except _DAMAGE as error:
-        raise Unreadable(_damage(error)) from None
 
 
 def zip_entries(archive: zipfile.ZipFile) -> Iterator[Member]:
@@ -108,7 +102,7 @@ def zip_entries(archive: zipfile.ZipFile) -> Iterator[Member]:
 
 def tar_entries(data: bytes, most_bytes: int) -> Iterator[Member]:
     """Decompresses first, within the bound, since tarfile would read a header of any size."""
-    try:
+    with _as_unreadable():
         if data.startswith(b"\x1f\x8b"):
             data = read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), most_bytes)
         archive = tarfile.TarFile(fileobj=io.BytesIO(data))
@@ -117,18 +111,20 @@ def tar_entries(data: bytes, most_bytes: int) -> Iterator[Member]:
                 opener = partial(_open_member, archive, member)
                 problem = "" if member.isfile() else LINK
                 yield _checked(Member(_disk_name(member.name), opener, problem))
-    except _DAMAGE as error:
-        raise Unreadable(_damage(error)) from None
 
 
 def _open_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     return archive.extractfile(member) or io.BytesIO()
 
 
-def _damage(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"cannot be read ({error.strerror})"
-    return f"is damaged ({one_line(str(error)[:80])})"
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, tarfile.TarError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise Unreadable(f"cannot be read ({error.strerror})") from None
+        raise Unreadable(f"is damaged ({one_line(str(error)[:80])})") from None
 
 
 def _disk_name(name: str) -> str:

@@ -3,8 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +13,7 @@ from sandpool.formatting import MIB, size_text
 from sandpool.grading.assignments.config import FILE_NAME
 from sandpool.grading.assignments.loader import load_assignment
 from sandpool.grading.assignments.model import AnyTest, Assignment, IoTest
-from sandpool.grading.errors import GradingError
+from sandpool.grading.errors import GradingError, some
 from sandpool.grading.reports import feedback, folder
 from sandpool.grading.reports.gradebooks import Gradebook, Person, read_gradebook
 from sandpool.grading.reports.matcher import match
@@ -23,22 +22,25 @@ from sandpool.grading.results import (
     AssignmentTest,
     ClassGrades,
     GradingProgress,
+    StudentGrade,
 )
-from sandpool.grading.runner import diagnostics, reference
+from sandpool.grading.runner import reference
 from sandpool.grading.runner.discovery import with_listed_tests
 from sandpool.grading.runner.grader import Grader
 from sandpool.grading.runner.state import ResultCache, open_state
 from sandpool.grading.runner.tasks import T, Task, run_tasks
 from sandpool.grading.runner.test_runner import CONTAINER_LIMITS, TestRunner
+from sandpool.grading.submissions.files import Files, Ungradable, unpack
 from sandpool.grading.submissions.programs import Runtimes
 from sandpool.grading.submissions.roster import Submission, open_submissions
-from sandpool.grading.text import head
+from sandpool.grading.text import head, one_line, squashed
 from sandpool.models.paths import local_path
 
 StrPath = str | os.PathLike[str]
 OnProgress = Callable[[GradingProgress], None]
 
 MAX_GRADEBOOK_BYTES = 16 * MIB
+_MIN_CLASS_SIZE = 5
 
 
 def grade(
@@ -60,49 +62,47 @@ def grade(
 
     Raises `GradingError` if an input cannot be used. A student's files never cause that.
     """
-    grading = Grading(
+    return grade_with(
+        connect(client),
+        on_progress or (lambda _: None),
         local_path(assignment, GradingError),
         local_path(submissions, GradingError),
         local_path(out, GradingError),
-        timeout_s=timeout_s,
-        gradebook=None if gradebook is None else local_path(gradebook, GradingError),
-        gradebook_column=gradebook_column,
-        fresh=fresh,
+        timeout_s,
+        None if gradebook is None else local_path(gradebook, GradingError),
+        gradebook_column,
+        fresh,
     )
-    return grading.run(connect(client), on_progress or (lambda _: None))
 
 
-@dataclass(frozen=True)
-class Grading:
-    """The arguments of `grade`. The command runs it with a client of its own choice."""
-
-    assignment: Path
-    submissions: Path
-    out: Path
-    timeout_s: float | None
-    gradebook: Path | None
-    gradebook_column: str | None
-    fresh: bool
-
-    def run(
-        self, connection: AbstractContextManager[Client], on_progress: OnProgress
-    ) -> ClassGrades:
-        """Enters `connection` only after reading the inputs, so bad input fails quickly."""
-        paths = [path.resolve() for path in (self.assignment, self.submissions, self.out)]
-        if len(set(paths)) < len(paths):
-            raise GradingError("The assignment, the submissions and --out need different paths.")
-        skip = {*paths, *([self.gradebook.resolve()] if self.gradebook else [])}
-        loaded = load_assignment(self.assignment, timeout_s=self.timeout_s, skip=skip)
-        book = _gradebook(self.gradebook, loaded.title, self.gradebook_column)
-        with ExitStack() as cleanup:
-            roster = cleanup.enter_context(open_submissions(self.submissions, skip))
-            cleanup.enter_context(folder.locked(self.out))
-            state = cleanup.enter_context(open_state(self.out, fresh=self.fresh))
-            with connection as client:
-                grades = _Run(client, state, on_progress).grades(loaded, roster)
-            grades, filled = _with_gradebook(grades, roster, book) if book else (grades, None)
-            folder.write_reports(self.out, grades, filled)
-        return grades
+def grade_with(
+    connection: AbstractContextManager[Client],
+    on_progress: OnProgress,
+    assignment: Path,
+    submissions: Path,
+    out: Path,
+    timeout_s: float | None,
+    gradebook: Path | None,
+    column: str | None,
+    fresh: bool,
+) -> ClassGrades:
+    """As `grade`. It enters `connection` after reading the inputs, so bad input fails quickly."""
+    skip = {path.resolve() for path in (assignment, submissions, out)}
+    if len(skip) < 3:
+        raise GradingError("The assignment, the submissions and --out need different paths.")
+    skip |= {gradebook.resolve()} if gradebook else set()
+    loaded = load_assignment(assignment, timeout_s=timeout_s, skip=skip)
+    book = _gradebook(gradebook, loaded.title, column)
+    with (
+        open_submissions(submissions, skip) as roster,
+        folder.locked(out),
+        open_state(out, fresh=fresh) as state,
+    ):
+        with connection as client:
+            grades = _run(client, loaded, roster, state, on_progress)
+        grades, filled = _with_gradebook(grades, roster, book) if book else (grades, None)
+        folder.write_reports(out, grades, filled)
+    return grades
 
 
 def _gradebook(path: Path | None, title: str, column: str | None) -> Gradebook | None:
@@ -120,50 +120,43 @@ def _gradebook(path: Path | None, title: str, column: str | None) -> Gradebook |
     return read_gradebook(data, title, column)
 
 
-class _Run:
+def _run(
+    client: Client,
+    assignment: Assignment,
+    roster: list[Submission],
+    state: ResultCache,
+    on_progress: OnProgress,
+) -> ClassGrades:
     """The stages that need the queue: listing tests, timing solutions and grading."""
 
-    def __init__(self, client: Client, state: ResultCache, on_progress: OnProgress) -> None:
-        self._client = client
-        self._state = state
-        self._on_progress = on_progress
-        self._runtimes = client.runtimes()
-
-    def grades(self, assignment: Assignment, roster: list[Submission]) -> ClassGrades:
-        runtimes, state = self._runtimes, self._state
-        _check_runtime(assignment, runtimes)
-        checker = reference.checker_of(assignment, runtimes)
-        if assignment.suite:
-            (assignment,) = self._run_stage("listing", [with_listed_tests(assignment, state)])
-            diagnostics.check_modules_were_submitted(assignment, roster)
-        if assignment.timing:
-            timed = self._run_stage(
-                "timing", reference.timing_tasks(assignment, checker, runtimes, state)
-            )
-            assignment = reference.with_derived_limit(assignment, timed)
-        runner = TestRunner(assignment, checker, runtimes, state)
-        grader = Grader(assignment, runner, runtimes)
-        students = self._run_stage("grading", [grader.grade(submission) for submission in roster])
-        names = feedback.file_names((student.student, student.id) for student in students)
-        return ClassGrades(
-            title=assignment.title,
-            max_score=round(math.fsum(test.points for test in assignment.tests), 6),
-            timeout_s=assignment.timeout_s,
-            tests=[_public_test(test) for test in assignment.tests],
-            students=[s.model_copy(update={"feedback_file": next(names)}) for s in students],
-            warnings=assignment.warnings + diagnostics.class_warnings(students),
-            tests_run=runner.tests_run,
-            tests_reused=runner.tests_reused,
-        )
-
-    def _run_stage(
-        self, stage: Literal["listing", "timing", "grading"], tasks: list[Task[T]]
-    ) -> list[T]:
+    def run(stage: Literal["listing", "timing", "grading"], tasks: list[Task[T]]) -> list[T]:
         def report(done: int, waiting: str) -> None:
-            progress = GradingProgress(stage=stage, done=done, total=len(tasks), waiting=waiting)
-            self._on_progress(progress)
+            on_progress(GradingProgress(stage=stage, done=done, total=len(tasks), waiting=waiting))
 
-        return run_tasks(self._client, tasks, report)
+        return run_tasks(client, tasks, report)
+
+    runtimes = client.runtimes()
+    _check_runtime(assignment, runtimes)
+    checker = reference.checker_of(assignment, runtimes)
+    if assignment.suite:
+        (assignment,) = run("listing", [with_listed_tests(assignment, assignment.suite, state)])
+        _check_modules_were_submitted(assignment, roster)
+    if assignment.timing:
+        timed = run("timing", reference.timing_tasks(assignment, checker, runtimes, state))
+        assignment = reference.with_derived_limit(assignment, timed)
+    runner = TestRunner(assignment, checker, runtimes, state)
+    students = run("grading", list(map(Grader(runner).grade, roster)))
+    names = feedback.file_names((student.student, student.id) for student in students)
+    return ClassGrades(
+        title=assignment.title,
+        max_score=round(math.fsum(test.points for test in assignment.tests), 6),
+        timeout_s=assignment.timeout_s,
+        tests=[_public_test(test) for test in assignment.tests],
+        students=[s.model_copy(update={"feedback_file": next(names)}) for s in students],
+        warnings=assignment.warnings + _class_warnings(students),
+        tests_run=runner.tests_run,
+        tests_reused=runner.tests_reused,
+    )
 
 
 def _check_runtime(assignment: Assignment, runtimes: Runtimes) -> None:
@@ -210,3 +203,37 @@ def _with_gradebook(
         "warnings": grades.warnings + matches.warnings + book.warnings,
     }
     return grades.model_copy(update=changes), filled
+
+
+def _check_modules_were_submitted(assignment: Assignment, roster: list[Submission]) -> None:
+    """Refuse an import that no student has: a missing library or helper would fail everyone."""
+    if len(assignment.modules) < 2 or assignment.config.required_files:
+        return
+    unseen = list(assignment.modules)
+    for submission in roster:
+        files = Files()
+        with suppress(Ungradable):
+            unpack(submission.entries, files)
+        names = [squashed(part) for path in files.contents for part in path.split("/")]
+        stems = {path: squashed(path.removesuffix(".py").partition("/")[0]) for path in unseen}
+        unseen = [path for path in unseen if not any(n.startswith(stems[path]) for n in names)]
+        if not unseen:
+            return
+    raise GradingError(
+        f"The tests import {some(unseen)}, which no submission has. Put a helper beside the tests; "
+        f"for a library, set `runtime` in {FILE_NAME}; or name the files that students write in "
+        "`required_files` there."
+    )
+
+
+def _class_warnings(students: list[StudentGrade]) -> list[str]:
+    """Mistakes in the assignment that show only in the whole class's results."""
+    graded = [student.tests for student in students if student.status == "graded"]
+    columns = zip(*graded, strict=True) if len(graded) >= _MIN_CLASS_SIZE else ()
+    unmet = [tests[0].name for tests in columns if all(t.verdict != "passed" for t in tests)]
+    found = [f"Nobody passed {some(unmet)}; check that the tests are right."] if unmet else []
+    faults = (test for student in students for test in student.tests if test.verdict == "fault")
+    if crash := next((test for test in faults if test.checker_notes), None):
+        notes = one_line(head(crash.checker_notes, 8, 400).replace("\n", " "))
+        found.append(f"The checker failed in the test {crash.name}: {notes}")
+    return found

@@ -1,24 +1,32 @@
-"""Redis and a worker, started and stopped together."""
+"""Redis and a worker, started and stopped together, and the folder that holds their state."""
 
 import atexit
+import fcntl
 import os
+import shutil
 import signal
+import tempfile
 import threading
+import time
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
-from sandpool.errors import StartupError
-from sandpool.local.folders import StateFolder, persistent_folder, temporary_folder
+from sandpool.errors import ConfigError, StartupError
 from sandpool.local.process import ChildProcess, python_module
 from sandpool.local.redis_server import redis_program, start_redis
 from sandpool.settings import Settings
 from sandpool.store.address import socket_path, socket_url
 
+_UNCLAIMED_FOR_S = 60
+
 
 class LocalStack:
     """The child processes of `Client.local()` or `sandpool up`."""
 
-    def __init__(self, settings: Settings, files: StateFolder, *, persistent: bool) -> None:
+    def __init__(self, settings: Settings, files: "StateFolder", *, persistent: bool) -> None:
         self.files = files
         self.started = False
         self._persistent = persistent
@@ -36,7 +44,7 @@ class LocalStack:
     @classmethod
     def private(cls, settings: Settings) -> Self:
         """A stack that shares nothing with any other, and leaves nothing behind."""
-        files = temporary_folder(settings.home)
+        files = _temporary_folder(settings.home)
         own: dict[str, object]
         own = {"redis_url": None, "blob_url": str(files.path / "blobs"), "metrics_port": None}
         own["redis_replicas"] = 0  # Its Redis has none.
@@ -45,7 +53,8 @@ class LocalStack:
     @classmethod
     def persistent(cls, settings: Settings) -> Self:
         """This user's `sandpool up`. It logs to stderr, and uses a configured Redis if any."""
-        return cls(settings, persistent_folder(settings.home), persistent=True)
+        files = StateFolder(_private(settings.home, "up"), temporary=False)
+        return cls(settings, files, persistent=True)
 
     @property
     def durable(self) -> bool:
@@ -122,3 +131,59 @@ class LocalStack:
             self._children.popitem()[0].stop()
         if self._own_redis:
             socket_path(self.files.path).unlink(missing_ok=True)
+
+
+class StateFolder:
+    """A folder that is locked while this object lives, and then deleted if temporary."""
+
+    def __init__(self, path: Path, *, temporary: bool) -> None:
+        self.path = path
+        lock = _lock(path)
+        if lock is None:
+            raise StartupError(
+                "`sandpool up` is already running for this user; add workers to it with "
+                "`sandpool worker`, or give this one its own SANDPOOL_HOME."
+            )
+        weakref.finalize(self, _release, path, lock, temporary, os.getpid())
+
+
+def _temporary_folder(home: Path) -> StateFolder:
+    """Make a new folder, and remove those that killed processes left behind."""
+    try:
+        parent = _private(home, "run")
+    except ConfigError:  # Service accounts often have no home, and this one is not kept anyway.
+        return StateFolder(Path(tempfile.mkdtemp(prefix="sandpool-")), temporary=True)
+    for path in parent.iterdir():
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _UNCLAIMED_FOR_S and (lock := _lock(path)):
+                _release(path, lock, True, os.getpid())
+    return StateFolder(Path(tempfile.mkdtemp(dir=parent, prefix="")), temporary=True)
+
+
+def _private(home: Path, name: str) -> Path:
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (home / name).mkdir(mode=0o700, exist_ok=True)
+        (home / name).chmod(0o700)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot keep state in {home} ({error.strerror}); set SANDPOOL_HOME to a writable "
+            "folder."
+        ) from None
+    return home / name
+
+
+def _lock(path: Path) -> int | None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        return None
+    return fd
+
+
+def _release(path: Path, lock: int, temporary: bool, owner_pid: int) -> None:
+    if temporary and os.getpid() == owner_pid:  # A forked child leaves it to its parent.
+        shutil.rmtree(path, ignore_errors=True)
+    os.close(lock)

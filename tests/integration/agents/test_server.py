@@ -12,7 +12,7 @@ import uuid
 import pytest
 
 from sandpool import SessionLost
-from sandpool.agents.image_headers import measure
+from sandpool.agents.images import measure
 from tests.support.agents import SALES, host
 from tests.support.fleet import SANDPOOL, containers_of, variables
 from tests.support.waiting import eventually

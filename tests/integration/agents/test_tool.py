@@ -13,7 +13,7 @@ import pytest
 
 from sandpool import Limits, SessionLost, SessionRefused
 from sandpool.agents import AsyncCodeTool, CodeTool
-from sandpool.agents.image_headers import measure
+from sandpool.agents.images import measure
 from tests.support.agents import SALES, async_client, png
 from tests.support.waiting import eventually
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 import sandpool.agents
 from sandpool import AsyncClient, Client, Result
 from sandpool.agents import AsyncCodeTool, CodeTool, ToolImage, ToolReply
-from sandpool.agents.image_headers import measure
+from sandpool.agents.images import measure
 from sandpool.agents.prompts import describe, trimmed
 from tests.support.agents import png
 

@@ -83,8 +83,8 @@ def test_each_failure_in_the_report_has_a_panel(course):
 
 
 def test_every_score_is_in_one_bar():
-    assert [bar.students for bar in distribution([0, 2, 2], 2)] == [1, 0, 2]
-    assert [bar.students for bar in distribution([0, 29.9, 30], 30)] == [1, *[0] * 8, 1, 1]
+    assert list(distribution([0, 2, 2], 2).values()) == [1, 0, 2]
+    assert list(distribution([0, 29.9, 30], 30).values()) == [1, *[0] * 8, 1, 1]
 
 
 @pytest.mark.parametrize("cell", ["=A1", "+1", "-1", "@SUM(1)", " =A1"])

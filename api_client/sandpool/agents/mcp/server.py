@@ -22,7 +22,7 @@ from sandpool.agents.bridge import cancellable
 from sandpool.agents.mcp.host_files import SharedFolder
 from sandpool.agents.mcp.tools import HOST_TOOLS, SANDBOX_TOOLS, DownloadFiles, McpTool, ToolContext
 from sandpool.agents.replies import ToolReply, encoded
-from sandpool.agents.tool_session import DEFAULT_MAX_CHARS, ToolSession
+from sandpool.agents.tool_session import ToolSession
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class ToolDispatcher:
     def __init__(
         self, client: AsyncClient, runtime: str, limits: Limits, root: SharedFolder | None
     ) -> None:
-        self.tool_session = ToolSession(client, runtime, limits, {}, DEFAULT_MAX_CHARS)
+        self.tool_session = ToolSession(client, runtime, limits)
         offered: list[type[McpTool]] = [*SANDBOX_TOOLS, *(HOST_TOOLS if root else ())]
         self.tools = {tool.name: tool for tool in offered}
         self._client = client
@@ -103,11 +103,8 @@ class ToolDispatcher:
             give_up_at = asyncio.get_running_loop().time() + (timeout_s or _WAITS_FOR_IMAGE_S)
             async with self._lock:
                 await self._await_image(give_up_at)
-                return await self.tool_session.answer(
-                    lambda session: tool.perform(
-                        ToolContext(self.tool_session, session, self._root)
-                    )
-                )
+                tools, root = self.tool_session, self._root
+                return await tools.answer(lambda live: tool.perform(ToolContext(tools, live, root)))
         except ToolError as refusal:
             return ToolReply(prompts.sanitized(str(refusal)), is_error=True)
         except (SandpoolError, OSError) as error:
@@ -213,9 +210,6 @@ def _server(dispatcher: ToolDispatcher) -> Server[Any]:
 
 
 def _result(reply: ToolReply) -> types.CallToolResult:
-    content: list[types.ContentBlock] = [types.TextContent(type="text", text=reply.text)]
-    for image in reply.images:
-        content.append(
-            types.ImageContent(type="image", data=encoded(image), mime_type=image.media_type)
-        )
+    images = [types.ImageContent(data=encoded(i), mime_type=i.media_type) for i in reply.images]
+    content: list[types.ContentBlock] = [types.TextContent(text=reply.text), *images]
     return types.CallToolResult(content=content, is_error=reply.is_error)

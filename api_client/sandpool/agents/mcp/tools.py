@@ -24,7 +24,7 @@ _WorkspacePath = Annotated[str, Field(description="In the sandbox, relative to /
 class ToolContext(NamedTuple):
     """What a tool call works on."""
 
-    tool_session: ToolSession
+    tools: ToolSession
     session: AnySession
     shared: SharedFolder | None
 
@@ -53,9 +53,7 @@ class RunPython(McpTool):
     timeout_s: Timeout = None
 
     async def perform(self, context: ToolContext) -> ToolReply:
-        return await context.tool_session.run_code(
-            "python", self.code, self.timeout_s, context.session
-        )
+        return await context.tools.run_code("python", self.code, self.timeout_s, context.session)
 
 
 class RunShell(McpTool):
@@ -66,9 +64,7 @@ class RunShell(McpTool):
     timeout_s: Timeout = None
 
     async def perform(self, context: ToolContext) -> ToolReply:
-        return await context.tool_session.run_code(
-            "shell", self.command, self.timeout_s, context.session
-        )
+        return await context.tools.run_code("shell", self.command, self.timeout_s, context.session)
 
 
 class WriteFile(McpTool):
@@ -94,7 +90,7 @@ class ReadFile(McpTool):
         data: bytes = await invoke(context.session.read, self.path)
         about = f"{self.path} ({size_text(len(data))})"
         if images.is_image(self.path):
-            if image := await context.tool_session.images.fitted(self.path, data):
+            if image := await context.tools.images.fitted(self.path, data):
                 return ToolReply(f"The image is {about}.", images=(image,))
             raise ToolError(images.cannot_show([about]))
         decoded = await asyncio.to_thread(lambda: decode(data, declared_encoding(data)))
@@ -116,8 +112,7 @@ class ListFiles(McpTool):
     recursive: Annotated[bool, Field(description="Whether to list subfolders too.")] = False
 
     async def perform(self, context: ToolContext) -> ToolReply:
-        entries = await invoke(context.session.list, self.path, recursive=self.recursive)
-        return _listing(entries)
+        return _listing(await invoke(context.session.list, self.path, recursive=self.recursive))
 
 
 class ListHostFiles(McpTool):
@@ -129,8 +124,7 @@ class ListHostFiles(McpTool):
 
     async def perform(self, context: ToolContext) -> ToolReply:
         root = context.root
-        entries = await asyncio.to_thread(root.entries, root.relative(self.host_path))
-        return _listing(entries)
+        return _listing(await asyncio.to_thread(root.entries, root.relative(self.host_path)))
 
 
 class UploadFiles(McpTool):
@@ -146,13 +140,13 @@ class UploadFiles(McpTool):
     ] = None
 
     async def perform(self, context: ToolContext) -> ToolReply:
-        root, tool_session = context.root, context.tool_session
+        root, tools = context.root, context.tools
         relative = root.relative(self.host_path)
         path = relative.name if self.path is None else self.path
-        disk_mb = tool_session.limits.disk_mb
-        if "disk_mb" not in tool_session.limits.model_fields_set:
-            runtimes: dict[str, RuntimeInfo] = await invoke(tool_session.client.runtimes)
-            disk_mb = runtimes[tool_session.runtime].limits.disk_mb
+        disk_mb = tools.limits.disk_mb
+        if "disk_mb" not in tools.limits.model_fields_set:
+            runtimes: dict[str, RuntimeInfo] = await invoke(tools.client.runtimes)
+            disk_mb = runtimes[tools.runtime].limits.disk_mb
         with _staging() as staging:
             copy = Path(staging, relative.name or "root")
             copied = await asyncio.to_thread(root.copy_out, relative, copy, disk_mb * MIB)
@@ -180,17 +174,15 @@ class DownloadFiles(McpTool):
 
     async def perform(self, context: ToolContext) -> ToolReply:
         root, source = context.root, PurePosixPath("/workspace", self.path)
-        name = source.name
-        default = "" if source == PurePosixPath("/workspace") else name
+        default = "" if source == PurePosixPath("/workspace") else source.name
         relative = root.relative(default if self.host_path is None else self.host_path)
         with _staging() as staging:
             copy = Path(staging, "copy")
             saved: list[Path] = await invoke(context.session.download, self.path, copy)
             if saved == [copy] and self.host_path is not None:
-                into = self.host_path.endswith("/") or (
-                    await asyncio.to_thread(root.is_folder, relative)
-                )
-                relative = relative / name if into else relative
+                is_folder = await asyncio.to_thread(root.is_folder, relative)
+                if is_folder or self.host_path.endswith("/"):
+                    relative /= source.name
             files = {relative / each.relative_to(copy): each for each in saved}
             await asyncio.to_thread(root.copy_in, files, overwrite=self.overwrite)
         names = prompts.listed([str(each) for each in files])

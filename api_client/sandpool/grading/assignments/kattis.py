@@ -39,7 +39,8 @@ def read_package(tree: Tree, name: str, config: AssignmentConfig) -> Assignment:
     package = _Package(tree)
     package.check_supported()
     checker = package.validator()
-    config = config.model_copy(update=package.limits() | config.model_dump(include=_given(config)))
+    limits = {key: getattr(config, key) or own for key, own in package.limits().items()}
+    config = config.model_copy(update=limits)
     tests = list(package.tests(config.compare, has_checker=bool(checker or config.checker)))
     return Assignment(
         title=config.title or package.title() or name,
@@ -50,11 +51,7 @@ def read_package(tree: Tree, name: str, config: AssignmentConfig) -> Assignment:
     )
 
 
-def _given(config: AssignmentConfig) -> set[str]:
-    return {key for key in ("timeout_s", "memory_mb", "output_bytes") if getattr(config, key)}
-
-
-def default_validator(flags: list[str]) -> Compare:
+def _default_validator(flags: list[str]) -> Compare:
     how: dict[str, Any] = {"mode": "tokens", "ignore_case": True}
     rest = iter(flags)
     for flag in rest:
@@ -161,7 +158,7 @@ class _Package:
                 name,
                 as_unix_text(stdin),
                 as_unix_text(expected),
-                compare or (Compare() if has_checker else default_validator(flags)),
+                compare or (Compare() if has_checker else _default_validator(flags)),
                 checker_args=tuple(flags) if has_checker else (),
                 args=() if self._legacy else tuple(self._inherited(name, "args")),
                 files=self._under(f"data/{name}.files/"),
@@ -196,9 +193,7 @@ class _Package:
         return {p.removeprefix(folder): d for p, d in self._tree.items() if p.startswith(folder)}
 
     def _sources(self, folder: str) -> dict[str, StaffFile]:
-        return {
-            path: StaffFile(self._filled_in(data)) for path, data in self._under(folder).items()
-        }
+        return {p: StaffFile(self._filled_in(data)) for p, data in self._under(folder).items()}
 
     def _filled_in(self, data: StaffFile) -> bytes:
         def value(found: re.Match[bytes]) -> bytes:

@@ -17,10 +17,11 @@ from sandpool.grading.assignments.config import (
     AssignmentConfig,
     parse_config,
 )
-from sandpool.grading.assignments.model import Assignment, StaffFile, StaffProgram, Tree
+from sandpool.grading.assignments.model import Assignment, IoTest, StaffFile, StaffProgram, Tree
 from sandpool.grading.assignments.weights import weighted
 from sandpool.grading.errors import GradingError
 from sandpool.text import decode_text
+from sandpool.zips import TooLarge
 
 MAX_FILES = 50_000
 MAX_ARCHIVE_BYTES = 1024 * MIB
@@ -83,10 +84,9 @@ def _read(tree: Tree, name: str, config: AssignmentConfig, test_file: str | None
     title = config.title or name
     extras = suites.selected(tree, config.support_files)
     data = {path: content for path, content in tree.items() if path not in extras}
-    if test_file is None and config.kind == "io":
-        test_files = []
-    else:
-        test_files = [test_file] if test_file else suites.find_test_files(tree, config)
+    test_files = [test_file] if test_file else []
+    if not test_file and config.kind != "io":
+        test_files = suites.find_test_files(tree, config)
     if test_files and not (test_file or config.kind) and pairs.has_pairs(data):
         raise GradingError(
             f"{name} has both unit tests ({test_files[0]}) and .in files; say which to grade "
@@ -115,17 +115,13 @@ def _with_extras(assignment: Assignment, tree: Tree) -> Assignment:
         inside = {path.removeprefix(f"{config.checker}/"): data for path, data in files.items()}
         checker = StaffProgram(config.checker, inside)
     support = suites.selected(tree, config.support_files)
-    if secret := [path for path, data in support.items() if _is_secret(data, assignment, checker)]:
+    judging = [test.expected for test in assignment.tests if isinstance(test, IoTest)]
+    judging += checker.files.values() if checker else ()
+    if secret := [path for path, data in support.items() if any(data is j for j in judging)]:
         raise GradingError(
             f"`support_files` would hand {secret[0]} to students; narrow it in {FILE_NAME}."
         )
     return replace(assignment, checker=checker, support=support)
-
-
-def _is_secret(data: StaffFile, assignment: Assignment, checker: StaffProgram | None) -> bool:
-    judging = [*(checker.files.values() if checker else ())]
-    judging += [getattr(test, "expected", StaffFile(b"")) for test in assignment.tests]
-    return any(data is each for each in judging)
 
 
 def _tree_near(test_file: Path, skip: Collection[Path]) -> Tree:
@@ -181,7 +177,7 @@ def _read_members(entries: list[archives.Member]) -> dict[str, StaffFile]:
             tree[entry.path] = StaffFile(entry.read(left_bytes))
         except archives.Unreadable as error:
             raise archives.Unreadable(f"holds {entry.path}, which {error}") from None
-        except archives.TooLarge:
+        except TooLarge:
             raise archives.Unreadable(f"holds over {size_text(MAX_ARCHIVE_BYTES)}") from None
         left_bytes -= tree[entry.path].size_bytes
     return tree

@@ -1,6 +1,7 @@
 """The data model of an assignment, for all formats."""
 
 import hashlib
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,10 +21,11 @@ class StaffFile:
 
     source: Path | bytes
 
+    def open(self) -> io.BytesIO | io.BufferedReader:
+        return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
+
     def read(self, most_bytes: int | None = None) -> bytes:
-        if isinstance(self.source, bytes):
-            return self.source[:most_bytes]
-        with self.source.open("rb") as file:
+        with self.open() as file:
             return file.read(most_bytes)
 
     @property
@@ -32,9 +34,7 @@ class StaffFile:
 
     @cached_property
     def digest(self) -> str:
-        if isinstance(self.source, bytes):
-            return hashlib.sha256(self.source).hexdigest()
-        with self.source.open("rb") as file:
+        with self.open() as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 

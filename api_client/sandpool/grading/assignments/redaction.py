@@ -4,7 +4,7 @@ A student can read the test file and print it, and a visible test's output is in
 """
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sandpool.grading.assignments.model import StaffFile, UnitTest
 from sandpool.grading.assignments.suites import parse
@@ -24,49 +24,36 @@ def without_hidden(path: str, data: StaffFile, tests: Sequence[UnitTest]) -> Sta
         )
     module = parse(path, data)
     used_before = _used_names(module)
-    _cut(module, "", hidden, shown, _base_names(module))
+    _cut_hidden(module, hidden, shown)
     while _drop_unused(module, used_before - _used_names(module), shown):
         pass
     return StaffFile(ast.unparse(module).encode())
 
 
-def _cut(
-    scope: ast.Module | ast.ClassDef,
-    prefix: str,
-    hidden: set[str],
-    shown: set[str],
-    bases: set[str],
-) -> None:
-    kept: list[ast.stmt] = []
-    for node in scope.body:
-        name = prefix + node.name if isinstance(node, _Definition) else ""
-        if isinstance(node, ast.ClassDef):
-            if _holds(name, hidden) and not _holds(name, shown) and node.name not in bases:
-                continue
-            _cut(node, f"{name}::", hidden, shown, bases)
-        elif isinstance(node, _Definition) and _is_only_hidden(scope, name, hidden, shown, bases):
-            continue
-        kept.append(node)
-    scope.body = kept or [ast.Pass()]
-
-
-def _is_only_hidden(
-    scope: ast.AST, name: str, hidden: set[str], shown: set[str], bases: set[str]
-) -> bool:
-    """A method of a base class runs under the names of its subclasses too."""
-    if not (isinstance(scope, ast.ClassDef) and scope.name in bases):
-        return name in hidden
-    ending = "::" + name.rpartition("::")[2]
-    return any(t.endswith(ending) for t in hidden) and not any(t.endswith(ending) for t in shown)
-
-
-def _holds(class_name: str, tests: set[str]) -> bool:
-    return any(test.startswith(f"{class_name}::") for test in tests)
-
-
-def _base_names(module: ast.Module) -> set[str]:
+def _cut_hidden(module: ast.Module, hidden: set[str], shown: set[str]) -> None:
     classes = [node for node in ast.walk(module) if isinstance(node, ast.ClassDef)]
-    return {ast.unparse(base) for node in classes for base in node.bases}
+    bases = {ast.unparse(base) for node in classes for base in node.bases}
+
+    def only_hidden(selects: Callable[[str], bool]) -> bool:
+        return any(map(selects, hidden)) and not any(map(selects, shown))
+
+    def must_go(node: _Definition, prefix: str, in_a_base: bool) -> bool:
+        name = prefix + node.name
+        if isinstance(node, ast.ClassDef):
+            cut(node, f"{name}::", node.name in bases)
+            return node.name not in bases and only_hidden(lambda id: id.startswith(f"{name}::"))
+        if in_a_base:  # Its methods run under the names of its subclasses too.
+            return only_hidden(lambda id: id.endswith(f"::{node.name}"))
+        return name in hidden
+
+    def cut(scope: ast.Module | ast.ClassDef, prefix: str, is_base: bool) -> None:
+        scope.body = [
+            node
+            for node in scope.body
+            if not (isinstance(node, _Definition) and must_go(node, prefix, is_base))
+        ] or [ast.Pass()]
+
+    cut(module, "", False)
 
 
 def _used_names(module: ast.Module) -> set[str]:
@@ -98,9 +85,8 @@ def _drop_unused(module: ast.Module, unused: set[str], shown: set[str]) -> bool:
 def _bound_name(node: ast.stmt) -> str | None:
     if isinstance(node, _Definition):
         by_itself = any("autouse" in ast.unparse(each) for each in node.decorator_list)
-        return (
-            None if by_itself or node.name.lower().startswith(("setup", "teardown")) else node.name
-        )
+        by_itself |= node.name.lower().startswith(("setup", "teardown"))
+        return None if by_itself else node.name
     if isinstance(node, ast.Import | ast.ImportFrom):
         return (node.names[0].asname or node.names[0].name) if len(node.names) == 1 else None
     if isinstance(node, ast.Assign) and len(node.targets) == 1:

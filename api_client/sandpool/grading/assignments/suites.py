@@ -182,18 +182,15 @@ def _referred_to(path: str, tree: Tree, test_file: str) -> Iterator[str]:
         if other.endswith((".py", ".ipynb", FILE_NAME)):
             continue
         # A visible test gets a hidden file only by its full path, not by a pattern or a folder.
-        names = [other] if looks_hidden(other) > looks_hidden(test_file) else _names_of(other)
-        if any(p in names or ("*" in p and _reaches(p, other, test_file)) for p in patterns):
+        if looks_hidden(other) and not looks_hidden(test_file):
+            is_named = other in patterns
+        else:
+            names = [other, basename(other), *folders_of(other)]
+            is_named = any(
+                p in names or (0 < p.count("*") <= 3 and matches(p, [other])) for p in patterns
+            )
+        if is_named:
             yield other
-
-
-def _names_of(path: str) -> list[str]:
-    return [path, basename(path), *folders_of(path)]
-
-
-def _reaches(pattern: str, path: str, test_file: str) -> bool:
-    allowed = looks_hidden(path) <= looks_hidden(test_file)
-    return allowed and pattern.count("*") <= 3 and matches(pattern, [path])
 
 
 def _module_path(name: str, importer: str, tree: Tree) -> str | None:

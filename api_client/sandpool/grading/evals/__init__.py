@@ -1,21 +1,3 @@
-"""An alias of names in `sandpool.evals`, for programs that import them from here."""
+"""An alias of `sandpool.evals`."""
 
-from sandpool.evals import (
-    EvalIncomplete,
-    EvalProgress,
-    EvalResult,
-    Evaluation,
-    InvalidEval,
-    TaskScore,
-    evaluate,
-)
-
-__all__ = [
-    "EvalIncomplete",
-    "EvalProgress",
-    "EvalResult",
-    "Evaluation",
-    "InvalidEval",
-    "TaskScore",
-    "evaluate",
-]
+from sandpool.evals import *  # noqa: F403

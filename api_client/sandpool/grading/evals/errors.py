@@ -1,5 +1,3 @@
-"""An alias of names in `sandpool.evals`, for programs that import them from here."""
+"""An alias of `sandpool.evals.errors`."""
 
-from sandpool.evals import EvalIncomplete, InvalidEval
-
-__all__ = ["EvalIncomplete", "InvalidEval"]
+from sandpool.evals.errors import *  # noqa: F403

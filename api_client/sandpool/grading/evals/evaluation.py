@@ -1,5 +1,3 @@
-"""An alias of names in `sandpool.evals`, for programs that import them from here."""
+"""An alias of `sandpool.evals.evaluation`."""
 
-from sandpool.evals import Evaluation, evaluate
-
-__all__ = ["Evaluation", "evaluate"]
+from sandpool.evals.evaluation import *  # noqa: F403

@@ -1,5 +1,3 @@
-"""An alias of names in `sandpool.evals`, for programs that import them from here."""
+"""An alias of `sandpool.evals.reports`."""
 
-from sandpool.evals import EvalProgress, EvalResult, TaskScore
-
-__all__ = ["EvalProgress", "EvalResult", "TaskScore"]
+from sandpool.evals.reports import *  # noqa: F403

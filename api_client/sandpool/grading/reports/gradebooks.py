@@ -17,7 +17,8 @@ _ASSIGNMENT = re.compile(r"(.*?)[ _]*[(\uff08](\d+)[)\uff09]")
 _CLEAR_NUMBER = re.compile(
     r"\d{1,9}([.,](\d{1,2}|\d{4,9}|\d\d0(?<!000)))?|\d([.,]\d{1,15})?[eE][-+]?0?\d"
 )
-_PARTICIPANT = re.compile(r"[^\W\d][^\d,;\t|\"]*(\d+)")
+_PARTICIPANT = r"[^\W\d][^\d,;\t|\"]*"
+"""The word before Moodle's number, in any language. Under English headings it is optional."""
 _OTHER_IDS = ("sisuserid", "sisloginid", "integrationid", "emailaddress", "idnumber", "username")
 
 
@@ -75,13 +76,12 @@ class Gradebook:
         replaced = []
         for person, score in scores.items():
             text, before = number(round(score * scale, 2)), person.row[self.column]
+            if before.upper() == "EX":  # Canvas's mark for a student who is excused.
+                self.warnings.append(f"{person.name} is excused in the gradebook, and stays so.")
+                continue
             if before not in ("", "-") and _plain_number(before) != text:
                 replaced.append(f"{person.name} ({before})")
-            if before.upper() != "EX":  # Canvas's mark for a student who is excused.
-                self.sheet.write(person.row, self.column, text.replace(".", ",") if comma else text)
-            else:
-                replaced.pop()
-                self.warnings.append(f"{person.name} is excused in the gradebook, and stays so.")
+            self.sheet.write(person.row, self.column, text.replace(".", ",") if comma else text)
         if replaced:
             self.warnings.append(f"Replaced earlier grades in the gradebook: {some(replaced)}.")
         return self.sheet.encode()
@@ -194,7 +194,8 @@ def _moodle(sheet: Sheet, at: int, _title: str, column: str | None) -> Gradebook
     rows = [row for row in sheet.rows[at + 1 :] if any(row.cells) and row.cells != header]
     english = "identifier" in keys and "grade" in keys
     first = keys.index("identifier") if english else next((n for n, k in enumerate(keys) if k), 0)
-    ids = [(row, found[1]) for row in rows if (found := _participant(row[first], english))]
+    pattern = rf"(?:{_PARTICIPANT}){'?' * english}(\d+)"
+    ids = [(row, found[1]) for row in rows if (found := re.fullmatch(pattern, row[first]))]
     if not english and (sum(map(bool, keys)) < 4 or not ids or ids[0][0] is not rows[0]):
         return None
     where = {key: keys.index(key) for key in keys}
@@ -203,19 +204,14 @@ def _moodle(sheet: Sheet, at: int, _title: str, column: str | None) -> Gradebook
         return None
     chosen = _named(header, column) if column else where["grade"] if english else (most or 0) - 1
     name = where.get("fullname") if english else first + 1
-    people = [_participant_of(row, id, name, keys) for row, id in ids]
+    people = []
+    for row, id in ids:
+        cells = dict(zip(keys, row.cells, strict=False))
+        late = re.search(r"\blate\b", cells.get("status", ""), re.IGNORECASE) is not None
+        group = cells.get("group", "")
+        people.append(Person(row, row[name], id, _other_ids(keys, row), group, late))
     out_of = next(filter(None, (row[most] for row, _ in ids)), "")
     return Gradebook("moodle", sheet, people, chosen, header[chosen], out_of)
-
-
-def _participant(cell: str, english: bool) -> re.Match[str] | None:
-    return _PARTICIPANT.fullmatch(cell) or (re.fullmatch(r"(\d+)", cell) if english else None)
-
-
-def _participant_of(row: Row, id: str, name: int | None, keys: list[str]) -> Person:
-    cells = dict(zip(keys, row.cells, strict=False))
-    late = re.search(r"\blate\b", cells.get("status", ""), re.IGNORECASE) is not None
-    return Person(row, row[name], id, _other_ids(keys, row), cells.get("group", ""), late)
 
 
 def _constant_number(rows: list[Row]) -> int | None:

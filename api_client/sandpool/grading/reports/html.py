@@ -5,7 +5,6 @@ import hashlib
 import math
 import statistics
 from collections import Counter
-from dataclasses import dataclass
 from importlib.resources import files
 
 import jinja2
@@ -26,20 +25,9 @@ _SYMBOLS = {
 }
 
 
-@dataclass(frozen=True)
-class Bin:
-    """One bar of the histogram of scores."""
-
-    label: str
-    students: int
-
-
 def report_html(grades: ClassGrades) -> str:
     environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"number": number, "visible": visible}
     scores = [student.score for student in grades.students if student.score is not None]
@@ -63,14 +51,14 @@ def report_html(grades: ClassGrades) -> str:
     )
 
 
-def distribution(scores: list[float], max_score: float) -> list[Bin]:
-    """A bar for each score if they are few and whole, and otherwise for each tenth."""
+def distribution(scores: list[float], max_score: float) -> dict[str, int]:
+    """The students at each score if scores are few and whole, and otherwise in each tenth."""
     if max_score <= _MOST_BARS and all(score == int(score) for score in scores):
         counts = Counter(map(int, scores))
-        return [Bin(str(score), counts[score]) for score in range(int(max_score) + 1)]
+        return {str(score): counts[score] for score in range(int(max_score) + 1)}
     counts = Counter(math.floor(score / max_score * 10 + 1e-9) for score in scores)
     labels = [*(f"{tenth * 10}\u2013{tenth * 10 + 9}%" for tenth in range(10)), "100%"]
-    return [Bin(label, counts[tenth]) for tenth, label in enumerate(labels)]
+    return {label: counts[tenth] for tenth, label in enumerate(labels)}
 
 
 def pass_rates(grades: ClassGrades) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sandpool.grading.errors import some
 from sandpool.grading.reports.gradebooks import Gradebook, Person
@@ -10,10 +10,7 @@ from sandpool.grading.submissions.roster import Submission
 from sandpool.grading.text import squashed, words
 
 
-@dataclass(frozen=True)
-class Matches:
-    """The result of matching submissions to a gradebook."""
-
+class Matches(NamedTuple):
     rows: list[list[Person]]
     """For each submission: one person, a team's members, or nobody."""
     absent: list[Person]
@@ -27,32 +24,27 @@ def match(submissions: Sequence[Submission], book: Gradebook) -> Matches:
     doubtful: set[Person] = set()
     warnings = []
     for at, submission in enumerate(submissions):
-        found = [] if rows[at] else [p for p in index.by_name(submission) if p not in taken]
+        namesakes = [] if rows[at] else index.names[squashed(submission.student)]
+        found = [person for person in namesakes if person not in taken]
         if len(found) > 1:
             doubtful.update(found)
         elif found:
             rows[at] = found
             if submission.origin == book.origin:
                 warnings.append(f"{_label(submission)} matches the gradebook by name, not by id.")
-    doubtful |= _drop_shared_rows(rows)
+    claims = Counter(person for found in rows for person in found)
+    shared = {person for person, count in claims.items() if count > 1}
+    rows = [[] if shared.intersection(found) else found for found in rows]
     if lost := [_label(each) for each, found in zip(submissions, rows, strict=True) if not found]:
         warnings.append(
             f"Enter by hand, having no row of their own in the gradebook: {some(lost, 50)}."
         )
-    placed = doubtful.union(*rows)
+    placed = doubtful.union(shared, *rows)
     return Matches(rows, [person for person in book.people if person not in placed], warnings)
 
 
 def _label(submission: Submission) -> str:
     return f"{submission.student} ({submission.id})" if submission.id else submission.student
-
-
-def _drop_shared_rows(rows: list[list[Person]]) -> set[Person]:
-    """Unmatch submissions that claim the same person, and return those people."""
-    claims = Counter(person for found in rows for person in found)
-    shared = {person for person, count in claims.items() if count > 1}
-    rows[:] = [[] if shared.intersection(found) else found for found in rows]
-    return shared
 
 
 def _spellings(name: str) -> set[str]:
@@ -69,7 +61,7 @@ class _Index:
         self._ids = self._grouped(lambda person: [person.id.lstrip("0")])
         self._other_ids = self._grouped(lambda person: map(str.casefold, person.other_ids))
         self._groups = self._grouped(lambda person: [squashed(person.group)])
-        self._names = self._grouped(lambda person: _spellings(person.name))
+        self.names = self._grouped(lambda person: _spellings(person.name))
 
     def by_id(self, submission: Submission) -> list[Person]:
         name, origin = submission.student, self._book.origin
@@ -83,9 +75,6 @@ class _Index:
         found = self._ids[submission.id.lstrip("0")]
         # A team's number may equal somebody's participant number, so the name must agree too.
         return [p for p in found if origin == "canvas" or _may_be_called(p, name)]
-
-    def by_name(self, submission: Submission) -> list[Person]:
-        return self._names[squashed(submission.student)]
 
     def _grouped(self, keys: Callable[[Person], Iterable[str]]) -> dict[str, list[Person]]:
         found = defaultdict(list)

@@ -25,20 +25,16 @@ def as_text(cell: str) -> str:
     return re.sub(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""", r"\1'", one_line(cell))
 
 
-def note_of(student: StudentGrade) -> str:
-    flag = f"NOT GRADED: {student.reason}" if student.score is None else ""
-    return " ".join(filter(None, [flag, *student.notes]))
-
-
 def _row(student: StudentGrade, grades: ClassGrades) -> list[str]:
     scores = [test.score for test in student.tests] or [None] * len(grades.tests)
+    flag = [f"NOT GRADED: {student.reason}"] if student.score is None else []
     return [
         as_text(student.student),
         as_text(student.id),
         _cell(student.score),
         number(grades.max_score),
         "yes" if student.late else "no",
-        as_text(note_of(student)),
+        as_text(" ".join(flag + student.notes)),
         *map(_cell, scores),
     ]
 

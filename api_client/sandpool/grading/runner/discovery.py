@@ -6,28 +6,25 @@ from dataclasses import replace
 from posixpath import basename
 from typing import Any
 
-from sandpool import Case, CaseResult, Job, Limits
+from sandpool import Case, Job, Limits
 from sandpool.formatting import MIB
 from sandpool.grading.assignments import suites
-from sandpool.grading.assignments.config import FILE_NAME
+from sandpool.grading.assignments.config import FILE_NAME, AssignmentConfig
 from sandpool.grading.assignments.model import Assignment, StaffFile, Suite, Tree, UnitTest
 from sandpool.grading.assignments.redaction import without_hidden
 from sandpool.grading.assignments.weights import weighted
 from sandpool.grading.errors import GradingError, some
-from sandpool.grading.runner import verdicts
 from sandpool.grading.runner.state import ResultCache, key_of
 from sandpool.grading.runner.tasks import Task
-from sandpool.grading.runner.test_runner import beside_harness, digests, harness
+from sandpool.grading.runner.test_runner import answer_of, beside_harness, digests, harness
 from sandpool.grading.text import tail
 from sandpool.text import encode_source
 
 _LIMITS = Limits(cpu_s=60, timeout_s=181, output_bytes=8 * MIB)
 
 
-def with_listed_tests(assignment: Assignment, state: ResultCache) -> Task[Assignment]:
-    assert assignment.suite is not None
-    suite = assignment.suite
-    modules, references = yield from _student_files(assignment, suite, state)
+def with_listed_tests(assignment: Assignment, suite: Suite, state: ResultCache) -> Task[Assignment]:
+    modules, references = yield from _student_files(assignment.config, suite, state)
     found: list[dict[str, Any]] = []
     for path in suite.test_files:
         request = {
@@ -38,25 +35,24 @@ def with_listed_tests(assignment: Assignment, state: ResultCache) -> Task[Assign
         }
         tree = {**suites.needed_by(path, suite, references), **assignment.support}
         tree |= {name: suite.tree[reference] for reference, name in references.items()}
-        found += (yield from _query_harness(suite, request, _normalize(tree, suite), state))[
-            "tests"
-        ]
+        answer = yield from _query_harness(suite, request, _normalize(tree, suite), state)
+        found += answer["tests"]
     tests = weighted(_tests(found, suite), assignment.config)
     skipped = [each["id"] for each in found if each["skipped"]]
     warnings = [f"Left out, being marked to skip or to fail: {some(skipped)}."] * bool(skipped)
-    warnings += _helper_warnings(assignment, suite, references)
+    warnings += _helper_warnings(assignment.config, suite, references)
     tests = _with_files(tests, suite, references)
     return replace(assignment, tests=[*tests], modules=modules, warnings=warnings)
 
 
 def _student_files(
-    assignment: Assignment, suite: Suite, state: ResultCache
+    config: AssignmentConfig, suite: Suite, state: ResultCache
 ) -> Task[tuple[list[str], dict[str, str]]]:
     """The files that students write, and the student's path for each reference solution."""
-    modules, present = suites.student_modules(suite, assignment.config)
-    if assignment.config.required_modules:
+    modules, present = suites.student_modules(suite, config)
+    if config.required_modules:
         return modules, {path: name for path, name in present.items() if path in suite.tree}
-    if modules and assignment.config.runtime:  # Only that runtime knows which libraries it has.
+    if modules and config.runtime:  # Only that runtime knows which libraries it has.
         modules = (yield from _query_harness(suite, {"candidates": modules}, {}, state))["absent"]
     tops = dict.fromkeys(path.removesuffix(".py").partition("/")[0] for path in modules)
     if libraries := [name for name in tops if name in suites.TEST_LIBRARIES]:
@@ -73,11 +69,13 @@ def _student_files(
     return [present[reference]], {reference: present[reference]}
 
 
-def _helper_warnings(assignment: Assignment, suite: Suite, references: dict[str, str]) -> list[str]:
+def _helper_warnings(
+    config: AssignmentConfig, suite: Suite, references: dict[str, str]
+) -> list[str]:
     """Warn of helpers that may be the reference solution, which would give everyone full marks."""
-    if assignment.config.required_modules:
+    if config.required_modules:
         return []
-    _, present = suites.student_modules(suite, assignment.config)
+    _, present = suites.student_modules(suite, config)
     helpers = [path for path in present if path not in references]
     doubtful = [path for path in helpers if not suites.looks_like_a_helper(path)]
     warning = (
@@ -98,20 +96,16 @@ def _query_harness(
     result = yield job
     if result.status != "ok":
         raise GradingError(f"The tests could not be listed: {result.message} Try again.")
-    answer = verdicts.answer_of(result.cases[0])
+    answer = answer_of(ran := result.cases[0])
     if "secret" not in answer:
-        raise GradingError(_cannot_list(request.get("file", "the tests"), result.cases[0], answer))
+        cause = f"{answer.get('message', ran.message)}\n{answer.get('detail', '')}{ran.stderr}"
+        raise GradingError(
+            f"The tests in {request.get('file', 'the tests')} could not be listed: "
+            f"{tail(cause, 15, 1500)}\nIf they need the student's code to load, put a reference "
+            f"solution beside them. If they need a library, set `runtime` in {FILE_NAME}."
+        )
     state.put({key: answer})
     return answer
-
-
-def _cannot_list(path: str, case: CaseResult, answer: dict[str, Any]) -> str:
-    cause = f"{answer.get('message', case.message)}\n{answer.get('detail', '')}{case.stderr}"
-    return (
-        f"The tests in {path} could not be listed: {tail(cause, 15, 1500)}\nIf they need the "
-        "student's code to load, put a reference solution beside them. If they need a library, "
-        f"set `runtime` in {FILE_NAME}."
-    )
 
 
 def _tests(found: list[dict[str, Any]], suite: Suite) -> list[UnitTest]:
@@ -121,10 +115,9 @@ def _tests(found: list[dict[str, Any]], suite: Suite) -> list[UnitTest]:
     tests = []
     for each, function in zip(found, functions, strict=True):
         name = each["id"] if ids[each["id"]] == 1 else f"{each['file']}::{each['id']}"
+        position = seen[function], counts[function]
         if not each["skipped"]:
-            tests.append(
-                UnitTest(name, each["file"], each["id"], (seen[function], counts[function]))
-            )
+            tests.append(UnitTest(name, each["file"], each["id"], position))
         seen[function] += 1
     if not tests:
         raise GradingError(

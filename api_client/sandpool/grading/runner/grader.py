@@ -4,10 +4,9 @@ import logging
 import math
 import re
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from sandpool import InvalidJob
-from sandpool.grading.assignments.model import Assignment
 from sandpool.grading.results import GradedTest, Outcome, StudentGrade
 from sandpool.grading.runner.tasks import Task
 from sandpool.grading.runner.test_runner import TestRunner
@@ -24,66 +23,52 @@ _DATA_IMPORT = re.compile(
 logger = logging.getLogger("sandpool")
 
 
-def expectations_of(assignment: Assignment) -> programs.Expectations:
-    config, suite = assignment.config, assignment.suite
-    return programs.Expectations(
-        runtime=suite.runtime if suite else config.runtime,
-        required=config.required_files,
-        entry_point=config.entry_point,
-        modules=assignment.modules,
-        provided={path: data.read() for path, data in assignment.support.items()},
-        reserved=sorted({p for test in assignment.tests for p in test.files}) if suite else (),
-    )
-
-
-class _InternalError(Exception):
-    """An unexpected exception while reading one submission."""
-
-
 class Grader:
-    """Grades the submissions to one assignment."""
+    """Grades the submissions to the assignment that `runner` tests."""
 
-    def __init__(
-        self, assignment: Assignment, runner: TestRunner, runtimes: programs.Runtimes
-    ) -> None:
-        self._assignment = assignment
-        self._tester = runner
-        self._runtimes = runtimes
-        self._expected = expectations_of(assignment)
+    def __init__(self, runner: TestRunner) -> None:
+        self._runner = runner
+        self._assignment = assignment = runner.assignment
+        config, suite = assignment.config, assignment.suite
+        self._expected = programs.Expectations(
+            runtime=suite.runtime if suite else config.runtime,
+            required=config.required_files,
+            entry_point=config.entry_point,
+            modules=assignment.modules,
+            provided={path: data.read() for path, data in assignment.support.items()},
+            reserved=sorted({p for test in assignment.tests for p in test.files}) if suite else (),
+        )
 
     def grade(self, submission: Submission) -> Task[StudentGrade]:
-        files = Files()
-        who: dict[str, Any] = {k: getattr(submission, k) for k in ("student", "id", "late")}
+        files, program = Files(), None
+        grade = partial(
+            StudentGrade, student=submission.student, id=submission.id, late=submission.late
+        )
         try:
-            program = self._program(submission, files)
-            outcomes = yield from self._tester.outcomes(program)
-        except _InternalError as error:
-            reason = f"Not the student's fault; sandpool could not read the files ({error})."
-            return StudentGrade(**who, status="fault", reason=reason, notes=files.notes)
+            program = self._with_its_libraries(self._program(submission, files), files)
+            outcomes = yield from self._runner.outcomes(program)
         except (Ungradable, InvalidJob) as error:
-            return StudentGrade(**who, status="ungradable", reason=str(error), notes=files.notes)
-        tests = self._scored(outcomes)
-        who |= {"runtime": program.runtime, "tests": tests}
-        notes = files.notes + self._hints(outcomes, program.runtime)
+            return grade(status="ungradable", reason=str(error), notes=files.notes)
+        except Exception as error:
+            if program:
+                raise
+            # One student's files must not stop the class.
+            logger.exception("sandpool: could not read the files of %r", submission.student)
+            kind = type(error).__name__
+            reason = f"Not the student's fault; sandpool could not read the files ({kind})."
+            return grade(status="fault", reason=reason, notes=files.notes)
+        tests, notes = self._scored(outcomes), files.notes + self._hints(outcomes, program.runtime)
+        grade = partial(grade, runtime=program.runtime, tests=tests, notes=notes)
         if faults := [test for test in tests if test.score is None]:
             reason = f"Not the student's fault; grade again. {faults[0].message}"
-            return StudentGrade(**who, status="fault", reason=reason, notes=notes)
-        score = round(math.fsum(test.score or 0 for test in tests), 6)
-        return StudentGrade(**who, status="graded", score=score, notes=notes)
+            return grade(status="fault", reason=reason)
+        return grade(status="graded", score=round(math.fsum(t.score or 0 for t in tests), 6))
 
     def _program(self, submission: Submission, files: Files) -> programs.Program:
-        try:
-            unpack(submission.entries, files)
-            if self._assignment.suite:
-                program = programs.importable(files, self._expected)
-            else:
-                program = programs.runnable(files, self._expected, self._runtimes)
-        except Ungradable:
-            raise
-        except Exception as error:  # One student's files must not stop the class.
-            logger.exception("sandpool: could not read the files of %r", submission.student)
-            raise _InternalError(type(error).__name__) from error
-        return self._with_its_libraries(program, files)
+        unpack(submission.entries, files)
+        if self._assignment.suite:
+            return programs.importable(files, self._expected)
+        return programs.runnable(files, self._expected, self._runner.runtimes)
 
     def _with_its_libraries(self, program: programs.Program, files: Files) -> programs.Program:
         """Use python-data for code that imports its libraries, unless a runtime is configured."""
@@ -91,7 +76,7 @@ class Grader:
             return program
         sources = (data for path, data in program.files.items() if path.endswith(".py"))
         found = _DATA_IMPORT.search(b"\n".join([program.code.encode(errors="replace"), *sources]))
-        if found is None or "python-data" not in self._runtimes:
+        if found is None or "python-data" not in self._runner.runtimes:
             return program
         files.note(f"It imports {found[1].decode()}, so it ran with the data libraries.")
         return replace(program, runtime="python-data")

@@ -11,10 +11,10 @@ from sandpool.grading.runner.tasks import Task
 from sandpool.grading.runner.test_runner import TestRunner
 from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.programs import Expectations, Program, Runtimes, runnable
+from sandpool.grading.submissions.projects import COMPILED
 
 _CHECKER_LIMITS = Limits(cpu_s=60, timeout_s=181, memory_mb=1024)
 _SOLUTION_TIMEOUT_S = 60
-_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".java")
 _RUN_SCRIPTS = """\
 chmod -R u+x validator
 if [ -f validator/build ]; then (cd validator && ./build) </dev/null >&2 || exit 1; fi
@@ -30,7 +30,7 @@ def checker_of(assignment: Assignment, runtimes: Runtimes) -> Checker | None:
         return None
     name, files = assignment.checker.name, assignment.checker.files
     # A build script would compile again for every test, so it is skipped for compiled sources.
-    if "run" in files and not any(path.endswith(_COMPILED) for path in files):
+    if "run" in files and not any(path.endswith(COMPILED) for path in files):
         inside = {f"validator/{path}": data.read() for path, data in files.items()}
         program = Program("bash", _RUN_SCRIPTS, inside)
     else:
@@ -49,7 +49,7 @@ def timing_tasks(
     """Time the accepted solutions. The results are cached, so the limit is stable across runs."""
     assert assignment.timing is not None
     runner = TestRunner(_with_timeout(assignment, _SOLUTION_TIMEOUT_S), checker, runtimes, state)
-    return [_timed(solution, runner, runtimes) for solution in assignment.timing.solutions]
+    return [_timed(solution, runner) for solution in assignment.timing.solutions]
 
 
 def with_derived_limit(assignment: Assignment, timed: list[Timed]) -> Assignment:
@@ -63,14 +63,10 @@ def with_derived_limit(assignment: Assignment, timed: list[Timed]) -> Assignment
     return replace(_with_timeout(assignment, limit_s), warnings=assignment.warnings + warnings)
 
 
-def _with_timeout(assignment: Assignment, timeout_s: float) -> Assignment:
-    return replace(assignment, config=assignment.config.model_copy(update={"timeout_s": timeout_s}))
-
-
-def _timed(solution: StaffProgram, runner: TestRunner, runtimes: Runtimes) -> Task[Timed]:
+def _timed(solution: StaffProgram, runner: TestRunner) -> Task[Timed]:
     name = f"The accepted solution {solution.name}"
     try:
-        outcomes = yield from runner.outcomes(_program(solution, runtimes))
+        outcomes = yield from runner.outcomes(_program(solution, runner.runtimes))
     except Ungradable:
         return None, f"{name} is in no language that can be run here."
     for outcome in outcomes:
@@ -84,3 +80,7 @@ def _timed(solution: StaffProgram, runner: TestRunner, runtimes: Runtimes) -> Ta
 def _program(program: StaffProgram, runtimes: Runtimes) -> Program:
     files = Files({path: data.read() for path, data in program.files.items()})
     return runnable(files, Expectations(), runtimes)
+
+
+def _with_timeout(assignment: Assignment, timeout_s: float) -> Assignment:
+    return replace(assignment, config=assignment.config.model_copy(update={"timeout_s": timeout_s}))

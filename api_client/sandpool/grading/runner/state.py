@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from sandpool import NewerFormat
+from sandpool.evals.state import json_object
 
 FILE_NAME = ".state.jsonl"
 VERSION = 1
@@ -63,15 +64,6 @@ def _read(path: Path) -> dict[str, Any]:
             )
         records = map(json_object, file) if version == VERSION else ()
         return {str(r["key"]): r["value"] for r in records if {"key", "value"} <= r.keys()}
-
-
-def json_object(line: bytes | str) -> dict[str, Any]:
-    """A line's JSON object, or `{}` if the line is damaged, as by a crash."""
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return {}
-    return record if isinstance(record, dict) else {}
 
 
 def _lines(values: dict[str, Any]) -> str:

@@ -6,8 +6,9 @@ from posixpath import dirname, join
 
 from sandpool.formatting import MIB, size_text
 from sandpool.grading import archives
-from sandpool.grading.archives import Member, TooLarge, Unreadable
+from sandpool.grading.archives import Member, Unreadable
 from sandpool.grading.errors import some
+from sandpool.zips import TooLarge
 
 MAX_BYTES = 64 * MIB
 """For all levels together: both an inner archive and its contents count."""
@@ -16,6 +17,7 @@ MAX_ENTRIES = 20_000
 """Clutter included, such as a virtual environment."""
 MAX_DEPTH = 4
 _MAX_NOTES = 10
+_TOO_MANY = f"The submission's archives list over {MAX_ENTRIES} files."
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
 _OTHER_ARCHIVES = (".rar", ".7z", ".tar.xz", ".tar.bz2")
@@ -63,7 +65,9 @@ class _Unpacker:
 
     def add_all(self, entries: Iterable[Member], archive: str, depth: int) -> None:
         for entry in entries:
-            self._count(1)
+            self._entries_left -= 1
+            if self._entries_left < 0:
+                raise Ungradable(_TOO_MANY)
             if entry.is_folder or archives.is_clutter(entry.path):
                 continue
             if archives.is_compiled(entry.path):
@@ -95,7 +99,7 @@ class _Unpacker:
             return archives.tar_entries(data, self._bytes_left)
         # zipfile would build its whole list before anything could count it.
         if data.count(b"PK\x01\x02") > MAX_ENTRIES:
-            self._count(MAX_ENTRIES + 1)
+            raise Ungradable(_TOO_MANY)
         return archives.zip_entries(archives.open_zip(data))
 
     def _keep(self, path: str, data: bytes) -> None:
@@ -105,8 +109,3 @@ class _Unpacker:
         contents[path] = data
         if len(contents) > MAX_FILES:
             raise Ungradable(f"The submission has over {MAX_FILES} files.")
-
-    def _count(self, entries: int) -> None:
-        self._entries_left -= entries
-        if self._entries_left < 0:
-            raise Ungradable(f"The submission's archives list over {MAX_ENTRIES} files.")

@@ -7,15 +7,9 @@ from posixpath import basename, dirname, splitext
 
 from sandpool import RuntimeInfo
 from sandpool.grading.errors import some
-from sandpool.grading.submissions import normalize
+from sandpool.grading.submissions import normalize, projects
 from sandpool.grading.submissions.files import Files, Ungradable
-from sandpool.grading.submissions.projects import (
-    C_FAMILY,
-    COMPILED,
-    has_main,
-    make_way_for_driver,
-    prepare_build,
-)
+from sandpool.grading.submissions.projects import C_FAMILY, COMPILED, has_main
 from sandpool.models.paths import folders_of
 from sandpool.text import decode_source, decode_text
 
@@ -67,7 +61,7 @@ def runnable(files: Files, expected: Expectations, runtimes: Runtimes) -> Progra
     if splitext(entry_point)[1] not in languages:
         raise Ungradable(f"No runtime is known for {entry_point}.")
     if entry_point in drivers:
-        make_way_for_driver(files, own)
+        projects.make_way_for_driver(files, own)
     return _to_program(files, entry_point, runtimes[languages[splitext(entry_point)[1]]])
 
 
@@ -189,7 +183,7 @@ def _unimported(files: Files, sources: list[str]) -> list[str]:
 def _to_program(files: Files, entry: str, runtime: RuntimeInfo) -> Program:
     """Make `entry` the job's code, and move aside any file named like `runtime.source`."""
     if entry.endswith(COMPILED):
-        prepare_build(files, entry, runtime.extensions)
+        projects.prepare_build(files, entry, runtime.extensions)
     if entry.endswith(C_FAMILY):  # Each file keeps its name, for the compiler's messages.
         code = decode_text(files.contents.pop(runtime.source, b""))
         return Program(runtime.name, code, files.contents)

@@ -13,6 +13,7 @@ from sandpool.grading import archives
 from sandpool.grading.archives import Member
 from sandpool.grading.errors import GradingError
 from sandpool.grading.text import natural
+from sandpool.zips import TooLarge
 
 MAX_ENTRIES = 500_000
 MAX_STUDENTS = 20_000
@@ -84,7 +85,7 @@ def _open_inner_download(
         return found
     try:
         archive = archives.open_zip(entry.on_disk or entry.read(_MAX_INNER_DOWNLOAD_BYTES))
-    except (archives.Unreadable, archives.TooLarge):
+    except (archives.Unreadable, TooLarge):
         return found
     inner = _students_in(archives.zip_entries(cleanup.enter_context(archive)), path / entry.path)
     is_download = "submissions" in entry.path.lower() or any(s.origin != "plain" for s in inner)
