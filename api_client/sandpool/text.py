@@ -1,4 +1,4 @@
-"""Converts between text and the bytes of files that people save in various encodings."""
+"""Turns the files that people save into plain text, and source code back into bytes."""
 
 import codecs
 import re
@@ -11,13 +11,24 @@ _UNICODE = (
 )
 _CODE_PAGES = ("cp1252", "gb18030", "cp932", "cp949")
 """Common Windows code pages. A second single-byte one, such as Cyrillic cp1251, is left out
-because chardet would choose it for many short Western texts."""
+because chardet would then choose it for short Western texts, even `café`."""
 _CODING_LINE = re.compile(r"(?:[ \t\f]*(?:#.*)?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 """The encoding declaration of PEP 263."""
 _HOST_NAME_CODECS = ("idna", "punycode")
 """Python takes them in a coding line, but their time is quadratic in the length of the text."""
 _WINDOW = 64 * 1024
 """The characters that are split into lines at once, which bounds memory and GIL time."""
+_ODD = "\u00a0\u2007\u202f\u3000\u200b\ufeff"
+_PLAIN = str.maketrans(_ODD[:4], "    ", _ODD[4:])
+_QUOTED = r"""\"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?"""
+_BLOCK = r"""\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)"""
+_LIKE_PYTHON = rf"#[^\n]*|{_BLOCK}|'''(?:\\.|[^\\])*?(?:'''|\Z)|{_QUOTED}"
+_LIKE_C = rf"""//[^\n]*|/\*.*?(?:\*/|\Z)|R"[^\s(]{{0,16}}\(.*|{_BLOCK}|{_QUOTED}"""
+"""Everything after a C++ raw string is left alone."""
+_NOT_CODE = {
+    (".py", ".toml"): _LIKE_PYTHON,
+    (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".java"): _LIKE_C,
+}
 
 
 class Decoded(NamedTuple):
@@ -100,3 +111,12 @@ def tidy_text(text: str) -> str:
         pieces.append("\n".join([*(line.rstrip("\r") for line in lines), rest]))
         start = end
     return "".join(pieces)
+
+
+def with_plain_spaces(text: str, path: str) -> str:
+    """Replace the no-break and zero-width spaces of pasted code, outside strings and comments."""
+    not_code = next((regex for endings, regex in _NOT_CODE.items() if path.endswith(endings)), "")
+    if not not_code or not any(char in text for char in _ODD):
+        return text
+    found = re.compile(f"{not_code}|([{_ODD}]+)", re.DOTALL)
+    return found.sub(lambda part: part[1].translate(_PLAIN) if part[1] else part[0], text)

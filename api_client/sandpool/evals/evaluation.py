@@ -113,9 +113,7 @@ class Evaluation:
         conditions = Conditions.choose(client.runtimes(), *self._wanted)
         with closing(Checkpoint(self._out, len(self._samples))) as state:
             self._resume(client, state, conditions)
-            runner = EvalRunner(
-                client, self._samples, conditions, state, isolate_each=self._isolate_each
-            )
+            runner = EvalRunner(client, self._samples, conditions, state, self._isolate_each)
             if unscored := runner.run(on_progress):
                 raise EvalIncomplete(unscored, len(self._samples))
             write_results(self._out, zip(self._samples, state.verdicts, strict=True))

@@ -27,7 +27,6 @@ class EvalRunner:
         samples: Iterable[Sample],
         conditions: Conditions,
         state: Checkpoint,
-        *,
         isolate_each: bool,
     ) -> None:
         self._client = client

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from sandpool.grading.text import one_line
+from sandpool.grading.strings import one_line
 from sandpool.models.paths import MAX_DEPTH, clean_path
 from sandpool.text import decode
 from sandpool.zips import DAMAGE, LINK, read_at_most, zip_name, zip_problem

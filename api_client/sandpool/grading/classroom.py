@@ -30,10 +30,10 @@ from sandpool.grading.runner.grader import Grader
 from sandpool.grading.runner.state import ResultCache, open_state
 from sandpool.grading.runner.tasks import T, Task, run_tasks
 from sandpool.grading.runner.test_runner import CONTAINER_LIMITS, TestRunner
+from sandpool.grading.strings import head, one_line, squashed
 from sandpool.grading.submissions.files import Files, Ungradable, unpack
 from sandpool.grading.submissions.programs import Runtimes
 from sandpool.grading.submissions.roster import Submission, open_submissions
-from sandpool.grading.text import head, one_line, squashed
 from sandpool.models.paths import local_path
 
 StrPath = str | os.PathLike[str]

@@ -175,12 +175,11 @@ def _private(home: Path, name: str) -> Path:
 
 def _lock(path: Path) -> int | None:
     fd = os.open(path, os.O_RDONLY)
-    try:
+    with suppress(BlockingIOError):
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(fd)
-        return None
-    return fd
+        return fd
+    os.close(fd)
+    return None
 
 
 def _release(path: Path, lock: int, temporary: bool, owner_pid: int) -> None:

@@ -156,3 +156,23 @@ def test_a_current_package_may_be_zipped_and_state_its_limit_and_validator(tmp_p
 def test_a_package_that_cannot_be_judged_as_meant_is_refused(load, yaml, complaint):
     with pytest.raises(GradingError, match=complaint):
         load({**PACKAGE, "problem.yaml": yaml})
+
+
+def test_a_guessed_encoding_of_test_data_is_named(load):
+    files = {"1.in": "", "1.out": "café\n".encode("cp1252"), "2.in": "", "2.out": "café\n"}
+
+    assert load(files).warnings == [
+        "Read the data of test 1 as cp1252; if that is wrong, save it as UTF-8."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "space"), [("problem.YAML", " "), ("Problem.yaml", " "), ("problem.yaml", "\xa0")]
+)
+def test_problem_yaml_may_have_capitals_in_its_name_and_pasted_spaces(load, name, space):
+    files = {path: text for path, text in PACKAGE.items() if path != "problem.yaml"}
+    settings = "name: Twice\nlimits:\n  time_limit: 2\n".replace(" ", space)
+
+    assignment = load({**files, name: settings})
+
+    assert (assignment.title, assignment.timeout_s) == ("Twice", 2)

@@ -6,9 +6,8 @@ import pytest
 
 from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.programs import Expectations, importable, runnable
-from sandpool.grading.text import with_plain_spaces
 from sandpool.runtimes import load_runtimes
-from sandpool.text import encode_source
+from sandpool.text import encode_source, with_plain_spaces
 
 RUNTIMES = {name: runtime.info for name, runtime in load_runtimes().items()}
 SOURCE = 'def name():\n    return "Zoé"\n'

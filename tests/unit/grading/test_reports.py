@@ -10,8 +10,8 @@ import pytest
 from sandpool import Compare
 from sandpool.grading import ClassGrades, GradingError
 from sandpool.grading.reports.feedback import file_names
+from sandpool.grading.reports.folder import as_text
 from sandpool.grading.reports.html import distribution
-from sandpool.grading.reports.table import as_text
 from sandpool.grading.runner.diffs import diff
 from tests.support.grading import DOUBLE, Course, write
 

@@ -11,9 +11,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from sandpool import Compare
 from sandpool.errors import explain
 from sandpool.grading.errors import GradingError
-from sandpool.grading.text import with_plain_spaces
 from sandpool.models.paths import clean_path
-from sandpool.text import decode_text
+from sandpool.text import decode_text, with_plain_spaces
 
 FILE_NAME = "assignment.toml"
 MAX_TIMEOUT_S = 3600
@@ -97,10 +96,10 @@ def _check_keys(table: dict[str, Any]) -> None:
             close = difflib.get_close_matches(key.lower(), known, n=1)
             remedy = f"did you mean `{close[0]}`?" if close else f"use {', '.join(known)}."
             raise GradingError(f"{FILE_NAME} has no key `{key[:60]}`; {remedy}")
-    points = table.get("points")
-    for key in known if isinstance(points, dict) else ():
+    points = table["points"] if isinstance(table.get("points"), dict) else {}
+    for key in known:
         # `hidden = 2` is a fair way to give points to the folder of that name.
-        if key in table["points"] and (key != "hidden" or isinstance(table["points"][key], list)):
+        if key in points and (key != "hidden" or isinstance(points[key], list)):
             raise GradingError(f"In {FILE_NAME}, `{key}` is inside [points]; move it above that.")
 
 

@@ -17,9 +17,9 @@ from sandpool.grading.assignments.model import (
     StaffProgram,
     Timing,
     Tree,
+    weighted,
 )
 from sandpool.grading.assignments.pairs import as_unix_text, find_pairs
-from sandpool.grading.assignments.weights import weighted
 from sandpool.grading.errors import GradingError, some
 from sandpool.text import decode_text
 
@@ -27,6 +27,7 @@ FILE_NAME = "problem.yaml"
 _LEGACY = ("legacy", "legacy-icpc")
 _CURRENT = ("2025-09", "2023-07-draft", "2023-07")
 """The last two are what 2025-09 was called before its release."""
+_KEY = re.compile(r"(?m)^[ \xa0]*\w+:[ \xa0]*")
 _TOLERANCES = {
     "float_absolute_tolerance": ("abs_tolerance",),
     "float_relative_tolerance": ("rel_tolerance",),
@@ -212,9 +213,11 @@ class _Package:
 def _parse_yaml(path: str, data: bytes) -> dict[str, Any]:
     if len(data) > MIB:
         raise GradingError(f"{path} is over 1 MiB; check that it is the right file.")
+    # Text pasted from a web page has no-break spaces around its keys.
+    text = _KEY.sub(lambda key: key[0].replace("\xa0", " "), decode_text(data))
     try:
         # Every scalar stays text, so that a validator gets `1e-6` or `010` as it was written.
-        table = yaml.load(decode_text(data), yaml.BaseLoader) or {}
+        table = yaml.load(text, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
         problem = " ".join(str(error).split())[:200]
         raise GradingError(f"{path} is not valid YAML ({problem}); correct it there.") from None

@@ -17,9 +17,15 @@ from sandpool.grading.assignments.config import (
     AssignmentConfig,
     parse_config,
 )
-from sandpool.grading.assignments.model import Assignment, IoTest, StaffFile, StaffProgram, Tree
-from sandpool.grading.assignments.weights import weighted
-from sandpool.grading.errors import GradingError
+from sandpool.grading.assignments.model import (
+    Assignment,
+    IoTest,
+    StaffFile,
+    StaffProgram,
+    Tree,
+    weighted,
+)
+from sandpool.grading.errors import GradingError, some
 from sandpool.text import decode_text
 from sandpool.zips import TooLarge
 
@@ -36,7 +42,7 @@ def load_assignment(
     if not path.exists():
         raise GradingError(f"There is no assignment at {path}; check the path.")
     path = path.resolve()
-    if path.name in (FILE_NAME, kattis.FILE_NAME):
+    if path.name.lower() in (FILE_NAME, kattis.FILE_NAME):
         path = path.parent
     is_test_file = path.is_file() and path.suffix.lower() == ".py"
     try:
@@ -54,11 +60,7 @@ def load_assignment(
 
 def _check_top(tree: Tree, path: Path) -> None:
     """Refuse settings in a subfolder: their points, hidden tests and limits would be ignored."""
-    settings = [
-        each
-        for each in tree
-        if basename(each).lower() in _CONFIG_NAMES or basename(each) == kattis.FILE_NAME
-    ]
+    settings = [p for p in tree if basename(p).lower() in (*_CONFIG_NAMES, kattis.FILE_NAME)]
     nearest = min(settings, key=lambda each: (each.count("/"), each), default="")
     if folder := dirname(nearest):
         unpacked = "" if path.is_dir() else "unpack it and "
@@ -79,8 +81,9 @@ def _config(tree: Tree, timeout_s: float | None) -> AssignmentConfig:
 
 
 def _read(tree: Tree, name: str, config: AssignmentConfig, test_file: str | None) -> Assignment:
-    if kattis.FILE_NAME in tree and test_file is None:
-        return kattis.read_package(tree, name, config)
+    problem = {path.lower(): data for path, data in tree.items()}.get(kattis.FILE_NAME)
+    if problem and test_file is None:
+        return kattis.read_package({kattis.FILE_NAME: problem, **tree}, name, config)
     title = config.title or name
     extras = suites.selected(tree, config.support_files)
     data = {path: content for path, content in tree.items() if path not in extras}
@@ -115,13 +118,17 @@ def _with_extras(assignment: Assignment, tree: Tree) -> Assignment:
         inside = {path.removeprefix(f"{config.checker}/"): data for path, data in files.items()}
         checker = StaffProgram(config.checker, inside)
     support = suites.selected(tree, config.support_files)
-    judging = [test.expected for test in assignment.tests if isinstance(test, IoTest)]
+    tests = [test for test in assignment.tests if isinstance(test, IoTest)]
+    judging = [test.expected for test in tests]
     judging += checker.files.values() if checker else ()
     if secret := [path for path, data in support.items() if any(data is j for j in judging)]:
         raise GradingError(
             f"`support_files` would hand {secret[0]} to students; narrow it in {FILE_NAME}."
         )
-    return replace(assignment, checker=checker, support=support)
+    code_pages = {test.name: test.stdin.code_page or test.expected.code_page for test in tests}
+    guesses = [f"{name} as {page}" for name, page in code_pages.items() if page]
+    warning = f"Read the data of test {some(guesses)}; if that is wrong, save it as UTF-8."
+    return replace(assignment, checker=checker, support=support, warnings=[warning] * bool(guesses))
 
 
 def _tree_near(test_file: Path, skip: Collection[Path]) -> Tree:
@@ -132,9 +139,10 @@ def _tree_near(test_file: Path, skip: Collection[Path]) -> Tree:
     mentioned = set(re.findall(r"[\w-]+", " ".join(decode_text(p.read_bytes()) for p in texts)))
 
     def enter(path: Path) -> bool:
-        return path.parent != test_file.parent or not path.is_dir() or path.name in mentioned
+        is_stranger = path.parent == test_file.parent and path.name not in mentioned
+        return path not in skip and not (is_stranger and path.is_dir())
 
-    found = _folder(test_file.parent, lambda path: enter(path) and path not in skip)
+    found = _folder(test_file.parent, enter)
     return {**found, test_file.name: StaffFile(test_file)}
 
 
@@ -145,11 +153,19 @@ def _read_tree(path: Path, skip: Collection[Path]) -> Tree:
         raise GradingError(
             f"{path.name} is no assignment; give a folder, a .py, .zip or .kpp file."
         )
+    tree, left_bytes, culprit = {}, MAX_ARCHIVE_BYTES, ""
     try:
         with archives.open_zip(path) as archive:
-            return _unwrapped(_read_members(_files(archives.zip_entries(archive))))
+            for entry in _files(archives.zip_entries(archive)):
+                culprit = f"holds {entry.path}, which "
+                tree[entry.path] = StaffFile(entry.read(left_bytes))
+                left_bytes -= tree[entry.path].size_bytes
+        return _unwrapped(tree)
     except archives.Unreadable as error:
-        raise GradingError(f"{path.name} {error}; unpack it, and give its folder.") from None
+        problem = f"{culprit}{error}"
+    except TooLarge:
+        problem = f"holds over {size_text(MAX_ARCHIVE_BYTES)}"
+    raise GradingError(f"{path.name} {problem}; unpack it, and give its folder.")
 
 
 def _folder(path: Path, enter: Callable[[Path], bool]) -> Tree:
@@ -168,19 +184,6 @@ def _files(entries: Iterable[archives.Member]) -> list[archives.Member]:
         )
     files = [e for e in listed if not e.is_folder and not archives.is_clutter(e.path)]
     return [entry for entry in files if not archives.is_compiled(entry.path)]
-
-
-def _read_members(entries: list[archives.Member]) -> dict[str, StaffFile]:
-    tree, left_bytes = {}, MAX_ARCHIVE_BYTES
-    for entry in entries:
-        try:
-            tree[entry.path] = StaffFile(entry.read(left_bytes))
-        except archives.Unreadable as error:
-            raise archives.Unreadable(f"holds {entry.path}, which {error}") from None
-        except TooLarge:
-            raise archives.Unreadable(f"holds over {size_text(MAX_ARCHIVE_BYTES)}") from None
-        left_bytes -= tree[entry.path].size_bytes
-    return tree
 
 
 def _unwrapped(tree: dict[str, StaffFile]) -> Tree:

@@ -1,18 +1,23 @@
-"""The data model of an assignment, for all formats."""
+"""An assignment in any format: its files, its tests, and which are hidden and worth how much."""
 
 import hashlib
 import io
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from sandpool import Compare
-from sandpool.grading.assignments.config import AssignmentConfig
+from sandpool.grading.assignments.config import FILE_NAME, AssignmentConfig, matches
+from sandpool.grading.errors import GradingError, some
 
 Framework = Literal["unittest", "pytest"]
 DEFAULT_TIMEOUT_S = 5.0
+MAX_TESTS = 10_000
+
+_LOOKS_HIDDEN = re.compile(r"(?i:(^|/)secret/)|((?<![a-z])hidden|Hidden|HIDDEN)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class StaffFile:
     """A file of the assignment. One that is on disk stays there, and is hashed once."""
 
     source: Path | bytes
+    code_page: str = ""
+    """What it was converted from, if that was only a guess."""
 
     def open(self) -> io.BytesIO | io.BufferedReader:
         return io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
@@ -100,6 +107,7 @@ class UnitTest:
 
 
 AnyTest = IoTest | UnitTest
+T = TypeVar("T", IoTest, UnitTest)
 
 
 @dataclass(frozen=True)
@@ -141,3 +149,41 @@ class Assignment:
     @property
     def timeout_s(self) -> float:
         return self.config.timeout_s or DEFAULT_TIMEOUT_S
+
+
+def looks_hidden(path: str) -> bool:
+    return _LOOKS_HIDDEN.search(path) is not None
+
+
+def weighted(tests: Sequence[T], config: AssignmentConfig) -> list[T]:
+    """Set `hidden` and `points`. Hidden tests go last, since a run can see earlier ones' traces."""
+    if len(tests) > MAX_TESTS:
+        raise GradingError(f"{len(tests)} tests are over the limit of {MAX_TESTS}; use fewer.")
+    for key, patterns in (("hidden", config.hidden or []), ("points", list(config.points))):
+        for pattern in patterns:  # A typo could expose a test or change scores.
+            if not any(matches(pattern, test.aliases) for test in tests):
+                raise GradingError(
+                    f"In {FILE_NAME}, {pattern[:80]!r} under `{key}` matches no test; the tests "
+                    f"are {some(test.name for test in tests)}."
+                )
+    marked = [replace(t, hidden=_is_hidden(t, config), points=_points(t, config)) for t in tests]
+    return sorted(marked, key=lambda test: test.hidden)
+
+
+def _is_hidden(test: T, config: AssignmentConfig) -> bool:
+    if config.hidden is not None:
+        return any(matches(pattern, test.aliases) for pattern in config.hidden)
+    return looks_hidden(test.name if isinstance(test, IoTest) else f"{test.file}::{test.function}")
+
+
+def _points(test: T, config: AssignmentConfig) -> float:
+    """The most specific pattern wins, since TOML keys have no order."""
+    found = [pattern for pattern in config.points if matches(pattern, test.aliases)]
+    best = max(found, key=lambda pattern: _precision(pattern, test), default=None)
+    return 1 if best is None else config.points[best]
+
+
+def _precision(pattern: str, test: T) -> tuple[bool, int, str]:
+    own_name = test.name.rpartition("/" if isinstance(test, IoTest) else "::")[2]
+    names_the_test = pattern.removesuffix(".in").endswith((own_name, own_name.partition("[")[0]))
+    return names_the_test, len(pattern.replace("*", "")), pattern

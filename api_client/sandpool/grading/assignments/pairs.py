@@ -1,6 +1,5 @@
 """Finds the tests that are pairs of an input file and an expected-output file."""
 
-import codecs
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
@@ -8,9 +7,9 @@ from sandpool import Compare
 from sandpool.formatting import size_text
 from sandpool.grading.assignments.model import IoTest, StaffFile, Tree
 from sandpool.grading.errors import GradingError, some
-from sandpool.grading.text import natural
+from sandpool.grading.strings import natural
 from sandpool.models.inputs import MAX_STDIN_BYTES
-from sandpool.text import decode_text
+from sandpool.text import decode, tidy_text
 
 _FOLDERS_OF_ONE_SIDE = {"in", "input", "inputs", "out", "output", "outputs", "expected", "answers"}
 
@@ -50,12 +49,11 @@ def find_pairs(tree: Tree, answer_endings: Iterable[str]) -> dict[str, tuple[Sta
 
 def as_unix_text(data: StaffFile) -> StaffFile:
     """UTF-8 with line feeds, which is what programs expect. Binary data is left alone."""
-    raw = data.read()
-    text = decode_text(raw)
-    if "\0" in text:
+    found = decode(raw := data.read())
+    tidy = tidy_text(found.text).removesuffix("\x1a").removeprefix("\ufeff").encode()
+    if b"\0" in tidy or tidy == raw:
         return data
-    tidy = text.removesuffix("\x1a").encode(errors="replace").removeprefix(codecs.BOM_UTF8)
-    return data if tidy == raw else StaffFile(tidy)
+    return StaffFile(tidy, "" if found.is_unicode else found.encoding)
 
 
 def _ending(path: str) -> str:

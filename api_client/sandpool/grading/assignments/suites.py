@@ -11,12 +11,10 @@ from functools import cache
 from posixpath import basename, dirname, join, normpath
 
 from sandpool.grading.assignments.config import FILE_NAME, AssignmentConfig, matches
-from sandpool.grading.assignments.model import Framework, StaffFile, Suite, Tree
-from sandpool.grading.assignments.weights import looks_hidden
+from sandpool.grading.assignments.model import Framework, StaffFile, Suite, Tree, looks_hidden
 from sandpool.grading.errors import GradingError, some
-from sandpool.grading.text import with_plain_spaces
 from sandpool.models.paths import folders_of
-from sandpool.text import decode_source
+from sandpool.text import decode_source, with_plain_spaces
 
 DATA_LIBRARIES = frozenset(
     "IPython PIL cv2 matplotlib numpy openpyxl pandas pydantic pytest scipy seaborn skimage "  # noqa: SIM905
@@ -71,13 +69,18 @@ def _analyze(path: str, source: bytes) -> ModuleInfo:
     nodes = list(ast.walk(module))
     imports = list(dict.fromkeys(name for node in nodes for name in _imported(node)))
     literals = list(dict.fromkeys(text for node in nodes if (text := _literal(node))))
-    plain = any(_is_plain_test(node) for node in module.body)
+    plain = any(
+        _is_test_function(node)
+        or (isinstance(node, ast.ClassDef) and node.name.startswith("Test") and not node.bases)
+        for node in module.body
+    )
+    bases = [ast.unparse(b) for node in nodes if isinstance(node, ast.ClassDef) for b in node.bases]
     uses = {name.partition(".")[0] for name in imports}
     return ModuleInfo(
         imports,
         literals,
         _free_names(nodes),
-        has_tests=plain or any(_is_test_function(n) or _is_test_case(n) for n in nodes),
+        has_tests=plain or any(map(_is_test_function, nodes)) or "TestCase" in " ".join(bases),
         needs_pytest="pytest" in uses or plain,
     )
 
@@ -236,13 +239,3 @@ def _free_names(nodes: list[ast.AST]) -> list[str]:
 
 def _is_test_function(node: ast.AST) -> bool:
     return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
-
-
-def _is_test_case(node: ast.AST) -> bool:
-    return isinstance(node, ast.ClassDef) and any("TestCase" in ast.unparse(b) for b in node.bases)
-
-
-def _is_plain_test(node: ast.stmt) -> bool:
-    if isinstance(node, ast.ClassDef):
-        return node.name.startswith("Test") and not node.bases
-    return _is_test_function(node)

@@ -1,11 +1,12 @@
 """Each student's feedback file. It shows only the verdict of a hidden test."""
 
+import re
 from collections.abc import Iterable, Iterator
 from textwrap import indent
 
 from sandpool.grading.errors import some
 from sandpool.grading.results import AssignmentTest, ClassGrades, GradedTest, StudentGrade, Verdict
-from sandpool.grading.text import number, one_line, visible, words
+from sandpool.grading.strings import number, one_line, visible, words
 
 FOLDER = "feedback"
 LABELS: dict[Verdict, str] = {
@@ -18,20 +19,19 @@ LABELS: dict[Verdict, str] = {
     "output_limit": "too much output",
     "fault": "not graded",
 }
-_RESERVED_ON_WINDOWS = {"con", "prn", "aux", "nul"} | {
-    f"{port}{digit}" for port in ("com", "lpt") for digit in range(10)
-}
+_RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]")
 
 
 def file_names(students: Iterable[tuple[str, str]]) -> Iterator[str]:
     """A unique and safe file name for each student's name and id."""
-    taken = set(_RESERVED_ON_WINDOWS)
+    taken: set[str] = set()
     for name, id in students:
-        stem = "-".join(filter(None, ["-".join(words(name))[:40], "-".join(words(id))[:20]]))
-        unique, count = stem or "student", 1
-        while unique in taken:
+        parts = "-".join(words(name))[:40], "-".join(words(id))[:20]
+        unique = stem = "-".join(filter(None, parts)) or "student"
+        count = 1
+        while unique in taken or _RESERVED_ON_WINDOWS.fullmatch(unique):
             count += 1
-            unique = f"{stem or 'student'}_{count}"
+            unique = f"{stem}_{count}"
         taken.add(unique)
         yield f"{FOLDER}/{unique}.txt"
 

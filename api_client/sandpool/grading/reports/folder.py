@@ -1,6 +1,9 @@
-"""Locks the output folder, writes the reports into it, and sums them up."""
+"""The output folder: its lock, its reports with grades.csv among them, and their summary."""
 
+import csv
+import io
 import os
+import re
 import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,18 +14,18 @@ from sandpool.formatting import counted
 from sandpool.grading.errors import GradingError
 from sandpool.grading.reports import feedback
 from sandpool.grading.reports.html import report_html
-from sandpool.grading.reports.table import grades_csv
 from sandpool.grading.results import ClassGrades
 from sandpool.grading.runner import state
-from sandpool.grading.text import number
+from sandpool.grading.strings import number, one_line
 
 GRADES, RESULTS, REPORT = "grades.csv", "results.json", "report.html"
 GRADEBOOK = "filled-gradebook.csv"
+COLUMNS = ("student", "id", "score", "max_score", "late", "note")
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Create and lock the folder."""
+    """Create and lock the folder, and check that nobody else's files would be overwritten."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
@@ -33,7 +36,14 @@ def locked(folder: Path) -> Iterator[None]:
             raise GradingError(
                 f"Another run is grading into {folder}; wait for it, or choose another --out."
             )
-        _check_ours(folder)
+        if not os.access(folder, os.W_OK):
+            raise GradingError(f"Cannot write to {folder}; choose another --out.")
+        for name in (GRADES, RESULTS, REPORT, GRADEBOOK, feedback.FOLDER):
+            if (folder / name).exists() and not (folder / state.FILE_NAME).exists():
+                raise GradingError(
+                    f"{folder / name} would be overwritten, and no earlier run left its state "
+                    "there; remove it, or choose another --out."
+                )
         yield
     finally:
         os.close(descriptor)
@@ -91,17 +101,29 @@ def _written_before(folder: Path) -> set[str]:
     return {GRADEBOOK} | (present & {student.feedback_file for student in students})
 
 
-def _check_ours(folder: Path) -> None:
-    if not os.access(folder, os.W_OK):
-        raise GradingError(f"Cannot write to {folder}; choose another --out.")
-    if not (folder / state.FILE_NAME).exists():
-        for name in (GRADES, RESULTS, REPORT, GRADEBOOK, feedback.FOLDER):
-            if (folder / name).exists():
-                raise GradingError(
-                    f"{folder / name} would be overwritten, and no earlier run left its state "
-                    "there; remove it, or choose another --out."
-                )
-
-
 def _unwritable(folder: Path, error: OSError) -> GradingError:
     return GradingError(f"Cannot write to {folder} ({error.strerror}); choose another --out.")
+
+
+def grades_csv(grades: ClassGrades) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    names = [f"test {test.name}" if test.name in COLUMNS else test.name for test in grades.tests]
+    writer.writerow([*COLUMNS, *map(as_text, names)])
+    for each in grades.students:
+        flag = [f"NOT GRADED: {each.reason}"] if each.score is None else []
+        scores = [test.score for test in each.tests] or [None] * len(names)
+        late, note = "yes" if each.late else "no", " ".join(flag + each.notes)
+        row = (each.student, each.id, each.score, grades.max_score, late, note, *scores)
+        writer.writerow(map(_cell, row))
+    # Without a byte order mark, Excel misreads every accent.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+
+
+def _cell(value: str | float | None) -> str:
+    return "" if value is None else as_text(value) if isinstance(value, str) else number(value)
+
+
+def as_text(cell: str) -> str:
+    """Escape formulas with `'`, also after a `;` that a spreadsheet may take as the separator."""
+    return re.sub(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""", r"\1'", one_line(cell))

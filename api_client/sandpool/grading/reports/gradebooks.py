@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from sandpool.grading.errors import GradingError, some
 from sandpool.grading.reports.sheets import SEPARATORS, Row, Sheet
+from sandpool.grading.strings import number, squashed
 from sandpool.grading.submissions.roster import Origin
-from sandpool.grading.text import number, squashed
 from sandpool.text import decode
 
 _HEADER_WITHIN_ROWS = 30

@@ -11,7 +11,7 @@ import jinja2
 
 from sandpool.grading.reports.feedback import LABELS
 from sandpool.grading.results import ClassGrades, GradedTest, Outcome
-from sandpool.grading.text import number, visible
+from sandpool.grading.strings import number, visible
 
 _MOST_BARS = 20
 _SYMBOLS = {

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sandpool.grading.errors import some
 from sandpool.grading.reports.gradebooks import Gradebook, Person
+from sandpool.grading.strings import squashed, words
 from sandpool.grading.submissions.roster import Submission
-from sandpool.grading.text import squashed, words
 
 
 class Matches(NamedTuple):

@@ -8,7 +8,7 @@ from itertools import chain, islice, takewhile, zip_longest
 
 from sandpool import Compare
 from sandpool.compare import difference
-from sandpool.grading.text import visible
+from sandpool.grading.strings import visible
 
 _CONTEXT_LINES = 2
 _WINDOW_LINES = 60

@@ -10,14 +10,20 @@ from sandpool import Case, Job, Limits
 from sandpool.formatting import MIB
 from sandpool.grading.assignments import suites
 from sandpool.grading.assignments.config import FILE_NAME, AssignmentConfig
-from sandpool.grading.assignments.model import Assignment, StaffFile, Suite, Tree, UnitTest
+from sandpool.grading.assignments.model import (
+    Assignment,
+    StaffFile,
+    Suite,
+    Tree,
+    UnitTest,
+    weighted,
+)
 from sandpool.grading.assignments.redaction import without_hidden
-from sandpool.grading.assignments.weights import weighted
 from sandpool.grading.errors import GradingError, some
 from sandpool.grading.runner.state import ResultCache, key_of
 from sandpool.grading.runner.tasks import Task
 from sandpool.grading.runner.test_runner import answer_of, beside_harness, digests, harness
-from sandpool.grading.text import tail
+from sandpool.grading.strings import tail
 from sandpool.text import encode_source
 
 _LIMITS = Limits(cpu_s=60, timeout_s=181, output_bytes=8 * MIB)

@@ -20,8 +20,8 @@ from sandpool.grading.runner.diffs import diff
 from sandpool.grading.runner.harness import FOLDER
 from sandpool.grading.runner.state import ResultCache, key_of
 from sandpool.grading.runner.tasks import Task
+from sandpool.grading.strings import head, one_line, tail
 from sandpool.grading.submissions.programs import Program, Runtimes
-from sandpool.grading.text import head, one_line, tail
 from sandpool.models.job import MAX_CASES
 
 CONTAINER_LIMITS = {"memory_mb", "processes", "disk_mb", "output_bytes"}

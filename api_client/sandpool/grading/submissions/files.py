@@ -54,19 +54,19 @@ def unpack(entries: Iterable[Member], into: Files) -> None:
         raise Ungradable(f"There is no source file, only the compiled {some(unpacker.compiled)}.")
 
 
+@dataclass
 class _Unpacker:
     """Unpacks nested archives within one budget of bytes and entries."""
 
-    def __init__(self, files: Files) -> None:
-        self.compiled: list[str] = []
-        self._files = files
-        self._bytes_left = MAX_BYTES
-        self._entries_left = MAX_ENTRIES
+    files: Files
+    compiled: list[str] = field(default_factory=list)
+    bytes_left: int = MAX_BYTES
+    entries_left: int = MAX_ENTRIES
 
     def add_all(self, entries: Iterable[Member], archive: str, depth: int) -> None:
         for entry in entries:
-            self._entries_left -= 1
-            if self._entries_left < 0:
+            self.entries_left -= 1
+            if self.entries_left < 0:
                 raise Ungradable(_TOO_MANY)
             if entry.is_folder or archives.is_clutter(entry.path):
                 continue
@@ -77,14 +77,14 @@ class _Unpacker:
             try:
                 self._add(entry, join(dirname(archive), entry.path), depth)
             except Unreadable as error:
-                self._files.note(f"Left out {name}, which {error}.")
+                self.files.note(f"Left out {name}, which {error}.")
             else:
                 if entry.remark:
-                    self._files.note(f"{name} {entry.remark}.")
+                    self.files.note(f"{name} {entry.remark}.")
 
     def _add(self, entry: Member, path: str, depth: int) -> None:
-        data = entry.read(self._bytes_left)
-        self._bytes_left -= len(data)
+        data = entry.read(self.bytes_left)
+        self.bytes_left -= len(data)
         if path.lower().endswith(_OTHER_ARCHIVES):
             raise Unreadable("is an archive of a kind other than zip, tar and tar.gz")
         if not path.lower().endswith(_ARCHIVES):
@@ -96,16 +96,16 @@ class _Unpacker:
 
     def _inside(self, path: str, data: bytes) -> Iterator[Member]:
         if not path.lower().endswith(".zip"):
-            return archives.tar_entries(data, self._bytes_left)
+            return archives.tar_entries(data, self.bytes_left)
         # zipfile would build its whole list before anything could count it.
         if data.count(b"PK\x01\x02") > MAX_ENTRIES:
             raise Ungradable(_TOO_MANY)
         return archives.zip_entries(archives.open_zip(data))
 
     def _keep(self, path: str, data: bytes) -> None:
-        contents = self._files.contents
+        contents = self.files.contents
         if contents.get(path, data) != data:
-            self._files.note(f"There are several files called {path}; the last one was used.")
+            self.files.note(f"There are several files called {path}; the last one was used.")
         contents[path] = data
         if len(contents) > MAX_FILES:
             raise Ungradable(f"The submission has over {MAX_FILES} files.")

@@ -6,10 +6,17 @@ from collections.abc import Collection, Sequence
 from posixpath import basename, commonpath, dirname, join, splitext
 
 from sandpool.grading.archives import Unreadable
+from sandpool.grading.strings import squashed
 from sandpool.grading.submissions.files import Files, Ungradable
 from sandpool.grading.submissions.notebooks import script_of
-from sandpool.grading.text import squashed, with_plain_spaces
-from sandpool.text import declared_encoding, decode, decode_source, encode_source, tidy_text
+from sandpool.text import (
+    declared_encoding,
+    decode,
+    decode_source,
+    encode_source,
+    tidy_text,
+    with_plain_spaces,
+)
 
 HEADERS = (".h", ".hpp", ".hh")
 _COPY_SUFFIX = re.compile(r"(?:-(\d{1,2})| ?\((\d{1,2})\))+$")
@@ -137,11 +144,8 @@ def _drop_copy_suffixes(files: Files, code: tuple[str, ...], wanted: Sequence[st
     for original, copies in groups.items():
         latest = max(copies, key=_copy_number)
         # `part-1.py` and `part-2.py` are two files, unless there is a sign of a `part.py`.
-        is_copy = (
-            len(copies) == 1
-            or original in copies
-            or _match_key(original) in map(_match_key, wanted)
-        )
+        is_wanted = _match_key(original) in map(_match_key, wanted)
+        is_copy = len(copies) == 1 or original in copies or is_wanted
         if latest == original or not is_copy or f'{basename(latest)}"'.encode() in text:
             continue
         if not original.endswith(code):
@@ -159,7 +163,7 @@ def _without_suffix(path: str) -> str:
 
 def _copy_number(path: str) -> list[int]:
     suffix = _COPY_SUFFIX.search(splitext(path)[0])
-    return [int(digits) for digits in re.findall(r"\d+", suffix[0] if suffix else "")]
+    return list(map(int, re.findall(r"\d+", suffix[0]))) if suffix else []
 
 
 def _match_key(path: str) -> tuple[str, str]:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from sandpool.grading.archives import Unreadable
 from sandpool.text import decode_text, tidy_text
@@ -17,7 +16,9 @@ def script_of(notebook: bytes) -> str:
     try:
         document = json.loads(decode_text(notebook))
         language = document.get("metadata", {}).get("kernelspec", {}).get("language") or "python"
-        cells = [_text(cell) for cell in document["cells"] if cell["cell_type"] == "code"]
+        cells = [
+            "".join(cell["source"]) for cell in document["cells"] if cell["cell_type"] == "code"
+        ]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Unreadable("is not a readable Jupyter notebook") from None
     if not str(language).lower().startswith("python"):
@@ -28,11 +29,8 @@ def script_of(notebook: bytes) -> str:
     return f"display = print\n{script}" if shows else script
 
 
-def _text(cell: dict[str, Any]) -> str:
-    return tidy_text("".join(cell["source"])).encode(errors="replace").decode()
-
-
 def _plain_python(cell: str) -> str:
+    cell = tidy_text(cell).encode(errors="replace").decode()
     first = cell.lstrip().partition("\n")[0]
     if first.startswith("%%") and not first.startswith(_PYTHON_CELL_MAGICS):
         return ""
@@ -51,10 +49,9 @@ def _plain_python(cell: str) -> str:
 class _LineScanner:
     """Tracks open strings and brackets, inside which a leading `%` is not a magic."""
 
-    def __init__(self) -> None:
-        self._quote = ""
-        self._depth = 0
-        self._continued = False
+    _quote = ""
+    _depth = 0
+    _continued = False
 
     @property
     def starts_a_statement(self) -> bool:

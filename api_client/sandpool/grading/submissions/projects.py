@@ -21,7 +21,7 @@ _INCLUDE = re.compile(rb'(#[ \t]*include[ \t]*"([^"\n]{1,200}))"')
 
 
 def has_main(files: Files, path: str) -> bool:
-    return _MAIN.search(_code(files, path)) is not None
+    return _MAIN.search(_COMMENT.sub(b" ", files.contents[path])) is not None
 
 
 def make_way_for_driver(files: Files, sources: list[str]) -> None:
@@ -44,14 +44,10 @@ def prepare_build(files: Files, entry: str, extensions: tuple[str, ...]) -> None
         _compile_included_sources_once(files.contents, (*extensions, *HEADERS))
 
 
-def _code(files: Files, path: str) -> bytes:
-    return _COMMENT.sub(b" ", files.contents[path])
-
-
 def _breaks_the_build(files: Files, path: str, entry: str) -> str:
     if basename(path) == "module-info.java":
         return "is not needed here"
-    if _TEST_LIBRARY.search(_code(files, path)):
+    if _TEST_LIBRARY.search(_COMMENT.sub(b" ", files.contents[path])):
         return "needs a test library"
     # Any number of Java classes may have a `main`, but not two copies of one class.
     clashes = path.endswith(C_FAMILY) or basename(path) == basename(entry)

@@ -12,7 +12,7 @@ from sandpool.formatting import MIB
 from sandpool.grading import archives
 from sandpool.grading.archives import Member
 from sandpool.grading.errors import GradingError
-from sandpool.grading.text import natural
+from sandpool.grading.strings import natural
 from sandpool.zips import TooLarge
 
 MAX_ENTRIES = 500_000
@@ -162,9 +162,8 @@ def _unwrapped(entries: list[Member], *, is_zip: bool) -> list[Member]:
 def _label(path: str) -> _Label:
     top, slash, rest = path.partition("/")
     if found := _MOODLE.fullmatch(top):
-        return _Label(
-            found["name"], found["id"], "moodle", (found["file"] + slash + rest).lstrip("/")
-        )
+        inside = (found["file"] + slash + rest).lstrip("/")
+        return _Label(found["name"], found["id"], "moodle", inside)
     for pattern in _CANVAS:
         if found := pattern.fullmatch(top):
             inside = (found["file"] or found["page"]) + slash + rest
