@@ -16,6 +16,7 @@ from sandpool.errors import (
     NewerFormat,
     NotFound,
     QueueFull,
+    QuotaExceeded,
     RedisUnavailable,
     SandpoolError,
     SessionLost,
@@ -29,6 +30,7 @@ from sandpool.models.case import Case, Checker, Compare, CompareMode
 from sandpool.models.file import File, StoredFile
 from sandpool.models.job import Job, Priority
 from sandpool.models.limits import Limits
+from sandpool.models.owner import Owner, QuotaChanges, Quotas, Unlimited
 from sandpool.models.reports import (
     BatchProgress,
     Delivery,
@@ -78,9 +80,13 @@ __all__ = [
     "Limits",
     "NewerFormat",
     "NotFound",
+    "Owner",
     "Priority",
     "QueueDepth",
     "QueueFull",
+    "QuotaChanges",
+    "QuotaExceeded",
+    "Quotas",
     "RedisUnavailable",
     "Result",
     "ResultStream",
@@ -95,6 +101,7 @@ __all__ = [
     "StoredFile",
     "Stream",
     "UnknownRuntime",
+    "Unlimited",
     "WaitTimeout",
     "WebhookInfo",
     "WorkerInfo",

@@ -38,6 +38,15 @@ class QueueFull(SandpoolError):
         self.retry_after_s = retry_after_s
 
 
+class QuotaExceeded(SandpoolError):
+    """The owner's `quota` refuses this. `retry_after_s` is None if waiting cannot help."""
+
+    def __init__(self, message: str, quota: str, retry_after_s: float | None = None) -> None:
+        SandpoolError.__init__(self, message, quota, retry_after_s)
+        self.quota = quota
+        self.retry_after_s = retry_after_s
+
+
 class NotFound(SandpoolError, LookupError):
     """The job, batch or file never existed here, or has expired."""
 

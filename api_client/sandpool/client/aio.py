@@ -17,7 +17,8 @@ from pydantic import JsonValue
 
 from sandpool.client.aio_session import AsyncSession
 from sandpool.client.async_reader import AsyncToSyncReader
-from sandpool.client.base import BaseBatch, BaseClient, BaseHandle, JobFields
+from sandpool.client.base import BaseBatch, BaseHandle, JobFields
+from sandpool.client.owners import AsyncOwnerMethods
 from sandpool.client.window import BaseResultStream, JobUpdate, JobWindow
 from sandpool.local.stack import LocalStack
 from sandpool.models.file import File, StoredFile
@@ -31,7 +32,7 @@ from sandpool.models.session import SessionInfo
 from sandpool.transport.base import Deadline, Operation, SessionOptions, T, Transport
 
 
-class AsyncClient(BaseClient):
+class AsyncClient(AsyncOwnerMethods):
     """`Client` for asyncio. A wait holds no thread."""
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import copy
 import os
-import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Generic, Literal, Self, TypedDict, TypeVar
@@ -16,10 +16,11 @@ from sandpool.models.file import StoredFile
 from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job, Priority
 from sandpool.models.limits import Limits
+from sandpool.models.owner import check_owner_name
 from sandpool.models.reports import JobInfo
 from sandpool.models.result import STATUSES, Status
 from sandpool.settings import load_settings
-from sandpool.transport.base import MAX_BATCH_JOBS, Deadline, Operation, Transport
+from sandpool.transport.base import MAX_BATCH_JOBS, Deadline, Operation, T, Transport
 from sandpool.transport.redis import RedisTransport
 
 CALL_RETRY_S = 3
@@ -73,10 +74,7 @@ class BaseClient:
         """
         if self._transport.owner:
             raise ConfigError("This client is scoped already; scope the one that it came from.")
-        if not (isinstance(owner, str) and re.fullmatch(r"[\w.@+-]{1,128}", owner, re.ASCII)):
-            raise ConfigError(
-                "An owner is 1 to 128 ASCII letters, digits and `_.@+-`; give an id, or a digest."
-            )
+        check_owner_name(owner)
         if max_queued is not None and max_queued < 1:
             raise ConfigError("max_queued must be at least 1; leave it out for no bound.")
         client = self._copy()
@@ -140,6 +138,20 @@ class BaseClient:
 
     def _cancel(self, job_ids: Iterable[str]) -> Operation[int]:
         return self._transport.cancel([job_ids] if isinstance(job_ids, str) else list(job_ids))
+
+
+class SyncMethods(BaseClient, ABC):
+    """The base of a group of `Client`'s methods that has a module of its own."""
+
+    @abstractmethod
+    def _run(self, operation: Operation[T], deadline: Deadline | None = None) -> T: ...
+
+
+class AsyncMethods(BaseClient, ABC):
+    """The base of a group of `AsyncClient`'s methods that has a module of its own."""
+
+    @abstractmethod
+    async def _run(self, operation: Operation[T], deadline: Deadline | None = None) -> T: ...
 
 
 def _checked_limit(limit: int | None, noun: str) -> int | None:

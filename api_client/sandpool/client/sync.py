@@ -6,7 +6,8 @@ from typing import Self, Unpack
 
 from pydantic import JsonValue
 
-from sandpool.client.base import BaseBatch, BaseClient, BaseHandle, JobFields
+from sandpool.client.base import BaseBatch, BaseHandle, JobFields
+from sandpool.client.owners import OwnerMethods
 from sandpool.client.sync_session import Session
 from sandpool.client.window import BaseResultStream, JobUpdate, JobWindow
 from sandpool.local.stack import LocalStack
@@ -21,7 +22,7 @@ from sandpool.models.session import SessionInfo
 from sandpool.transport.base import Deadline, Operation, SessionOptions, T, Transport
 
 
-class Client(BaseClient):
+class Client(OwnerMethods):
     """A client of a sandpool installation, which submits jobs and reads their results.
 
     It connects on first use, may be shared between threads, and survives a fork. An argument that

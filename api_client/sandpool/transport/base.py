@@ -13,12 +13,13 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 from pydantic import Field
 
-from sandpool.errors import InvalidJob, NotFound
+from sandpool.errors import ConfigError, InvalidJob, NotFound
 from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, Metadata
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits
+from sandpool.models.owner import Owner, Quotas
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import CaseResult, Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
@@ -160,6 +161,11 @@ class Transport(ABC):
     def blocking(self, function: Callable[[], T]) -> Operation[T]:
         """Call a function that may block. An async driver uses a thread for it."""
 
+    def require_unscoped(self, action: str) -> None:
+        """Raise `ConfigError` if this transport has an owner, since `action` is the operator's."""
+        if self.owner:
+            raise ConfigError(f"A scoped client cannot {action}; use the one that it came from.")
+
     # Jobs
     @abstractmethod
     def submit(self, job: Job | str, fields: Mapping[str, Any]) -> Operation[str]:
@@ -213,6 +219,18 @@ class Transport(ABC):
     def session(self, session_id: str | None, options: SessionOptions) -> SessionChannel: ...
     @abstractmethod
     def sessions(self) -> Operation[list[SessionInfo]]: ...
+
+    # Owners
+    @abstractmethod
+    def set_owner(self, name: str, changes: Mapping[str, Any]) -> Operation[Owner]: ...
+    @abstractmethod
+    def set_default_quotas(self, changes: Mapping[str, Any]) -> Operation[Quotas]: ...
+    @abstractmethod
+    def default_quotas(self) -> Operation[Quotas]: ...
+    @abstractmethod
+    def read_owner(self, name: str) -> Operation[Owner]: ...
+    @abstractmethod
+    def owners(self) -> Operation[list[Owner]]: ...
 
     # The installation
     @abstractmethod

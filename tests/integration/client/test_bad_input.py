@@ -192,8 +192,12 @@ def test_every_error_is_a_sandpool_error_and_can_be_pickled():
     errors = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Exception)]
 
     for kind in errors:
-        further = {sandpool.QueueFull: [3], sandpool.SessionLost: ["reason"]}.get(kind, [])
+        further = {
+            sandpool.QueueFull: [3],
+            sandpool.SessionLost: ["reason"],
+            sandpool.QuotaExceeded: ["max_queued"],
+        }.get(kind, [])
         error = kind("cause; remedy", *further)
         assert isinstance(error, sandpool.SandpoolError)
         assert str(pickle.loads(pickle.dumps(error))) == "cause; remedy"
-    assert len(errors) == 17
+    assert len(errors) == 18

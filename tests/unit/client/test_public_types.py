@@ -26,10 +26,11 @@ def test_the_public_names_are_these():
         "BlobStoreError BuildError Case CaseResult Checker Client Compare CompareMode ConfigError "
         "Delivery DockerUnavailable Entry Event File FinalStatus FleetStatus Handle "
         "IdempotencyConflict "
-        "InvalidJob Job JobFields JobInfo JobUpdate LimitName Limits NewerFormat NotFound Priority "
-        "QueueDepth QueueFull RedisUnavailable Result ResultStream RuntimeInfo SandpoolError "
+        "InvalidJob Job JobFields JobInfo JobUpdate LimitName Limits NewerFormat NotFound "
+        "Owner Priority QueueDepth QueueFull QuotaChanges QuotaExceeded Quotas "
+        "RedisUnavailable Result ResultStream RuntimeInfo SandpoolError "
         "Session SessionInfo SessionLost SessionRefused StartupError Status StoredFile Stream "
-        "UnknownRuntime WaitTimeout WebhookInfo WorkerInfo WorkspaceError __version__"
+        "UnknownRuntime Unlimited WaitTimeout WebhookInfo WorkerInfo WorkspaceError __version__"
     )
 
 

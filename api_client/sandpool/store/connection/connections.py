@@ -41,7 +41,10 @@ from sandpool.store.connection.replication import Confirmation, needs_confirmati
 from sandpool.threads import in_own_thread, in_owners_thread
 
 # Each file may use the local functions of those before it.
-_LUA_FILES = "prelude queue blobs files webhooks lifecycle submit reaper fleet sessions reading"
+_LUA_FILES = (
+    "prelude owners queue blobs files webhooks lifecycle submit reaper fleet sessions reading "
+    "quotas"
+)
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3
 """Connect timeouts that are always retried, since a burst can stall an event loop that long."""

@@ -35,10 +35,12 @@
 --   calls:<worker>        stream  the calls that a worker has yet to begin
 --   sessions-of:<worker>, session-workers    sets of open sessions, and of their workers
 --   sessions:<owner>      set     one owner's open sessions
+--   owner:<name>, owners  hash    a named owner's record, with its own quotas; zset of the names
+--   quotas                hash    the quotas of owners that have none of their own
 --   reaper, suspects      hash    the reapers' state: their last run, and suspect queues
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 
-local FORMAT = 1  -- The record format of batches, files and sessions.
+local FORMAT = 1  -- The record format of batches, files, sessions and owners.
 local JOB_FORMAT = 2  -- The latest job format. Each job uses the oldest that can hold it.
 local LATEST = {file = FORMAT, job = JOB_FORMAT, webhook = JOB_FORMAT}  -- A webhook has its job's.
 local LEASE_MS = 6000

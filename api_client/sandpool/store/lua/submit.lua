@@ -33,9 +33,9 @@ local function seconds_to_finish(count)
   return int(math.min(math.ceil(count / math.max(finishes_per_s(), 0.1)), 300))
 end
 
-local function excess_over_quota(count, quota)
+local function excess_over_quota(count, most)
   local key = status_key('queued', OWNER)
-  if quota == 0 or call('ZCARD', key) + count <= quota then
+  if most == 0 or call('ZCARD', key) + count <= most then
     return 0
   end
   for _, id in ipairs(call('ZRANGE', key, 0, 19)) do
@@ -43,7 +43,7 @@ local function excess_over_quota(count, quota)
       call('ZREM', key, id)  -- Evicted. It must not count against its owner for ever.
     end
   end
-  return call('ZCARD', key) + count - quota
+  return call('ZCARD', key) + count - most
 end
 
 -- Returns the reason to refuse the jobs, or else pins their blobs. A quota of 0 is no quota.

@@ -3,10 +3,19 @@
 from sandpool.transport.redis.codec import CodecVerbs
 from sandpool.transport.redis.events import EventVerbs
 from sandpool.transport.redis.files import FileVerbs
+from sandpool.transport.redis.owners import OwnerVerbs
 from sandpool.transport.redis.sessions import SessionVerbs
 from sandpool.transport.redis.status import StatusVerbs
 from sandpool.transport.redis.submit import SubmitVerbs
 
 
-class RedisTransport(SubmitVerbs, EventVerbs, StatusVerbs, CodecVerbs, FileVerbs, SessionVerbs):
+class RedisTransport(
+    SubmitVerbs,
+    EventVerbs,
+    StatusVerbs,
+    CodecVerbs,
+    FileVerbs,
+    SessionVerbs,
+    OwnerVerbs,
+):
     """A `Transport` over `sandpool.store`. Each module of this package has one group of verbs."""

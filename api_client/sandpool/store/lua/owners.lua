@@ -1,0 +1,20 @@
+-- Named owners, and the quotas in force for any owner.
+
+-- A quota's value as text, or nil if there is no limit. The owner's own value wins over the
+-- default, and an empty one lifts it. `runtimes` is names between spaces.
+local function quota(owner, name)
+  if owner == '' then
+    return nil
+  end
+  local value = call('HGET', P .. 'owner:' .. owner, name) or call('HGET', P .. 'quotas', name)
+  return value ~= '' and value or nil
+end
+
+-- Makes `name` a named owner, if it is not one yet.
+local function ensure_owner(name)
+  local key = P .. 'owner:' .. name
+  if call('HSETNX', key, 'v', int(FORMAT)) == 1 then
+    call('HSET', key, 'created_at', int(now))
+  end
+  call('ZADD', P .. 'owners', 0, name)
+end
