@@ -29,6 +29,7 @@ from sandpool.errors import (
 from sandpool.models.case import Case, Checker, Compare, CompareMode
 from sandpool.models.file import File, StoredFile
 from sandpool.models.job import Job, Priority
+from sandpool.models.key import ApiKey, NewKey
 from sandpool.models.limits import Limits
 from sandpool.models.owner import Owner, QuotaChanges, Quotas, Unlimited
 from sandpool.models.reports import (
@@ -46,6 +47,7 @@ from sandpool.models.session import Entry, SessionInfo
 from sandpool.version import __version__
 
 __all__ = [
+    "ApiKey",
     "AsyncBatch",
     "AsyncClient",
     "AsyncHandle",
@@ -78,6 +80,7 @@ __all__ = [
     "JobUpdate",
     "LimitName",
     "Limits",
+    "NewKey",
     "NewerFormat",
     "NotFound",
     "Owner",

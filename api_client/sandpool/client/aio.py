@@ -18,6 +18,7 @@ from pydantic import JsonValue
 from sandpool.client.aio_session import AsyncSession
 from sandpool.client.async_reader import AsyncToSyncReader
 from sandpool.client.base import BaseBatch, BaseHandle, JobFields
+from sandpool.client.keys import AsyncKeyMethods
 from sandpool.client.owners import AsyncOwnerMethods
 from sandpool.client.window import BaseResultStream, JobUpdate, JobWindow
 from sandpool.local.stack import LocalStack
@@ -32,7 +33,7 @@ from sandpool.models.session import SessionInfo
 from sandpool.transport.base import Deadline, Operation, SessionOptions, T, Transport
 
 
-class AsyncClient(AsyncOwnerMethods):
+class AsyncClient(AsyncKeyMethods, AsyncOwnerMethods):
     """`Client` for asyncio. A wait holds no thread."""
 
     @classmethod
@@ -151,10 +152,6 @@ class AsyncClient(AsyncOwnerMethods):
     async def runtimes(self) -> dict[str, RuntimeInfo]:
         """The runtimes that jobs may name, with their defaults and ceilings."""
         return await self._run(self._transport.runtimes())
-
-    async def webhook_secret(self) -> str:
-        """The secret that webhooks are signed with."""
-        return await self._run(self._transport.webhook_secret())
 
     async def close(self) -> None:
         """Drop the connections, and stop the embedded stack if there is one."""

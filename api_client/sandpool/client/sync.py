@@ -7,6 +7,7 @@ from typing import Self, Unpack
 from pydantic import JsonValue
 
 from sandpool.client.base import BaseBatch, BaseHandle, JobFields
+from sandpool.client.keys import KeyMethods
 from sandpool.client.owners import OwnerMethods
 from sandpool.client.sync_session import Session
 from sandpool.client.window import BaseResultStream, JobUpdate, JobWindow
@@ -22,7 +23,7 @@ from sandpool.models.session import SessionInfo
 from sandpool.transport.base import Deadline, Operation, SessionOptions, T, Transport
 
 
-class Client(OwnerMethods):
+class Client(KeyMethods, OwnerMethods):
     """A client of a sandpool installation, which submits jobs and reads their results.
 
     It connects on first use, may be shared between threads, and survives a fork. An argument that
@@ -162,10 +163,6 @@ class Client(OwnerMethods):
     def runtimes(self) -> dict[str, RuntimeInfo]:
         """The runtimes that jobs may name, with their defaults and ceilings."""
         return self._run(self._transport.runtimes())
-
-    def webhook_secret(self) -> str:
-        """The secret that webhooks are signed with."""
-        return self._run(self._transport.webhook_secret())
 
     def close(self) -> None:
         """Drop the connections, and stop the embedded stack if there is one."""

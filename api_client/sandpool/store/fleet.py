@@ -55,7 +55,7 @@ def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Operation[No
         "publish",
         policy=_policy_of(settings, {}).model_dump_json(),
         replicas=settings.redis_replicas or "",
-        secret=secret.get_secret_value() if secret else _new_secret(),
+        secret=secret.get_secret_value() if secret else new_secret(),
         replace_secret=bool(secret),
         runtimes=[{"name": each.name, "info": each.model_dump_json()} for each in runtimes],
     )
@@ -79,10 +79,10 @@ def webhook_secret(settings: Settings) -> Operation[str]:
     """The configured secret, else the installation's own."""
     if settings.webhook_secret:
         return settings.webhook_secret.get_secret_value()
-    return (yield from _constant("webhook_secret", _new_secret()))
+    return (yield from _constant("webhook_secret", new_secret()))
 
 
-def _new_secret() -> str:
+def new_secret() -> str:
     return "whsec_" + base64.b64encode(os.urandom(32)).decode()
 
 

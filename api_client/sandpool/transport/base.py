@@ -18,6 +18,7 @@ from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, Metadata
 from sandpool.models.job import Job
+from sandpool.models.key import ApiKey, KeyChanges, KeyOptions, NewKey
 from sandpool.models.limits import Limits
 from sandpool.models.owner import Owner, Quotas
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
@@ -232,13 +233,25 @@ class Transport(ABC):
     @abstractmethod
     def owners(self) -> Operation[list[Owner]]: ...
 
+    # Keys and webhook secrets
+    @abstractmethod
+    def create_key(self, owner: str, options: KeyOptions) -> Operation[NewKey]: ...
+    @abstractmethod
+    def keys(self, owner: str | None) -> Operation[list[ApiKey]]: ...
+    @abstractmethod
+    def revoke_key(self, key_id: str) -> Operation[ApiKey]: ...
+    @abstractmethod
+    def key_changes(self, cursor: str) -> Operation[KeyChanges]: ...
+    @abstractmethod
+    def webhook_secret(self, owner: str | None) -> Operation[str]: ...
+    @abstractmethod
+    def rotate_webhook_secret(self, owner: str | None, overlap_s: float) -> Operation[str]: ...
+
     # The installation
     @abstractmethod
     def fleet_status(self) -> Operation[FleetStatus]: ...
     @abstractmethod
     def runtimes(self) -> Operation[dict[str, RuntimeInfo]]: ...
-    @abstractmethod
-    def webhook_secret(self) -> Operation[str]: ...
 
 
 def as_job(job: Job | str, fields: Mapping[str, Any]) -> Job:

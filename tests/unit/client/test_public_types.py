@@ -22,11 +22,12 @@ def methods(cls):
 
 def test_the_public_names_are_these():
     assert " ".join(sorted(EXPORTED)) == (
+        "ApiKey "
         "AsyncBatch AsyncClient AsyncHandle AsyncResultStream AsyncSession Batch BatchProgress "
         "BlobStoreError BuildError Case CaseResult Checker Client Compare CompareMode ConfigError "
         "Delivery DockerUnavailable Entry Event File FinalStatus FleetStatus Handle "
         "IdempotencyConflict "
-        "InvalidJob Job JobFields JobInfo JobUpdate LimitName Limits NewerFormat NotFound "
+        "InvalidJob Job JobFields JobInfo JobUpdate LimitName Limits NewKey NewerFormat NotFound "
         "Owner Priority QueueDepth QueueFull QuotaChanges QuotaExceeded Quotas "
         "RedisUnavailable Result ResultStream RuntimeInfo SandpoolError "
         "Session SessionInfo SessionLost SessionRefused StartupError Status StoredFile Stream "

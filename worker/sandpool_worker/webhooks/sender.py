@@ -12,7 +12,7 @@ from sandpool.judge0 import CALLBACK_TIMEOUT_S
 from sandpool.logs import about_job
 from sandpool.models.reports import Delivery
 from sandpool.settings import Settings
-from sandpool.store import blobs, fleet, webhooks
+from sandpool.store import blobs, webhook_secrets, webhooks
 from sandpool.store.connection import AsyncConnection
 from sandpool.store.results import stored_run
 from sandpool.store.webhooks import DueWebhook
@@ -75,10 +75,11 @@ class WebhookSender:
                 logger.warning("Its webhook will be tried again. %s", error, exc_info=unexpected)
 
     async def _try_once(self, hook: DueWebhook) -> None:
-        secret = await self._redis.run(fleet.webhook_secret(self._settings))
+        owner = hook.record.get("owner", "")
+        secrets = await self._redis.run(webhook_secrets.signing(self._settings, owner))
         is_judge0 = hook.record.get("webhook_format") == "judge0"
         try:
-            delivery = await self._deliver(hook, secret, is_judge0)
+            delivery = await self._deliver(hook, secrets, is_judge0)
         except Exception as error:
             if isinstance(error, BlobStoreError | RedisUnavailable) and not _has_expired(hook):
                 raise  # Our own outage does not count as a try.
@@ -93,14 +94,14 @@ class WebhookSender:
         level = logging.INFO if state == "delivered" else logging.WARNING
         logger.log(level, "Its webhook is %s: %s", state, delivery.error or delivery.status_code)
 
-    async def _deliver(self, hook: DueWebhook, secret: str, is_judge0: bool) -> Delivery:
+    async def _deliver(self, hook: DueWebhook, secrets: list[str], is_judge0: bool) -> Delivery:
         from sandpool_worker.webhooks.transport import Message, send  # httpx is slow to import.
 
         if is_judge0:
             method, body, timeout_s = "PUT", await self._callback_body(hook), CALLBACK_TIMEOUT_S
         else:
             method, body, timeout_s = "POST", standard.body_of(hook), _ANSWER_WITHIN_S
-        headers = standard.signed_headers(hook, body, secret, int(time.time()))
+        headers = standard.signed_headers(hook, body, secrets, int(time.time()))
         message = Message(method, body, headers)
         return await send(hook.record["webhook"], message, self._settings.webhook_allow, timeout_s)
 

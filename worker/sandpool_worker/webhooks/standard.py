@@ -26,15 +26,17 @@ def body_of(hook: DueWebhook) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode()
 
 
-def signed_headers(hook: DueWebhook, body: bytes, secret: str, now_s: int) -> dict[str, str]:
+def signed_headers(hook: DueWebhook, body: bytes, secrets: list[str], now_s: int) -> dict[str, str]:
+    """The headers, with a signature for each secret. A receiver accepts any one of them."""
     message_id = f"msg_{hook.subject_id}"  # Receivers use it to detect duplicates.
-    key = base64.b64decode(secret.removeprefix("whsec_"))
-    signature = hmac.digest(key, f"{message_id}.{now_s}.".encode() + body, "sha256")
+    signed = f"{message_id}.{now_s}.".encode() + body
+    keys = (base64.b64decode(secret.removeprefix("whsec_")) for secret in secrets)
+    signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys)
     return {
         "content-type": "application/json",
         "webhook-id": message_id,
         "webhook-timestamp": str(now_s),
-        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        "webhook-signature": " ".join(f"v1,{signature}" for signature in signatures),
     }
 
 

@@ -42,7 +42,8 @@ from sandpool.threads import in_own_thread, in_owners_thread
 
 # Each file may use the local functions of those before it.
 _LUA_FILES = (
-    "prelude owners queue blobs files webhooks lifecycle submit reaper fleet sessions reading "
+    "prelude owners keys webhook_secrets "
+    "queue blobs files webhooks lifecycle submit reaper fleet sessions reading "
     "quotas"
 )
 _RETRY_EVERY_S = 0.1

@@ -26,6 +26,8 @@ _UNCONFIRMED = frozenset(
         # These say nothing of any job, and let a worker start before the replicas have.
         *("publish", "published", "replicas", "constant", "blob_marker"),
         *("workers", "worker_names"),
+        # A server must learn of a revoked key even while replicas are missing.
+        "key_changes",
     }
 )
 """Every other operation of the script is confirmed."""

@@ -37,6 +37,12 @@
 --   sessions:<owner>      set     one owner's open sessions
 --   owner:<name>, owners  hash    a named owner's record, with its own quotas; zset of the names
 --   quotas                hash    the quotas of owners that have none of their own
+--   key:<id>              hash    an API key's record, with its digest
+--   keys, keys:<owner>    zset    key ids: all, and one owner's
+--   key-changes           stream  the id of each key that was stored or changed; never trimmed
+--   adoptions             hash    the owner of a key in SANDPOOL_API_KEYS, to its adopter
+--   adopted:<owner>       set     the former owners that one has adopted
+--   webhook-secret:<owner>        hash: a named owner's secret, and the one that it replaced
 --   reaper, suspects      hash    the reapers' state: their last run, and suspect queues
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 
@@ -95,8 +101,15 @@ local function job_key(id)
   return P .. 'job:' .. id
 end
 
+-- The owner that `name` stands for now. A key's owner may have been adopted: see adoption.lua.
+local function current_owner(name)
+  return string.sub(name, 1, 4) == 'key-' and call('HGET', P .. 'adoptions', name) or name
+end
+
+OWNER = current_owner(OWNER)
+
 local function is_visible(key)
-  return OWNER == '' or call('HGET', key, 'owner') == OWNER
+  return OWNER == '' or current_owner(call('HGET', key, 'owner') or '') == OWNER
 end
 
 -- The key to read a record from. Another owner's record reads as one that does not exist.

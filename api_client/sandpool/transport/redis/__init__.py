@@ -3,6 +3,7 @@
 from sandpool.transport.redis.codec import CodecVerbs
 from sandpool.transport.redis.events import EventVerbs
 from sandpool.transport.redis.files import FileVerbs
+from sandpool.transport.redis.keys import KeyVerbs
 from sandpool.transport.redis.owners import OwnerVerbs
 from sandpool.transport.redis.sessions import SessionVerbs
 from sandpool.transport.redis.status import StatusVerbs
@@ -17,5 +18,6 @@ class RedisTransport(
     FileVerbs,
     SessionVerbs,
     OwnerVerbs,
+    KeyVerbs,
 ):
     """A `Transport` over `sandpool.store`. Each module of this package has one group of verbs."""

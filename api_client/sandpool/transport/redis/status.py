@@ -61,9 +61,6 @@ class StatusVerbs(RedisContext):
     def runtimes(self) -> Operation[dict[str, RuntimeInfo]]:
         return dict((yield from self.published(fresh=True)).runtimes)
 
-    def webhook_secret(self) -> Operation[str]:
-        return fleet.webhook_secret(self.settings)
-
     def fleet_status(self) -> Operation[FleetStatus]:
         overview = yield from fleet.overview()
         workers = yield from fleet.workers()
