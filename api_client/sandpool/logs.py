@@ -1,25 +1,35 @@
-"""Logging for the worker and the HTTP server: text or JSON lines, tagged with the job's id."""
+"""Logging for the worker and the HTTP server: text or JSON lines, tagged with job and owner."""
 
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from types import MappingProxyType
 
 from sandpool.settings import Settings
 
-_job_id: ContextVar[str | None] = ContextVar("job_id", default=None)
+_tags: ContextVar[Mapping[str, str]] = ContextVar("tags", default=MappingProxyType({}))
+
+
+def about_job(job_id: str, owner: str = "") -> AbstractContextManager[None]:
+    """Tag every line that this thread logs inside the block."""
+    return _tagged(owner=owner, job_id=job_id)
+
+
+def about_session(session_id: str, owner: str = "") -> AbstractContextManager[None]:
+    """As `about_job`. A text line shows only the owner, since its message names the session."""
+    return _tagged(owner=owner, session_id=session_id)
 
 
 @contextmanager
-def about_job(job_id: str) -> Iterator[None]:
-    """Tag every line that this thread logs inside the block."""
-    token = _job_id.set(job_id)
+def _tagged(**tags: str) -> Iterator[None]:
+    token = _tags.set({name: value for name, value in tags.items() if value})
     try:
         yield
     finally:
-        _job_id.reset(token)
+        _tags.reset(token)
 
 
 def set_up_logging(settings: Settings, package: str, worker: str | None = None) -> None:
@@ -38,15 +48,16 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        job_id = _job_id.get()
+        tags = _tags.get()
         if not self._as_json:
-            job = f"job {job_id}: " if job_id else ""
-            return f"{time} {record.levelname:<7} {job}{super().format(record)}"
+            owner = f"owner {tags['owner']}: " if "owner" in tags else ""
+            job = f"job {tags['job_id']}: " if "job_id" in tags else ""
+            return f"{time} {record.levelname:<7} {owner}{job}{super().format(record)}"
         line = {
             "time": time,
             "level": record.levelname.lower(),
             "worker": self._worker,
-            "job_id": job_id,
+            **tags,
             "message": record.getMessage(),
             "traceback": self.formatException(record.exc_info) if record.exc_info else None,
         }

@@ -78,13 +78,14 @@ class Capacity:
             self.free_mb -= memory_mb
             return True
 
-    def yield_slot(self, stopped: Callable[[], object]) -> None:
-        """Called between a preemptible job's cases. Waits while another job has its slot."""
+    def yield_slot(self, stopped: Callable[[], object]) -> bool:
+        """Wait while another job has this preemptible one's slot. Returns whether it is back."""
         with self._changed:
             self._paused += 1
             while self.busy - self._paused >= self.slots and not stopped():
                 self._changed.wait(0.1)
             self._paused -= 1
+            return self.busy - self._paused <= self.slots
 
     def release(self, memory_mb: int, *, preemptible: bool) -> None:
         with self._changed:

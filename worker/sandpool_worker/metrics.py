@@ -24,6 +24,7 @@ class Metrics:
         self._registry = CollectorRegistry()
         self._jobs = self._counter("jobs", "Jobs that ended here", "runtime", "status")
         self._retries = self._counter("retries", "Attempts after a job's first", "runtime")
+        self._resumes = self._counter("resumes", "Jobs resumed after making way", "runtime")
         self._pool = self._counter("pool_requests", "Warm pool hits, misses", "runtime", "result")
         self.resent = self._counter("lost_messages", "Messages that were sent again")
         self.webhooks = self._counter("webhook_tries", "Tries at sending a webhook", "state")
@@ -36,13 +37,17 @@ class Metrics:
             self._retries.labels(runtime)
 
     def started(self, runtime: str, lease: Lease) -> None:
-        if lease.attempt == 1:
+        if lease.resumes:
+            self._resumes.labels(runtime).inc()
+        elif lease.attempt == 1:
             self._wait.labels(runtime).observe(lease.waited_s)
         else:
             self._retries.labels(runtime).inc()
 
-    def ran(self, runtime: str, wall_s: float, pool_hits: Iterable[bool]) -> None:
+    def ran(self, runtime: str, wall_s: float) -> None:
         self._run.labels(runtime).observe(wall_s)
+
+    def opened(self, runtime: str, pool_hits: Iterable[bool]) -> None:
         for hit in pool_hits:
             self._pool.labels(runtime, "hit" if hit else "miss").inc()
 

@@ -4,17 +4,17 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from sandpool.errors import BlobStoreError, InvalidJob, SandpoolError
 from sandpool.formatting import MIB
+from sandpool.logs import about_job
 from sandpool.models.limits import check_ceilings
 from sandpool.models.runtime import Runtime
 from sandpool.settings import BlobLocation
-from sandpool.store import leases
+from sandpool.store import leases, session_memory, stints
 from sandpool.store.commands import Operation, T
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease, QueuedJob
@@ -22,13 +22,15 @@ from sandpool.store.outlines import Outline, ProgramOutline, StoredSpec
 from sandpool.store.records import StoredRun
 from sandpool_worker.admission import PREEMPTING_TIERS, Capacity
 from sandpool_worker.attempts import REDIS_RETRY_FOR_S, Attempt, Attempts
-from sandpool_worker.execution.cases import run_cases
+from sandpool_worker.execution.cases import Unfinished, run_cases
 from sandpool_worker.execution.context import JobContext, input_bytes
+from sandpool_worker.execution.meter import Meter
 from sandpool_worker.execution.single_run import run_once
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
 from sandpool_worker.metrics import Metrics
 from sandpool_worker.sandbox.interface import EngineError, SandboxProvider
+from sandpool_worker.stint import Stint
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ class TaskReport(NamedTuple):
 
     runtime: str
     status: str
-    """A final status, `queued` (to be retried), `lost` (the lease expired) or `skipped`."""
+    """A final status, `queued` (to run again), `lost` (the lease expired) or `skipped`."""
     cause: str = ""
     queue_ahead: str | None = None
     """The queue to serve first, if the job was put back because that one holds an older job."""
@@ -87,6 +89,8 @@ class Runner:
         memory_mb += max((self._memory_mb(job, checker) for checker in job.checkers), default=0)
         can_check = all(self.health.can_run(checker.runtime) for checker in job.checkers)
         if memory_mb > self.capacity.largest_job_mb or not can_check:
+            if can_check and memory_mb <= self.capacity.memory_mb:
+                self._do(session_memory.blame(job_id, self.name, memory_mb))
             self._do(leases.decline(job_id))
         elif not self.health.can_run(queued.runtime) or not self.capacity.reserve(
             queued.runtime, memory_mb, preempts=preempts, preemptible=preemptible
@@ -95,7 +99,8 @@ class Runner:
         else:
             try:
                 if lease := self._do(leases.claim(job_id, self.name, task_id)):
-                    return self._attempt(lease, stored, preemptible)
+                    with about_job(job_id, lease.owner):
+                        return self._attempt(lease, stored, preemptible)
             finally:
                 self.capacity.release(memory_mb, preemptible=preemptible)
         return TaskReport(queued.runtime, "skipped")
@@ -118,7 +123,8 @@ class Runner:
 
     def _attempt(self, lease: Lease, stored: StoredSpec, preemptible: bool) -> TaskReport:
         runtime = stored.outline.program.runtime
-        logger.info("Started attempt %d on %s.", lease.attempt, runtime)
+        verb = "Resumed" if lease.resumes else "Started"
+        logger.info("%s attempt %d on %s.", verb, lease.attempt, runtime)
         self.metrics.started(runtime, lease)
         with self.attempts.holding(lease) as attempt:
             try:
@@ -129,29 +135,52 @@ class Runner:
         return report
 
     def _run(self, attempt: Attempt, stored_spec: StoredSpec, preemptible: bool) -> TaskReport:
+        stint = Stint(self.redis, self.capacity, attempt, preemptible)
         storage = Storage(self.redis, self.store)
         spec, checkers = stored_spec.load_apart(storage.read)  # Under the lease, like any input.
         context = JobContext(
             spec, stored_spec.outline, attempt, storage, self.provider, self.runtimes, checkers
         )
-        if preemptible:
-            context.between_cases = partial(self.capacity.yield_slot, lambda: attempt.stop_reason)
+        context.reason_to_make_way = stint.reason_to_make_way
+        context.progress = stints.progress_of(attempt.lease)
+        context.meter = Meter(attempt.lease.max_job_s, context.progress)
         try:
             run = run_cases(context) if spec.cases else run_once(context)
+            if isinstance(run, Unfinished):
+                return self._make_way(context, run)
             if run.status == "cancelled" and attempt.stop_reason == "shutdown":
-                cause = f"Worker {self.name} was stopped."
-                status = self._do(leases.give_up(attempt.lease, cause, back_off=False))
-                return TaskReport(spec.runtime, status or "lost", cause)
-            with attempt.output.sending:
-                stored = self._do(leases.finish(attempt.lease, run, attempt.output.take()))
+                return self._hand_back(context)
+            return self._finish(context, run)
         finally:
             context.close()
-        self.metrics.ran(spec.runtime, run.wall_s, context.pool_hits)
+            self.metrics.opened(spec.runtime, context.pool_hits)
+
+    def _finish(self, context: JobContext, run: StoredRun) -> TaskReport:
+        attempt, runtime = context.attempt, context.spec.runtime
+        with attempt.output.sending:
+            stored = self._do(leases.finish(attempt.lease, run, attempt.output.take()))
+        self.metrics.ran(runtime, run.wall_s)
         if not stored:
             logger.warning("The lease was lost, so this attempt's result is dropped.")
-            return TaskReport(spec.runtime, "lost", "The lease was lost.")
+            return TaskReport(runtime, "lost", "The lease was lost.")
         logger.info("Finished as %s after %.3f s.", run.status, run.wall_s)
-        return TaskReport(spec.runtime, run.status)
+        return TaskReport(runtime, run.status)
+
+    def _make_way(self, context: JobContext, job: Unfinished) -> TaskReport:
+        attempt = context.attempt
+        self._do(stints.save_progress(attempt.lease, job.progress))
+        if job.reason is None:
+            return self._hand_back(context)
+        cause = f"It made way for {job.reason}, after {job.finished} of its {job.total} cases."
+        with attempt.output.sending:
+            status = self._do(stints.make_way(attempt.lease, cause, attempt.output.take()))
+        logger.info("%s", cause)
+        return TaskReport(context.spec.runtime, status, cause)
+
+    def _hand_back(self, context: JobContext) -> TaskReport:
+        cause = f"Worker {self.name} was stopped."
+        status = self._do(leases.give_up(context.attempt.lease, cause, back_off=False))
+        return TaskReport(context.spec.runtime, status or "lost", cause)
 
     def _give_up(self, lease: Lease, runtime: str, error: Exception) -> TaskReport:
         expected = isinstance(error, EngineError | SandpoolError)
@@ -171,7 +200,8 @@ class Runner:
         if lease is None:
             return TaskReport(runtime, "skipped")
         self._do(leases.finish(lease, StoredRun(status="failed", message=cause)))
-        logger.error("Failed. %s", cause)
+        with about_job(job_id, lease.owner):
+            logger.error("Failed. %s", cause)
         self.metrics.ended(runtime, "failed")
         return TaskReport(runtime, "failed", cause)
 

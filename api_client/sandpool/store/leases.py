@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sandpool.models.result import FINAL_STATUSES
@@ -39,6 +39,12 @@ class Lease:
     token: str
     attempt: int
     waited_s: float
+    resumes: bool = False
+    """Whether the attempt began earlier, and made way."""
+    progress_json: str = field(default="", repr=False)
+    """The `Progress` that an earlier stint saved."""
+    owner: str = ""
+    max_job_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -83,10 +89,22 @@ def decline(job_id: str) -> Operation[None]:
 
 
 def claim(job_id: str, worker: str, task_id: str = "") -> Operation[Lease | None]:
-    """Start an attempt, unless the job is not waiting for one."""
+    """Start an attempt, or resume one that made way, unless the job is not waiting."""
     token = uuid.uuid4().hex
     reply = yield from call("claim", id=job_id, lease=token, worker=worker, task=task_id)
-    return Lease(job_id, token, reply[0], reply[1] / 1000) if reply else None
+    if not reply:
+        return None
+    terms = as_fields(reply)
+    return Lease(
+        job_id,
+        token,
+        attempt=terms["attempt"],
+        waited_s=terms["waited_ms"] / 1000,
+        resumes=bool(terms["resumes"]),
+        progress_json=terms["progress"],
+        owner=terms["owner"],
+        max_job_s=float(terms["max_job_s"]) if terms["max_job_s"] else None,
+    )
 
 
 def renew(leases: Sequence[Lease]) -> Operation[list[LeaseState]]:

@@ -69,12 +69,11 @@ def test_a_slot_is_not_lent_beyond_the_memory_or_during_a_drain(fleet):
     assert client.run("pass", priority="high", limits=small, timeout=60).ok
 
     worker.signal(signal.SIGTERM)
-    eventually(lambda: client.status().workers[0].state == "draining")
+    eventually(lambda: "Draining" in worker.log)
     late = client.submit("pass", priority="high", limits=small)
-    assert len(list(islice(cases, 60))) == 60
-    lender.cancel()
 
     assert worker.process.wait(60) == 0
+    assert (lender.status(), lender.info().attempts) == ("queued", 1)
     assert (late.status(), late.info().attempts) == ("queued", 0)
 
 

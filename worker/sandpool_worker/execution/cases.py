@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from sandpool.formatting import KIB, MIB
 from sandpool.models.result import ExitInfo
 from sandpool.store.case_lists import join_cases, split_cases
 from sandpool.store.output import Chunk
 from sandpool.store.records import CaseSpec, StoredCase, StoredRun, to_json
+from sandpool.store.stints import Progress
 from sandpool_worker.execution.context import JobContext, Stopped
 from sandpool_worker.execution.judging import FullStdout, Judge, Judgement
+from sandpool_worker.execution.meter import OutOfTime
 from sandpool_worker.execution.program import PreparedProgram, Program
 from sandpool_worker.sandbox.interface import Observer, StepOutcome
 
@@ -20,8 +22,21 @@ _OUTPUT_BYTES_AFTER_THAT = 8 * KIB
 _FILES_PER_JOB = 10_000
 _FILE_BYTES_PER_JOB = 2048 * MIB
 
+_CANCELLED = ExitInfo(status="cancelled", message="The job was cancelled.")
 
-def run_cases(context: JobContext) -> StoredRun:
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A job that has cases left, and is to go on elsewhere."""
+
+    progress: Progress
+    finished: int
+    total: int
+    reason: str | None
+    """What it makes way for. None if its worker is stopping at once, which ends the attempt."""
+
+
+def run_cases(context: JobContext) -> StoredRun | Unfinished:
     assert context.spec.cases is not None
     cases = list(split_cases(context.storage.source(context.spec.cases).chunks()))
     return _CaseRunner(context, cases).run()
@@ -34,35 +49,61 @@ class _CaseRunner:
         self._context = context
         self._cases = cases
         self._program = Program(context, context.spec)
-        shares_code = any(case.source is None for case in self._parsed())
+        shares_code = any(CaseSpec.model_validate_json(case).source is None for case in cases)
         self._prepared = PreparedProgram(
             context, self._program, compiles=shares_code, runs=len(cases)
         )
         self._judge = Judge(context)
         self._results: list[bytes] = []
+        self._skipping = False
         self._wall_s = self._stalled_s = self._cpu_s = self._peak_memory_mb = 0.0
         self._output_bytes = self._files = self._file_bytes = 0
 
-    def run(self) -> StoredRun:
+    def run(self) -> StoredRun | Unfinished:
         try:
-            if failure := self._prepared.prepare():
+            if self._context.progress:
+                self._resume(self._context.progress)
+            elif failure := self._prepared.prepare():
                 return self._context.storage.record(failure)
-            skipping = False
-            for case in self._parsed():
-                result = _skipped(case) if skipping else self._run_case(case)
-                self._add(result)
-                failed = result.passed is False or result.status != "ok"
-                skipping = failed and self._context.spec.stop_on_failure
+            for case in self._remaining():
+                if self._skipping:
+                    self._add(_not_run(case, "Skipped, since an earlier case failed."))
+                    continue
+                checker_setup_s = self._context.meter.setup_s.get("checker", 0)
+                reason = self._context.reason_to_make_way(checker_setup_s)
+                self._context.check_stop()
+                if reason:
+                    return self._unfinished(reason)
+                self._add(self._run_case(case))
         except Stopped:
-            return self._summary(ExitInfo(status="cancelled", message="The job was cancelled."))
+            if self._context.attempt.stop_reason == "shutdown" and self._results:
+                return self._unfinished(None)
+            return self._summary(_CANCELLED)
+        except OutOfTime:
+            for case in self._remaining():
+                self._add(_not_run(case, "Not finished within the job's time (max_job_s)."))
+            return self._summary(self._context.meter.out_of_time.exit_info)
         return self._summary(ExitInfo(status="ok"))
 
-    def _parsed(self) -> Iterator[CaseSpec]:
-        return map(CaseSpec.model_validate_json, self._cases)
+    def _resume(self, progress: Progress) -> None:
+        """Take over the finished cases. A new attempt's events begin again from the first."""
+        assert progress.cases is not None
+        attempt = self._context.attempt
+        listed = split_cases(self._context.storage.source(progress.cases).chunks())
+        events = [
+            self._count(StoredCase.model_validate_json(each), each.encode()) for each in listed
+        ]
+        with attempt.output.sending:
+            for event in events:
+                attempt.output.add(event)
+            if attempt.lease.resumes:  # They have been sent, and only count towards the live bound.
+                attempt.output.take()
+        self._prepared.prepare_again()
+
+    def _remaining(self) -> Iterator[CaseSpec]:
+        return map(CaseSpec.model_validate_json, self._cases[len(self._results) :])
 
     def _run_case(self, case: CaseSpec) -> StoredCase:
-        self._context.between_cases()
-        self._context.check_stop()
         with ExitStack() as cleanup:
             output = FullStdout(self._context, cleanup)
             outcome = self._execute(case, output)
@@ -117,9 +158,13 @@ class _CaseRunner:
     def _add(self, result: StoredCase) -> None:
         attempt = self._context.attempt
         self._context.storage.attach(attempt.lease, result)
-        stored = to_json(result).encode()
-        attempt.output.add(Chunk("case", len(self._results), stored))
+        attempt.output.add(self._count(result, to_json(result).encode()))
+
+    def _count(self, result: StoredCase, stored: bytes) -> Chunk:
+        """Keep a finished case, and return its event."""
         self._results.append(stored)
+        failed = result.passed is False or result.status != "ok"
+        self._skipping = failed and self._context.spec.stop_on_failure
         self._wall_s += result.wall_s
         self._stalled_s += result.stalled_s
         self._cpu_s += result.cpu_s
@@ -127,6 +172,17 @@ class _CaseRunner:
         self._output_bytes += result.stdout.size_bytes + result.stderr.size_bytes
         self._files += len(result.files)
         self._file_bytes += sum(file.size_bytes for file in result.files.values())
+        return Chunk("case", len(self._results) - 1, stored)
+
+    def _unfinished(self, reason: str | None) -> Unfinished:
+        progress = Progress(
+            **dict(self._summary(_CANCELLED)),
+            v=1,
+            used_s=self._context.meter.used_s,
+            used_cpu_s=self._context.meter.cpu_s,
+            prepared=sorted(self._context.meter.prepared),
+        )
+        return Unfinished(progress, len(self._results), len(self._cases), reason)
 
     def _summary(self, exit_info: ExitInfo) -> StoredRun:
         totals = {
@@ -139,6 +195,5 @@ class _CaseRunner:
         return StoredRun.model_validate(dict(exit_info) | totals)
 
 
-def _skipped(case: CaseSpec) -> StoredCase:
-    message = "Skipped, since an earlier case failed."
+def _not_run(case: CaseSpec, message: str) -> StoredCase:
     return StoredCase(status="cancelled", message=message, name=case.name, points=case.points)

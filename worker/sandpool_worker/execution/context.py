@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from sandpool.models.runtime import Runtime
 from sandpool.store.outlines import Outline, ProgramOutline
 from sandpool.store.records import JobSpec, ProgramSpec
+from sandpool.store.stints import Progress
 from sandpool_worker.attempts import Attempt
+from sandpool_worker.execution.meter import Meter
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.sandbox.interface import Observer, Sandbox, SandboxProvider
 
@@ -31,7 +33,11 @@ class JobContext:
     runtimes: Mapping[str, Runtime]
     checkers: Sequence[ProgramSpec] = ()
     """Held separately from `spec`."""
-    between_cases: Callable[[], None] = lambda: None
+    progress: Progress | None = None
+    """What earlier stints have done."""
+    meter: Meter = field(default_factory=Meter)
+    reason_to_make_way: Callable[[float], str | None] = lambda _: None
+    """See `Stint`."""
     pool_hits: list[bool] = field(default_factory=list)
     _open: list[Sandbox] = field(default_factory=list)
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from sandpool.models.limits import Limits
 from sandpool.models.result import ExitInfo
 from sandpool.store.records import JobSpec, ProgramSpec
+from sandpool.store.stints import Role
 from sandpool_worker.execution.context import JobContext, JobObserver, Stopped
+from sandpool_worker.execution.meter import MeteredSandbox
 from sandpool_worker.sandbox.interface import (
     CheckpointTooLarge,
     EngineError,
@@ -35,7 +37,9 @@ class Program:
         # A job's variables and options are not for its checkers.
         self._job = context.spec if spec is context.spec else None
 
-    def compile(self, sandbox: Sandbox, files: Mapping[str, LazyBytes]) -> StepOutcome | None:
+    def compile(
+        self, sandbox: MeteredSandbox, files: Mapping[str, LazyBytes]
+    ) -> StepOutcome | None:
         """Write the files and compile. Returns the outcome only if that did not succeed."""
         limits, words = self.runtime.compile_limits, self.runtime.compile
         # The producer checked against another worker's runtime, which may differ.
@@ -102,12 +106,18 @@ class PreparedProgram:
 
     def prepare(self) -> StepOutcome | None:
         """Open a sandbox, compile and checkpoint. Returns an outcome only on failure."""
+        role: Role = "program" if self.program.spec is self._context.spec else "checker"
+        with self._context.meter.preparing(role):
+            return self._prepare()
+
+    def _prepare(self) -> StepOutcome | None:
         self.close()
         self._sandbox = sandbox = self._context.open_sandbox(self.program.spec)
         self._used = False
         if self._preloads:
             sandbox.preload(_COMMON_MODULES)
-        if self._compiles and (failure := self.program.compile(sandbox, self.program.files)):
+        metered = MeteredSandbox(sandbox, self._context.meter)
+        if self._compiles and (failure := self.program.compile(metered, self.program.files)):
             if failure.exit_info.status == "cancelled":
                 raise Stopped
             return failure
@@ -118,13 +128,17 @@ class PreparedProgram:
             return StepOutcome(ExitInfo(status="compile_error", message=message), b"", b"")
         return None
 
-    def clean_sandbox(self) -> Sandbox:
+    def prepare_again(self) -> None:
+        if self.prepare():
+            raise EngineError("The program compiled once, but not again in a new sandbox.")
+
+    def clean_sandbox(self) -> MeteredSandbox:
         """The sandbox as `prepare` left it."""
         assert self._sandbox is not None
-        if self._used and not self._sandbox.reset() and self.prepare():
-            raise EngineError("The program compiled once, but not again in a new sandbox.")
+        if self._used and not self._sandbox.reset():
+            self.prepare_again()
         self._used = True
-        return self._sandbox
+        return MeteredSandbox(self._sandbox, self._context.meter)
 
     def close(self) -> None:
         if self._sandbox is not None:

@@ -6,6 +6,7 @@ from sandpool.models.result import Stream
 from sandpool.store.output import Chunk
 from sandpool.store.records import StoredRun
 from sandpool_worker.execution.context import JobContext, JobObserver
+from sandpool_worker.execution.meter import MeteredSandbox, OutOfTime
 from sandpool_worker.execution.program import Program
 
 
@@ -17,13 +18,20 @@ class _LiveOutput(JobObserver):
 def run_once(context: JobContext) -> StoredRun:
     spec, storage = context.spec, context.storage
     program = Program(context, spec)
-    sandbox = context.open_sandbox(spec)
+    sandbox = MeteredSandbox(context.open_sandbox(spec), context.meter)
     files = program.files
     if program.runtime.compile:
-        if failure := program.compile(sandbox, files):
+        try:
+            failure = program.compile(sandbox, files)
+        except OutOfTime:
+            failure = context.meter.out_of_time  # Without the compiler's output.
+        if failure:
             return storage.record(failure)
         files = {}
     # Unbuffered, so that a kill loses nothing that was printed.
     step = program.run_step(spec.args, program.limits, buffered=False)
     step = replace(step, files=files, stdin=storage.prefetch(storage.source(spec.stdin)))
-    return storage.record(sandbox.run(step, _LiveOutput(context)))
+    try:
+        return storage.record(sandbox.run(step, _LiveOutput(context)))
+    except OutOfTime as error:
+        return storage.record(error.outcome)

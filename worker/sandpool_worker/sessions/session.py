@@ -6,11 +6,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from sandpool.errors import SandpoolError
+from sandpool.logs import about_session
 from sandpool.models.runtime import Runtime
 from sandpool.settings import BlobLocation
 from sandpool.store import sessions
@@ -92,6 +93,14 @@ class HostedSession:
         self._inbox.put(None)
 
     def _run(self) -> None:
+        owner = ""
+        with suppress(SandpoolError):  # The next step meets the same outage, and reports it.
+            record, _ = self._services.redis.run(sessions.read(self.id))
+            owner = record.get("owner", "")
+        with about_session(self.id, owner):
+            self._serve_until_ended()
+
+    def _serve_until_ended(self) -> None:
         try:
             try:
                 self._open_and_serve()

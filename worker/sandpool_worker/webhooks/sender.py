@@ -67,7 +67,7 @@ class WebhookSender:
         await self._redis.close()
 
     async def _send(self, hook: DueWebhook) -> None:
-        with about_job(hook.subject_id):
+        with about_job(hook.subject_id, hook.record.get("owner", "")):
             try:
                 await self._try_once(hook)
             except Exception as error:

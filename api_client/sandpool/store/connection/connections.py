@@ -43,8 +43,8 @@ from sandpool.threads import in_own_thread, in_owners_thread
 # Each file may use the local functions of those before it.
 _LUA_FILES = (
     "prelude owners keys webhook_secrets "
-    "queue blobs files webhooks lifecycle submit reaper fleet sessions reading "
-    "quotas"
+    "queue blobs files webhooks lifecycle stints submit reaper fleet sessions reading "
+    "session_memory quotas"
 )
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3

@@ -1,5 +1,5 @@
 -- A job's states:  queued -> running -> one final status, which never changes.
--- A fault in sandpool, or an expired lease, leads from running back to queued.
+-- A fault in sandpool, or an expired lease, leads from running back to queued. So does making way.
 
 local MAX_ATTEMPTS = 4
 local BACK_OFF_MS = {1000, 3000, 9000}
@@ -61,6 +61,15 @@ local function count_in_batch(id, status)
   end
 end
 
+-- A job that is cancelled after it has made way keeps the cases that it had finished.
+local function settle_progress(id, status)
+  local progress = call('HGET', job_key(id), 'progress')
+  if progress and status == 'cancelled' then
+    call('HSETNX', job_key(id), 'result', progress)
+  end
+  call('HDEL', job_key(id), 'progress', 'progress_blob', 'made_way')
+end
+
 -- Gives the job its final status. Returns the time at which its record expires.
 local function end_job(id, status, note)
   local key = job_key(id)
@@ -69,6 +78,7 @@ local function end_job(id, status, note)
   stop_waiting(id)
   call('ZREM', P .. 'deadlines', id)
   set_status(id, job.status, status, expiry)
+  settle_progress(id, status)
   call('HSET', key, 'finished_at', int(now), 'message', note)
   call('XADD', events_key(id), '*', 'type', 'finished')
   shrink(events_key(id))
@@ -150,14 +160,27 @@ local function held(id, lease)
   return job and job.status == 'running' and job.lease == lease and job
 end
 
--- Returns the attempt's number and the time that the job waited, or nil if it is not to run.
+-- See `Lease` in leases.py.
+local function lease_terms(id)
+  local job = job_of(id, 'attempts', 'submitted_at', 'lease', 'resumed_by', 'progress', 'owner')
+  return {
+    'attempt', tonumber(job.attempts),
+    'waited_ms', now - tonumber(job.submitted_at),
+    'resumes', job.resumed_by == job.lease and 1 or 0,
+    'progress', job.progress or '',
+    'owner', job.owner or '',
+    'max_job_s', quota(job.owner or '', 'max_job_s') or '',
+  }
+end
+
+-- Returns the lease's terms, or nil if the job is not to run.
 function ops.claim(args)
   even_when_full()
   local id, lease = args.id, args.lease
-  local job = job_of(id, 'queue', 'attempts', 'submitted_at')
+  local job = job_of(id, 'queue', 'attempts', 'made_way')
   if held(id, lease) then  -- The first reply was lost, and the worker has renewed nothing since.
     call('ZADD', P .. 'status:running', int(now + LEASE_MS), id)
-    return {tonumber(job.attempts), now - tonumber(job.submitted_at)}
+    return lease_terms(id)
   end
   if not job or not job.queue then
     return nil
@@ -169,11 +192,19 @@ function ops.claim(args)
   stop_waiting(id)
   call('ZREM', P .. 'deadlines', id)
   set_status(id, 'queued', 'running', now + LEASE_MS)
-  local attempt = call('HINCRBY', job_key(id), 'attempts', 1)
   call('HSET', job_key(id), 'lease', lease, 'worker', args.worker, 'task', args.task)
   call('HSETNX', job_key(id), 'started_at', int(now))
-  call('XADD', events_key(id), '*', 'type', 'started', 'attempt', int(attempt))
-  return {attempt, now - tonumber(job.submitted_at)}
+  if job.made_way then
+    call('HDEL', job_key(id), 'made_way', 'message')
+  end
+  -- An older worker leaves `made_way` in place, but begins a new attempt, so the two then differ.
+  if job.made_way == job.attempts then
+    call('HSET', job_key(id), 'resumed_by', lease)
+  else
+    local attempt = call('HINCRBY', job_key(id), 'attempts', 1)
+    call('XADD', events_key(id), '*', 'type', 'started', 'attempt', int(attempt))
+  end
+  return lease_terms(id)
 end
 
 -- Returns 'held', 'cancel' or 'lost' for each lease.
@@ -247,6 +278,7 @@ function ops.cancel(args)
     local id = args.ids[seen]
     local job = job_of(id) or {}
     if job.status == 'queued' then
+      drop_output(id)  -- It has some if it has made way.
       end_job(id, 'cancelled', 'The job was cancelled while it waited.')
       count = count + 1
     elseif job.status == 'running' then

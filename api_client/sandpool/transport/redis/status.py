@@ -7,7 +7,7 @@ from typing import cast
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
 from sandpool.models.result import Status
 from sandpool.models.runtime import RuntimeInfo
-from sandpool.store import fleet, jobs, sessions, webhooks
+from sandpool.store import fleet, jobs, session_memory, sessions, webhooks
 from sandpool.store.commands import Operation
 from sandpool.store.outlines import StoredSpec
 from sandpool.store.records import JOB_FORMAT, Record, moment
@@ -99,9 +99,15 @@ def _info(job_id: str, record: Record) -> Operation[JobInfo]:
 
 def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Operation[str]:
     """Why a queued job has not started, with the remedy if somebody has to act."""
-    (job,) = yield from jobs.read_jobs([job_id], "v spec message blobs needs_blobs")
+    (job,) = yield from jobs.read_jobs([job_id], "v spec message blobs needs_blobs made_way")
     if not job:
         return ""
+    # Its message then says that it made way, and is no cause of a retry.
+    made_way = job.pop("message", "") if "made_way" in job else ""
+    return f"{made_way} {(yield from _obstacle(job_id, job, workers))}".strip()
+
+
+def _obstacle(job_id: str, job: Record, workers: Sequence[WorkerInfo] | None) -> Operation[str]:
     outline = StoredSpec.parse(int(job["v"]), job["spec"]).outline
     memory_mb = outline.program.run_limits.memory_mb
     if workers is None:
@@ -113,7 +119,7 @@ def why_waiting(job_id: str, workers: Sequence[WorkerInfo] | None = None) -> Ope
     able = [worker for worker in workers if set(names) <= set(worker.runtimes)]
     rarest = min(names, key=lambda name: sum(name in worker.runtimes for worker in workers))
     obstacle = _no_worker(workers, able, rarest) or _no_fit_worker(able, memory_mb, needs_blobs)
-    if obstacle:
+    if obstacle := obstacle or (yield from session_memory.explain(job_id)):
         return obstacle
     ahead, delay_s = yield from jobs.position(job_id)
     if delay_s and "message" in job:
