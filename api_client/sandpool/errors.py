@@ -67,6 +67,20 @@ class SessionRefused(SandpoolError):
     """No worker can take another session now."""
 
 
+class OverCeiling(QuotaExceeded, InvalidJob):
+    """The work asks for more than its owner may ever have, so it is also an invalid job."""
+
+
+class QueuedQuotaExceeded(QuotaExceeded, QueueFull):
+    """The owner is at its `max_queued`. Code that waits out a full queue waits this out too."""
+
+    retry_after_s: float
+
+
+class SessionsQuotaExceeded(QuotaExceeded, SessionRefused):
+    """The owner is at its `max_sessions`."""
+
+
 class WorkspaceError(SandpoolError):
     """A file could not be moved into or out of a session's workspace."""
 

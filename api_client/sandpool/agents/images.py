@@ -7,9 +7,10 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
-from sandpool import AsyncClient, Client, File, Job, Limits, Result, SandpoolError
+from sandpool import AsyncClient, Client, File, Job, Limits, QuotaExceeded, Result, SandpoolError
 from sandpool.agents.bridge import invoke
 from sandpool.agents.prompts import listed
 from sandpool.agents.replies import ToolImage
@@ -87,12 +88,16 @@ class ImageAttachments:
             code=_SHRINK,
             runtime=self.runtime,
             files={"large": data},
-            limits=Limits(timeout_s=_SHRINKS_WITHIN_S),
-            priority="high",
             start_within_s=_SHRINKS_WITHIN_S,
         )
+        run = partial(invoke, self.client.run, job, timeout=_SHRINKS_WITHIN_S)
         with suppress(SandpoolError):
-            result: Result = await invoke(self.client.run, job, timeout=_SHRINKS_WITHIN_S)
+            try:
+                result: Result = await run(
+                    priority="high", limits=Limits(timeout_s=_SHRINKS_WITHIN_S)
+                )
+            except QuotaExceeded:  # The owner's ceilings may forbid either.
+                result = await run()
             if result.ok and "small" in result.files:
                 return _if_showable(path, await self._read(result.files["small"]))
         return None

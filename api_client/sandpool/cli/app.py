@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sandpool.cli import eval, exit_codes, grade, jobs, mcp, run, serve, signals, status, up
+from sandpool.cli import eval, exit_codes, grade, jobs, mcp, owners, run, serve, signals, status, up
 from sandpool.cli.terminal import drop_output, note
 from sandpool.errors import SandpoolError
 from sandpool.version import __version__
@@ -22,6 +22,7 @@ def make_app() -> typer.Typer:
     )
     app.callback()(_sandpool)
     app.add_typer(jobs.make_group(), name="jobs")
+    app.add_typer(owners.make_group(), name="owners")
     for command in (
         run.run,
         run.submit,

@@ -81,7 +81,7 @@ class JobFlags:
     echo_last: Annotated[
         bool, _flag("--echo-last", None, "Print a final expression, as a Python prompt does.")
     ] = False
-    priority: Annotated[Priority, _flag("--priority", None, "normal by default.")] = Priority.normal
+    priority: Annotated[Priority | None, _flag("--priority", None, "normal by default.")] = None
 
 
 def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -106,6 +106,8 @@ class JobDraft:
         self._runtime = flags.runtime
         self._file, code, args = _program(flags)
         limits = {name: getattr(flags, name) for name in Limits.model_fields}
+        if flags.priority:  # A quota lowers the default, but refuses what is given.
+            fields["priority"] = flags.priority.value
         with _naming_flags():
             self._job = Job(
                 code=code,
@@ -114,7 +116,6 @@ class JobDraft:
                 files={**inputs.gather_files(flags.files or (), self._file)},
                 limits=Limits(**{name: n for name, n in limits.items() if n is not None}),
                 echo_last=flags.echo_last,
-                priority=flags.priority.value,
                 stdin=_stdin(flags.stdin, self._file),
                 **fields,
             )

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from sandpool.client.base import AsyncMethods, SyncMethods
 from sandpool.models.owner import Owner, QuotaChanges, Quotas, check_owner_name, check_quota_changes
+from sandpool.transport.base import Deadline
 
 
 class OwnerMethods(SyncMethods):
@@ -57,3 +58,7 @@ class AsyncOwnerMethods(AsyncMethods):
     async def owners(self) -> list[Owner]:
         """The named owners, by name."""
         return await self._run(self._transport.owners())
+
+    async def _count_request(self) -> bool:
+        """For the HTTP server. It is not retried, since that could count the request twice."""
+        return await self._run(self._transport.count_request(), Deadline(0))

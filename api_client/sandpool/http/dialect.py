@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from sandpool import AsyncClient
+from sandpool import AsyncClient, Quotas
 from sandpool.http.config import Config
 from sandpool.http.errors import ApiError
 
@@ -33,6 +33,12 @@ class Dialect:
     render: Callable[[ApiError], Response]
     """Formats every error, including a missing key and an unknown path."""
     key_of: Callable[[Request], str | None] = authorization
+
+
+async def quotas_of(caller: AsyncClient) -> Quotas:
+    """For a dialect that has defaults of its own, which the caller's ceilings must lower."""
+    (owner,) = await caller.owners()
+    return owner.quotas
 
 
 async def _caller(request: Request) -> AsyncClient:

@@ -19,6 +19,8 @@ _RETRY_AFTER_S = 5
 
 # The first match applies.
 _CLIENT_ERRORS: dict[type[errors.SandpoolError], tuple[int, str]] = {
+    errors.OverCeiling: (422, "quota_exceeded"),
+    errors.QuotaExceeded: (429, "quota_exceeded"),
     errors.IdempotencyConflict: (409, "idempotency_conflict"),
     errors.UnknownRuntime: (422, "unknown_runtime"),
     errors.InvalidJob: (422, "invalid"),
@@ -82,7 +84,7 @@ def as_api_error(error: Exception) -> ApiError:
         return ApiError(400, "bad_request", "The connection closed before the body had ended.")
     for kind, (status, code) in _CLIENT_ERRORS.items():
         if isinstance(error, kind):
-            wait_s = math.ceil(getattr(error, "retry_after_s", _RETRY_AFTER_S))
+            wait_s = math.ceil(getattr(error, "retry_after_s", None) or _RETRY_AFTER_S)
             headers = {"Retry-After": str(wait_s)} if status == 429 else None
             detail = f"Not found. {error}" if status == 404 else str(error)
             return ApiError(status, code, detail, headers=headers)

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from sandpool.errors import ConfigError, explain
 from sandpool.models.base import Frozen
 from sandpool.models.job import Priority
+from sandpool.models.runtime import NAME_PATTERN
 
 Unlimited = Literal["unlimited"]
 UNLIMITED: Unlimited = "unlimited"
@@ -18,7 +19,7 @@ UNLIMITED: Unlimited = "unlimited"
 _MAX = 10**9
 _Count = Annotated[int, Field(ge=0, le=_MAX)]
 _Positive = Annotated[float, Field(ge=0.001, le=_MAX)]
-_RuntimeName = Annotated[str, Field(pattern=r"^[^\s,]{1,64}$")]
+_RuntimeName = Annotated[str, Field(pattern=NAME_PATTERN, max_length=64)]
 
 
 class Quotas(Frozen):

@@ -16,6 +16,7 @@ from sandpool.models.reports import QueueDepth, WorkerInfo
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.settings import Settings
 from sandpool.store.commands import Operation, ReadInfo, as_fields, call
+from sandpool.store.owners import Ceilings
 from sandpool.store.queues import TIERS, parse_queue
 
 
@@ -61,12 +62,16 @@ def publish(settings: Settings, runtimes: Iterable[RuntimeInfo]) -> Operation[No
     )
 
 
-def published(settings: Settings) -> Operation[FleetConfig]:
-    """What the workers have published. Values that are set in `settings` take precedence."""
-    policy, described = yield from call("published")
+def published(settings: Settings) -> Operation[tuple[FleetConfig, Ceilings]]:
+    """What the workers have published, and the caller's ceilings.
+
+    Values that are set in `settings` take precedence.
+    """
+    policy, described, ceilings = yield from call("published")
     theirs = QueuePolicy.model_validate_json(policy).model_dump() if policy else {}
     runtimes = sorted(map(RuntimeInfo.model_validate_json, described), key=lambda info: info.name)
-    return FleetConfig(_policy_of(settings, theirs), {info.name: info for info in runtimes})
+    config = FleetConfig(_policy_of(settings, theirs), {info.name: info for info in runtimes})
+    return config, Ceilings(ceilings.decode())
 
 
 def _policy_of(settings: Settings, theirs: dict[str, Any]) -> QueuePolicy:

@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from sandpool.errors import NotFound, SandpoolError
-from sandpool.models.job import Job
+from sandpool.models.ceilings import priority_of
+from sandpool.models.job import Job, Priority
 from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.connection.errors import Unconfirmed
+from sandpool.store.owners import NO_CEILINGS, Ceilings
 from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, Record, check_format, ttl_ms
 
 _IDS_PER_CALL = 500
@@ -42,24 +44,28 @@ class SubmitRequest:
     max_queued: int
     batch_webhook: str = ""
     owner_max_queued: int | None = None
+    ceilings: Ceilings = NO_CEILINGS
+    max_priority: Priority | None = None
 
 
 def submit(request: SubmitRequest) -> Operation[tuple[str, str]]:
     """A verdict and its detail.
 
     `accepted` and `conflict` have an id, `full` and `owner_full` seconds, and `expired` a digest.
+    `max_queued` has that quota and the seconds, and `ceilings_changed` nothing.
     """
     try:
         verdict, detail = yield from call(
             "submit",
             kind="batch" if request.is_batch else "job",
             id=request.id,
-            jobs=[_job_fields(new) for new in request.jobs],
+            jobs=[_job_fields(new, request.max_priority) for new in request.jobs],
             idempotency_hash=request.idempotency_hash,
             fingerprint=request.fingerprint,
             ttl_ms=ttl_ms(request.ttl_s),
             max_queued=request.max_queued,
             owner_quota=request.owner_max_queued or 0,
+            ceilings=request.ceilings.text,
             batch_webhook=request.batch_webhook,
         )
     except Unconfirmed:
@@ -71,13 +77,13 @@ def submit(request: SubmitRequest) -> Operation[tuple[str, str]]:
     return verdict.decode(), detail.decode()
 
 
-def _job_fields(new: NewJob) -> dict[str, str | int]:
+def _job_fields(new: NewJob, max_priority: Priority | None) -> dict[str, str | int]:
     job = new.job
     return {
         "id": new.id,
         "v": new.job_format,
         "runtime": new.spec.runtime,
-        "priority": job.priority,
+        "priority": priority_of(job, max_priority),
         "spec": new.stored_spec,
         "metadata": json.dumps(job.metadata, ensure_ascii=False) if job.metadata else "",
         "blobs": " ".join(new.digests),
@@ -88,11 +94,20 @@ def _job_fields(new: NewJob) -> dict[str, str | int]:
 
 
 def retry(
-    old_id: str, new_id: str, max_queued: int, owner_max_queued: int | None
+    old_id: str,
+    new_id: str,
+    max_queued: int,
+    owner_max_queued: int | None,
+    ceilings: Ceilings = NO_CEILINGS,
 ) -> Operation[tuple[str, str]]:
     """Returns what `submit` does, or `unknown`, or `unfinished`."""
     verdict, detail = yield from call(
-        "retry", id=old_id, new_id=new_id, max_queued=max_queued, owner_quota=owner_max_queued or 0
+        "retry",
+        id=old_id,
+        new_id=new_id,
+        max_queued=max_queued,
+        owner_quota=owner_max_queued or 0,
+        ceilings=ceilings.text,
     )
     return verdict.decode(), detail.decode()
 

@@ -1,6 +1,8 @@
 """The records of owners and their quotas. A typed wrapper of lua/quotas.lua."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sandpool.models.owner import UNLIMITED, Owner, Quotas
@@ -8,6 +10,26 @@ from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.records import Record, check_format, moment
 
 _PAGE = 200
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """An owner's ceilings as they were last read. lua/owners.lua says how they stay current."""
+
+    text: str = ""
+
+    @cached_property
+    def quotas(self) -> Quotas:
+        return _quotas(dict(pair.split("=") for pair in self.text.split(",") if pair))
+
+
+NO_CEILINGS = Ceilings()
+ONLY_IF_REPEATED = Ceilings("refused")
+"""No owner has these, so work that is sent with them is accepted only if it has been before."""
+
+
+class CeilingsChanged(Exception):
+    """Redis refused work, since it was checked against ceilings that are no longer the owner's."""
 
 
 def set_quotas(owner: str, changes: Mapping[str, Any]) -> Operation[None]:
@@ -40,6 +62,16 @@ def named() -> Operation[list[Owner]]:
         owners += yield from _read([name.decode() for name in names])
         if len(names) < _PAGE:
             return owners
+
+
+def ceilings(owner: str) -> Operation[Ceilings]:
+    return Ceilings((yield from call("ceilings", owner=owner)).decode())
+
+
+def count_request() -> Operation[tuple[str, float] | None]:
+    """The caller's rate, and how long it must wait: 0 if it may go on. None if it has no rate."""
+    reply = yield from call("count_request")
+    return (reply[0].decode(), reply[1] / 1000) if reply else None
 
 
 def _read(names: list[str]) -> Operation[list[Owner]]:

@@ -7,11 +7,15 @@ from typing import Literal
 
 from pydantic import Field
 
+from sandpool.errors import SessionsQuotaExceeded
 from sandpool.models.base import Frozen
 from sandpool.models.session import SessionInfo
 from sandpool.store import output
 from sandpool.store.commands import Operation, ReadStream, as_fields, call
+from sandpool.store.owners import NO_CEILINGS, Ceilings, CeilingsChanged
 from sandpool.store.records import FORMAT, Content, Record, StoredRun, moment, to_json, ttl_ms
+
+_RETRY_AFTER_S = 5
 
 
 class SessionSpec(Frozen):
@@ -36,6 +40,10 @@ class CallRequest(Frozen):
     path: str = ""
     recursive: bool = True
 
+    @property
+    def runs_code(self) -> bool:
+        return self.kind in ("python", "shell")
+
 
 @dataclass(frozen=True)
 class CallMessage:
@@ -52,9 +60,15 @@ class CallMessage:
 
 
 def create(
-    session_id: str, worker: str, spec: SessionSpec, ttl_s: float, metadata: Mapping[str, object]
+    session_id: str,
+    worker: str,
+    spec: SessionSpec,
+    ttl_s: float,
+    metadata: Mapping[str, object],
+    ceilings: Ceilings = NO_CEILINGS,
 ) -> Operation[None]:
-    yield from call(
+    """Raises `CeilingsChanged` or `SessionsQuotaExceeded`."""
+    refusal = yield from call(
         "create_session",
         id=session_id,
         worker=worker,
@@ -62,20 +76,38 @@ def create(
         spec=to_json(spec),
         ttl_ms=ttl_ms(ttl_s),
         metadata=json.dumps(metadata, ensure_ascii=False) if metadata else "",
+        ceilings=ceilings.text,
     )
+    if refusal and refusal[0] == b"ceilings_changed":
+        raise CeilingsChanged
+    if refusal:
+        raise SessionsQuotaExceeded(
+            f"The owner is at its quota `max_sessions` of {refusal[1].decode()}; close a session, "
+            "or ask the operator to raise the quota.",
+            "max_sessions",
+            _RETRY_AFTER_S,
+        )
 
 
 def send(
-    session_id: str, call_id: str, request: CallRequest, digests: Collection[str]
+    session_id: str,
+    call_id: str,
+    request: CallRequest,
+    digests: Collection[str],
+    ceilings: Ceilings = NO_CEILINGS,
 ) -> Operation[bool]:
-    """Returns False if the session is unknown or has ended."""
+    """Returns False if the session is unknown or has ended. Raises `CeilingsChanged`."""
     sent = yield from call(
         "send_call",
         id=session_id,
         call_id=call_id,
         request=to_json(request),
         digests=" ".join(digests),
+        runs_code=request.runs_code,
+        ceilings=ceilings.text,
     )
+    if sent < 0:
+        raise CeilingsChanged
     return bool(sent)
 
 

@@ -232,6 +232,9 @@ class Transport(ABC):
     def read_owner(self, name: str) -> Operation[Owner]: ...
     @abstractmethod
     def owners(self) -> Operation[list[Owner]]: ...
+    @abstractmethod
+    def count_request(self) -> Operation[bool]:
+        """Count a request of this owner. False if it has no rate. Raises `QuotaExceeded`."""
 
     # Keys and webhook secrets
     @abstractmethod
@@ -258,7 +261,10 @@ def as_job(job: Job | str, fields: Mapping[str, Any]) -> Job:
     """The `Job` for a job or for source code, with these further fields."""
     if not isinstance(job, Job):
         return Job(code=job, **fields)
-    return Job(**{**dict(job), **fields}) if fields else job
+    if not fields:
+        return job
+    # A quota lowers a default but refuses a given value, so defaults must not become given.
+    return Job(**{**{name: getattr(job, name) for name in job.model_fields_set}, **fields})
 
 
 def unreadable(path: Path, error: OSError) -> InvalidJob:

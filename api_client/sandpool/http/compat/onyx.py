@@ -24,13 +24,14 @@ from sandpool import (
 )
 from sandpool.formatting import size_text
 from sandpool.http.config import Config
-from sandpool.http.dialect import Caller, Configured
+from sandpool.http.dialect import Caller, Configured, quotas_of
 from sandpool.http.disconnect import interruptible, undone_on_error
 from sandpool.http.errors import ApiError, unavailable
 from sandpool.http.json_stream import Output, Text
 from sandpool.http.openapi import EVENTS, api_router, body_like
 from sandpool.http.responses import reply
 from sandpool.http.sse import EventStream, Pieces, sse
+from sandpool.models.ceilings import capped
 from sandpool.models.inputs import MAX_CODE_BYTES, MAX_FILES
 from sandpool.models.paths import clean_path
 
@@ -94,6 +95,18 @@ def _run_limits(config: Config, timeout_ms: int) -> dict[str, Any]:
         "cpu_s": onyx.cpu_time_limit_sec,
         "output_bytes": onyx.max_output_bytes,
     }
+
+
+async def _lowered_timeout(caller: AsyncClient, given: BaseModel, timeout_s: float) -> float:
+    """Onyx's default, within the owner's ceiling. A given timeout above that is refused later."""
+    if "timeout_ms" in given.model_fields_set:
+        return timeout_s
+    return capped(timeout_s, (await quotas_of(caller)).max_timeout_s)
+
+
+async def memory_mb_for(caller: AsyncClient, config: Config) -> int:
+    """The operator's memory limit for Onyx, within the owner's ceiling."""
+    return capped(config.onyx.memory_limit_mb, (await quotas_of(caller)).max_memory_mb)
 
 
 def _exit_fields(result: Result) -> dict[str, Any]:
@@ -182,11 +195,15 @@ class Execution:
         self._inputs = with_clean_paths(files)
         if _RESERVED in self._inputs:
             raise InvalidJob(f"The path {_RESERVED!r} is reserved for the code; rename the file.")
+        limits = self._limits | {
+            "timeout_s": await _lowered_timeout(self._caller, given, self._limits["timeout_s"]),
+            "memory_mb": await memory_mb_for(self._caller, config),
+        }
         job = Job(
             **self._program(),
             runtime=config.settings.onyx_runtime,
             stdin=given.stdin or "",
-            limits=Limits(**self._limits, memory_mb=config.onyx.memory_limit_mb),
+            limits=Limits(**limits),
             start_within_s=self._start_within_s,
         )
         return await self._caller.submit(job)
@@ -303,11 +320,14 @@ async def bash(
     request: Request, caller: Caller, config: Configured, session_id: str, body: BashRequest
 ) -> Response:
     """Run a command in a new Bash. Files and background processes last; variables do not."""
-    limits = Limits(**_run_limits(config, body.timeout_ms))
+    given = _run_limits(config, body.timeout_ms)
     if len(body.cmd) + _QUOTING_BYTES * body.cmd.count("'") > MAX_CODE_BYTES:
         raise InvalidJob(
             f"cmd is over {size_text(MAX_CODE_BYTES)} once quoted; put data in a file."
         )
+    limits = Limits(
+        **given | {"timeout_s": await _lowered_timeout(caller, body, given["timeout_s"])}
+    )
     session = await named_session(caller, session_id)
     async with interruptible(request):
         await session.shell(":")  # Discard what background processes printed meanwhile.

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 from sandpool import AsyncClient, AsyncSession, Entry, File, Limits, Result, SessionInfo
 from sandpool.http.compat import onyx
 from sandpool.http.config import Config
-from sandpool.http.dialect import Caller, Configured
+from sandpool.http.dialect import Caller, Configured, quotas_of
 from sandpool.http.disconnect import interruptible, undone_on_error
 from sandpool.http.native.inputs import Contents, InputResolver
 from sandpool.http.native.outputs import ResultReply, error_sse, event_sse, result_json
@@ -20,6 +20,7 @@ from sandpool.http.responses import download, reply
 from sandpool.http.sse import EventStream, Pieces, call_events
 from sandpool.http.uploads import disk_limit_for, raw_upload, temporary_file
 from sandpool.models.base import Input
+from sandpool.models.ceilings import capped
 from sandpool.models.fail_fast import with_few_unknown
 from sandpool.models.inputs import Metadata
 
@@ -61,13 +62,13 @@ class SessionRequest(BaseModel):
     ) -> AsyncSession:
         """The session that is asked for, not yet opened."""
         runtime, limits = self.runtime, self.limits.model_dump(exclude_unset=True)
-        has_ttl = runtime is None or "ttl_seconds" in self.model_fields_set
-        ttl_s = self.ttl_seconds if has_ttl else None
+        ttl_s: float | None = self.ttl_seconds if "ttl_seconds" in self.model_fields_set else None
         if runtime is None:
+            ttl_s = ttl_s or capped(self.ttl_seconds, (await quotas_of(caller)).max_session_s)
             runtime = config.settings.onyx_runtime
             stored = [file for file in files.values() if isinstance(file, File)]
             room = await disk_limit_for(caller, runtime, stored)
-            limits = {"memory_mb": config.onyx.memory_limit_mb, **room, **limits}
+            limits = {"memory_mb": await onyx.memory_mb_for(caller, config), **room, **limits}
         return caller.session(
             runtime=runtime,
             limits=Limits(**limits),

@@ -35,7 +35,8 @@ function ops.check_primary()
 end
 
 function ops.published()
-  return {call('HGET', P .. 'policy', 'settings'), call('HVALS', P .. 'runtimes')}
+  local policy = call('HGET', P .. 'policy', 'settings')
+  return {policy, call('HVALS', P .. 'runtimes'), ceilings_of(OWNER)}
 end
 
 -- Returns a value that lasts as long as the installation. The first caller sets it.

@@ -18,3 +18,15 @@ local function ensure_owner(name)
   end
   call('ZADD', P .. 'owners', 0, name)
 end
+
+-- The quotas that are ceilings, as one text, which is empty if there are none. A producer checks
+-- work against the text that it last read, and sends that along. If it is no longer this one, the
+-- work is refused, and the producer checks again.
+local function ceilings_of(owner)
+  local set = {}
+  for name in words('max_memory_mb max_timeout_s max_priority runtimes max_session_s') do
+    local value = quota(owner, name)
+    set[#set + 1] = value and name .. '=' .. value or nil
+  end
+  return table.concat(set, ',')
+end

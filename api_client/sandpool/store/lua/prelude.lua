@@ -43,6 +43,7 @@
 --   adoptions             hash    the owner of a key in SANDPOOL_API_KEYS, to its adopter
 --   adopted:<owner>       set     the former owners that one has adopted
 --   webhook-secret:<owner>        hash: a named owner's secret, and the one that it replaced
+--   rate:<owner>          hash    the owner's recent requests, if it has a rate
 --   reaper, suspects      hash    the reapers' state: their last run, and suspect queues
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 

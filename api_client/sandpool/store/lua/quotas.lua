@@ -1,4 +1,4 @@
--- Sets and reads quotas. The owner '' stands for the installation's defaults.
+-- Sets and reads quotas, and counts requests. The owner '' stands for the defaults.
 
 local function describe_owner(name)
   return {
@@ -38,4 +38,28 @@ end
 
 function ops.owner_names(args)
   return call('ZRANGEBYLEX', P .. 'owners', '(' .. args.after, '+', 'LIMIT', 0, args.count)
+end
+
+function ops.ceilings(args)
+  return ceilings_of(args.owner)
+end
+
+-- Counts one request of the caller, by the generic cell rate algorithm: `paid_at` is the time by
+-- which its requests so far are paid for. It may be a second ahead, which allows a burst.
+-- Returns nil if the caller has no rate, else the rate and the wait, which is 0 if it may go on.
+function ops.count_request()
+  local rate = quota(OWNER, 'max_requests_per_s')
+  if not rate then
+    return nil
+  end
+  even_when_full()  -- Or nobody could read the results that fill Redis.
+  local key, each_ms = P .. 'rate:' .. OWNER, 1000 / tonumber(rate)
+  local last = fields_of(key, 'rate', 'paid_at')
+  local owed_ms = last.rate == rate and math.max(tonumber(last.paid_at) - now, 0) or 0
+  local wait_ms = math.floor(owed_ms + each_ms - math.max(each_ms, 1000) + 0.5)
+  if wait_ms <= 0 then
+    call('HSET', key, 'rate', rate, 'paid_at', string.format('%.3f', now + owed_ms + each_ms))
+    call('PEXPIRE', key, int(owed_ms + each_ms + 1))
+  end
+  return {rate, math.max(wait_ms, 0)}
 end

@@ -41,9 +41,36 @@ local function end_sessions_of(worker, reason)
   call('SREM', P .. 'session-workers', worker)
 end
 
+-- Whether the caller has `most` sessions. Those that would count against it for ever are dropped:
+-- evicted ones, and those whose client died before it had asked the worker to open them.
+local function has_sessions(most)
+  local key, unopened_kept_ms = P .. 'sessions:' .. OWNER, 60 * 1000
+  if call('SCARD', key) < most then
+    return false
+  end
+  for _, id in ipairs(call('SRANDMEMBER', key, 20)) do
+    local session = fields_of(session_key(id), 'calls', 'waiting', 'opened_at')
+    if not session.calls then
+      call('SREM', key, id)
+    elseif session.calls == '0' and session.waiting == ''
+      and now - tonumber(session.opened_at) > unopened_kept_ms then
+      end_session(id, 'it was never opened')
+    end
+  end
+  return call('SCARD', key) >= most
+end
+
+-- Returns nil, or the reason to refuse it and a detail.
 function ops.create_session(args)
   local id, worker = args.id, args.worker
   if call('EXISTS', session_key(id)) == 0 then
+    if args.ceilings ~= ceilings_of(OWNER) then
+      return {'ceilings_changed', ''}
+    end
+    local most = quota(OWNER, 'max_sessions')
+    if most and has_sessions(tonumber(most)) then
+      return {'max_sessions', most}
+    end
     call('HSET', session_key(id), 'v', int(FORMAT), 'worker', worker, 'runtime', args.runtime,
       'spec', args.spec, 'ttl_ms', args.ttl_ms, 'opened_at', int(now), 'used_at', int(now),
       'calls', 0, 'waiting', '')
@@ -57,7 +84,7 @@ function ops.create_session(args)
   end
 end
 
--- Returns 0 if the session is unknown or has ended.
+-- Returns 0 if the session is unknown or has ended, and -1 if the caller's ceilings have changed.
 function ops.send_call(args)
   local id, call_id, session = args.id, args.call_id, live_session(args.id)
   if call('EXISTS', events_key(call_id)) == 1 then
@@ -65,6 +92,9 @@ function ops.send_call(args)
   end
   if not session then
     return 0
+  end
+  if args.runs_code == '1' and args.ceilings ~= ceilings_of(OWNER) then
+    return -1
   end
   call('XADD', events_key(call_id), '*', 'type', 'sent')
   call('HSET', session_key(id), 'waiting', session.waiting .. ' ' .. call_id, 'used_at', int(now))

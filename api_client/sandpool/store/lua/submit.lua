@@ -33,9 +33,9 @@ local function seconds_to_finish(count)
   return int(math.min(math.ceil(count / math.max(finishes_per_s(), 0.1)), 300))
 end
 
-local function excess_over_quota(count, most)
-  local key = status_key('queued', OWNER)
-  if most == 0 or call('ZCARD', key) + count <= most then
+local function excess_over_quota(owner, count, most)
+  local key = status_key('queued', owner)
+  if not most or call('ZCARD', key) + count <= most then
     return 0
   end
   for _, id in ipairs(call('ZRANGE', key, 0, 19)) do
@@ -46,9 +46,18 @@ local function excess_over_quota(count, most)
   return call('ZCARD', key) + count - most
 end
 
--- Returns the reason to refuse the jobs, or else pins their blobs. A quota of 0 is no quota.
-local function admit(jobs, args)
-  local excess = excess_over_quota(#jobs, tonumber(args.owner_quota))
+-- Returns the reason to refuse the jobs, or else pins their blobs. `owner_quota` is the scoped
+-- client's own bound, or 0.
+local function admit(jobs, args, owner)
+  if args.ceilings ~= ceilings_of(owner) then
+    return {'ceilings_changed', ''}
+  end
+  local max_queued = quota(owner, 'max_queued')
+  local excess = excess_over_quota(owner, #jobs, max_queued and tonumber(max_queued))
+  if excess > 0 then
+    return {'max_queued', max_queued .. ' ' .. seconds_to_finish(excess)}
+  end
+  excess = excess_over_quota(owner, #jobs, args.owner_quota ~= '0' and tonumber(args.owner_quota))
   if excess > 0 then
     return {'owner_full', seconds_to_finish(excess)}
   end
@@ -75,7 +84,7 @@ function ops.submit(args)
   if fingerprint then
     return {fingerprint == args.fingerprint and 'accepted' or 'conflict', first}
   end
-  local refused = admit(jobs, args)
+  local refused = admit(jobs, args, OWNER)
   if refused then
     return refused
   end
@@ -114,7 +123,7 @@ function ops.retry(args)
   for _, name in ipairs(OPTIONAL_FIELDS) do
     job[name] = job[name] or ''
   end
-  local refused = admit({job}, args)
+  local refused = admit({job}, args, job.owner or '')
   if refused then
     return refused
   end

@@ -13,10 +13,12 @@ from pydantic import ValidationError
 from sandpool.errors import InvalidJob
 from sandpool.formatting import KIB, MIB
 from sandpool.models.case import Case, Checker, Compare
+from sandpool.models.ceilings import lowered
 from sandpool.models.file import File
 from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
+from sandpool.models.owner import Quotas
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.settings import BlobLocation
 from sandpool.store import blobs, jobs
@@ -68,6 +70,7 @@ class EncodedJob:
     """A job in the form in which it is stored."""
 
     spec: JobSpec
+    """Before any quota lowered it, so that idempotency does not depend on quotas."""
     job_format: int
     stored: str
     """The record's `spec` field."""
@@ -101,16 +104,17 @@ class JobEncoder:
         self._storage: BlobStorage | None = None
         self._stored: dict[str | bytes | Path, Content] = {}
 
-    def encode(self, job: Job) -> Operation[EncodedJob]:
+    def encode(self, job: Job, quotas: Quotas | None = None) -> Operation[EncodedJob]:
         self._inline_left, self.digests = self._inline_bytes_per_job, set()
-        spec = yield from self._spec(job)
+        asked = yield from self._spec(job)
+        spec = _within(asked, quotas) if quotas else asked
         lines = spec_lines(spec)
         if sum(map(len, lines)) <= self._spec_bytes_per_job:
             stored = to_json(spec) if spec.checkers else lines[0].decode()
-            return EncodedJob(spec, INLINE_FORMAT, stored, self.digests)
+            return EncodedJob(asked, INLINE_FORMAT, stored, self.digests)
         blob = yield from self._put(b"\n".join(lines))
         outline = to_json(Outline.of(spec, blob))
-        return EncodedJob(spec, BLOB_FORMAT, outline, self.digests | {blob.digest})
+        return EncodedJob(asked, BLOB_FORMAT, outline, self.digests | {blob.digest})
 
     def contents(self, given: Mapping[str, FileContent]) -> Operation[dict[str, Content]]:
         """Encode the code or files of one call on a session."""
@@ -225,6 +229,16 @@ class JobEncoder:
         if (yield from blocking(partial(storage.has, known.digest))):
             return known
         return (yield from blobs.put(storage, chunks_of(source), self.reservation))
+
+
+def _within(spec: JobSpec, quotas: Quotas) -> JobSpec:
+    """The spec with its defaults lowered to the ceilings, so that workers need no quotas."""
+
+    def limits(program: ProgramSpec) -> dict[str, Any]:
+        return {"limits": program.limits | lowered(program.limits, quotas)}
+
+    checkers = [checker.model_copy(update=limits(checker)) for checker in spec.checkers]
+    return spec.model_copy(update={**limits(spec), "checkers": checkers})
 
 
 def blob_of(file: File) -> Content:

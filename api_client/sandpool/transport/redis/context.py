@@ -8,20 +8,23 @@ from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
+from sandpool.errors import InvalidJob
 from sandpool.local.stack import LocalStack
 from sandpool.models.result import CaseResult, Result
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import Settings
-from sandpool.store import blobs, fleet
+from sandpool.store import blobs, fleet, owners
 from sandpool.store.blobs.base import BlobStorage
 from sandpool.store.commands import Blocking, Operation, Pause, T, blocking
 from sandpool.store.connection import AsyncConnection, Connection
+from sandpool.store.owners import NO_CEILINGS, Ceilings, CeilingsChanged
 from sandpool.store.records import Record, StoredCase, StoredRun
 from sandpool.store.results import ResultReader, stored_run
 from sandpool.transport.base import Transport
 from sandpool.webhook_targets import resolve_target
 
 _CONFIG_FRESH_FOR_S = 5
+_MAX_CACHED_OWNERS = 10_000
 
 logger = logging.getLogger("sandpool")
 
@@ -36,6 +39,8 @@ class RedisContext(Transport):
         self._root = self
         """The original, which holds the cache for its scoped copies too."""
         self._config: tuple[float, fleet.FleetConfig] | None = None
+        self._ceilings: dict[str, Ceilings] = {}
+        """Of the owners that have any. Scoped copies share it."""
 
     def driver(self) -> Connection:
         return Connection(self.settings)
@@ -54,12 +59,43 @@ class RedisContext(Transport):
         cached = self._root._config
         if cached and not fresh and time.monotonic() - cached[0] < _CONFIG_FRESH_FOR_S:
             return cached[1]
-        found = yield from fleet.published(self.settings)
+        return (yield from self.read_published())[0]
+
+    def read_published(self) -> Operation[tuple[fleet.FleetConfig, Ceilings]]:
+        """What the workers have published, and this owner's ceilings. It renews both caches."""
+        found, ceilings = yield from fleet.published(self.settings)
+        self._remember(self.owner, ceilings)
         if not found.runtimes:  # Jobs may be queued before the first worker has started.
             shipped = load_runtimes(self.settings.runtimes)
             found = replace(found, runtimes={name: each.info for name, each in shipped.items()})
         self._root._config = time.monotonic(), found
-        return found
+        return found, ceilings
+
+    def under_ceilings(
+        self, owner: str, attempt: Callable[[Ceilings], Operation[T]]
+    ) -> Operation[T]:
+        """Run `attempt` with the owner's cached ceilings, and again if they prove out of date.
+
+        Redis compares them as it accepts the work, so a change applies at once, and costs a round
+        trip only when there has been one.
+        """
+        ceilings = self._ceilings.get(owner, NO_CEILINGS)
+        while True:
+            try:
+                return (yield from attempt(ceilings))
+            except (InvalidJob, CeilingsChanged) as refusal:
+                used, ceilings = ceilings, (yield from owners.ceilings(owner))
+                self._remember(owner, ceilings)
+                if ceilings == used and isinstance(refusal, InvalidJob):
+                    raise
+
+    def _remember(self, owner: str, ceilings: Ceilings) -> None:
+        if ceilings == NO_CEILINGS:
+            self._ceilings.pop(owner, None)
+            return
+        if len(self._ceilings) >= _MAX_CACHED_OWNERS:
+            self._ceilings.clear()
+        self._ceilings[owner] = ceilings
 
     def check_webhook(self, url: str, allow: str) -> Operation[None]:
         """Raise `InvalidJob` if the URL leads to an address that webhooks may not reach."""

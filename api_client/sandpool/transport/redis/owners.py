@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sandpool.errors import NotFound
+from sandpool.errors import NotFound, QuotaExceeded
 from sandpool.models.owner import Owner, Quotas
 from sandpool.store import owners
 from sandpool.store.commands import Operation
@@ -35,3 +35,14 @@ class OwnerVerbs(RedisContext):
         if self.owner:
             return [(yield from owners.read(self.owner))]
         return (yield from owners.named())
+
+    def count_request(self) -> Operation[bool]:
+        rate, wait_s = (yield from owners.count_request()) or ("", 0)
+        if wait_s:
+            raise QuotaExceeded(
+                f"The owner is over its quota `max_requests_per_s` of {rate}; send fewer requests, "
+                "or ask the operator to raise the quota.",
+                "max_requests_per_s",
+                wait_s,
+            )
+        return bool(rate)

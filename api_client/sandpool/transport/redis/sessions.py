@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 
 from sandpool.errors import (
@@ -18,16 +19,19 @@ from sandpool.errors import (
 from sandpool.formatting import escape_unprintable
 from sandpool.models.base import Input
 from sandpool.models.case import CASE_LIMITS
+from sandpool.models.ceilings import check_limits, check_program, lifetime_of, lowered
 from sandpool.models.file import File
 from sandpool.models.inputs import MAX_FILES, Code, FileContent
 from sandpool.models.job import Job
 from sandpool.models.limits import Limits, check_ceilings, given_limits, overlay
+from sandpool.models.owner import Quotas
 from sandpool.models.result import Event, Result
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import Entry, SessionInfo
 from sandpool.store import fleet, output, sessions
 from sandpool.store.commands import Operation, ReadStream, offloaded
-from sandpool.store.records import Record, check_format
+from sandpool.store.owners import NO_CEILINGS, Ceilings
+from sandpool.store.records import Record, check_format, limits_from
 from sandpool.store.sessions import CallRequest, SessionSpec
 from sandpool.text import tidy_text
 from sandpool.threads import is_large
@@ -70,6 +74,8 @@ class RedisSession:
         self._context = context
         self._options = options
         self._runtime: RuntimeInfo | None = None
+        self._timeout_s = 0.0
+        """The default of its calls."""
 
     @property
     def connected(self) -> bool:
@@ -82,7 +88,10 @@ class RedisSession:
             runtime = yield from self._runtime_named(self._options.runtime)
             yield from self._open(runtime)
         else:
-            runtime = yield from self._runtime_named((yield from _read_open(self.id))["runtime"])
+            record = yield from _read_open(self.id)
+            runtime = yield from self._runtime_named(record["runtime"])
+            spec = SessionSpec.model_validate_json(record["spec"])
+            self._timeout_s = limits_from(spec.limits).timeout_s
         self._runtime = runtime
 
     def call(self, kind: CodeKind, code: str, limits: Limits | None) -> Operation["RedisCall"]:
@@ -136,18 +145,31 @@ class RedisSession:
             return known_runtime(name, (yield from self._context.published()).runtimes)
         return known_runtime(name, (yield from self._context.published(fresh=True)).runtimes)
 
-    def _open(self, runtime: RuntimeInfo) -> Operation[None]:
-        """Ask each worker in turn, the likeliest first. Only a worker knows if it has room."""
+    def _spec(self, runtime: RuntimeInfo, quotas: Quotas) -> SessionSpec:
+        check_program(runtime.name, self._options.limits, quotas)
         limits = overlay(runtime.limits, self._options.limits)
         check_ceilings(limits, runtime.ceilings, runtime.name)
-        spec = SessionSpec.model_validate(dict(self._options) | {"limits": dict(limits)})
+        return SessionSpec(
+            runtime=runtime.name,
+            limits=dict(limits) | lowered(dict(limits), quotas),
+            idle_timeout_s=self._options.idle_timeout_s,
+            lifetime_s=lifetime_of(self._options.lifetime_s, quotas),
+        )
+
+    def _open(self, runtime: RuntimeInfo) -> Operation[None]:
+        return self._context.under_ceilings(self._context.owner, partial(self._open_under, runtime))
+
+    def _open_under(self, runtime: RuntimeInfo, ceilings: Ceilings) -> Operation[None]:
+        """Ask each worker in turn, the likeliest first. Only a worker knows if it has room."""
+        spec, metadata = self._spec(runtime, ceilings.quotas), self._options.metadata
+        self._timeout_s = limits_from(spec.limits).timeout_s
         ttl_s = (yield from self._context.published()).policy.result_ttl_s
         workers = yield from fleet.workers()
         workers.sort(key=lambda each: (runtime.name not in each.runtimes, -each.memory_free_mb))
         refusals = []
         for worker in workers:
             self.id = str(uuid.uuid4())  # Set first, so that an interrupted wait can close it.
-            yield from sessions.create(self.id, worker.name, spec, ttl_s, self._options.metadata)
+            yield from sessions.create(self.id, worker.name, spec, ttl_s, metadata, ceilings)
             call = RedisCall(self._context, self.id, CallRequest(kind="open", spec=spec))
             try:
                 if (opened := (yield from call.complete())).ok:
@@ -175,11 +197,15 @@ class RedisSession:
                 f"A call sets only {', '.join(CASE_LIMITS)}; set {others[0]} when you open the "
                 "session."
             )
-        check_ceilings(overlay(runtime.limits, given.limits), runtime.ceilings, runtime.name)
+        try:
+            check_ceilings(overlay(runtime.limits, given.limits), runtime.ceilings, runtime.name)
+        except InvalidJob:  # If a quota refuses it too, that is the one to name.
+            check_limits(given.limits, (yield from self._context.read_published())[1].quotas)
+            raise
         encoder = JobEncoder(self._context.settings.blob_store, {})
         stored = yield from encoder.contents({"": tidy_text(given.code)})
         request = CallRequest(kind=kind, code=stored[""], limits=given_limits(given.limits))
-        return RedisCall(self._context, self.id, request, encoder)
+        return RedisCall(self._context, self.id, request, encoder, self._timeout_s)
 
     def _file_call(
         self, request: CallRequest, encoder: JobEncoder | None = None
@@ -202,7 +228,10 @@ class RedisSession:
 
 
 class RedisCall:
-    """A `PendingCall`, which is sent on first use. `encoder` has stored the request's blobs."""
+    """A `PendingCall`, which is sent on first use. `encoder` has stored the request's blobs.
+
+    `timeout_s` is the session's, which applies to code that has none of its own.
+    """
 
     def __init__(
         self,
@@ -210,11 +239,13 @@ class RedisCall:
         session_id: str,
         request: CallRequest,
         encoder: JobEncoder | None = None,
+        timeout_s: float | None = None,
     ) -> None:
         self.result: Result | None = None
         self._context = context
         self._session_id = session_id
         self._unsent: CallRequest | None = request
+        self._timeout_s = timeout_s
         self._digests = encoder.digests if encoder else set()
         # Redis releases the blob reservation that has a call's id when that call ends.
         self._id = encoder.reservation.id if encoder else str(uuid.uuid4())
@@ -224,8 +255,9 @@ class RedisCall:
 
     def next_events(self) -> Operation[Iterable[Event]]:
         if request := self._unsent:
-            if not (yield from sessions.send(self._session_id, self._id, request, self._digests)):
-                yield from _read_open(self._session_id)
+            yield from self._context.under_ceilings(
+                self._context.owner, partial(self._send, request)
+            )
             self._unsent = None
         reply = yield ReadStream(f"events:{self._id}", self._after, 100, 1)
         events: list[Event] = []
@@ -251,6 +283,16 @@ class RedisCall:
 
     def abandon(self) -> Operation[None]:
         return sessions.abandon(self._session_id, self._id)
+
+    def _send(self, request: CallRequest, ceilings: Ceilings) -> Operation[None]:
+        if request.runs_code and ceilings != NO_CEILINGS:
+            check_limits(limits_from(request.limits), ceilings.quotas)
+            # The ceiling may have been lowered since the session was opened.
+            default = lowered({"timeout_s": self._timeout_s}, ceilings.quotas)
+            request = request.model_copy(update={"limits": default | request.limits})
+        sent = sessions.send(self._session_id, self._id, request, self._digests, ceilings)
+        if not (yield from sent):
+            yield from _read_open(self._session_id)
 
     def _check_worker(self) -> Operation[None]:
         """End the session if its worker has died, since there may be no other worker to do so."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import cast
 
+from sandpool.models.ceilings import runtimes_within
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
 from sandpool.models.result import Status
 from sandpool.models.runtime import RuntimeInfo
@@ -59,7 +60,8 @@ class StatusVerbs(RedisContext):
         )
 
     def runtimes(self) -> Operation[dict[str, RuntimeInfo]]:
-        return dict((yield from self.published(fresh=True)).runtimes)
+        published, ceilings = yield from self.read_published()
+        return runtimes_within(published.runtimes, ceilings.quotas)
 
     def fleet_status(self) -> Operation[FleetStatus]:
         overview = yield from fleet.overview()

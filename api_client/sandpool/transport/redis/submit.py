@@ -4,15 +4,27 @@ import hashlib
 import json
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from sandpool.errors import IdempotencyConflict, InvalidJob, NotFound, QueueFull
+from sandpool.errors import (
+    IdempotencyConflict,
+    InvalidJob,
+    NotFound,
+    OverCeiling,
+    QueuedQuotaExceeded,
+    QueueFull,
+    QuotaExceeded,
+)
 from sandpool.models.base import Frozen
+from sandpool.models.ceilings import check_jobs
 from sandpool.models.job import Job
 from sandpool.models.limits import given_limits
+from sandpool.models.owner import Quotas
 from sandpool.store import blobs, fleet, jobs
 from sandpool.store.commands import Operation, offloaded
 from sandpool.store.jobs import NewJob, SubmitRequest
+from sandpool.store.owners import NO_CEILINGS, ONLY_IF_REPEATED, Ceilings, CeilingsChanged
 from sandpool.store.records import Content
 from sandpool.threads import is_large
 from sandpool.transport.base import MAX_BATCH_JOBS, as_job
@@ -38,14 +50,21 @@ class SubmitVerbs(RedisContext):
         return offloaded(operation, self.owner) if is_heavy else operation
 
     def retry(self, job_id: str) -> Operation[str]:
-        record = yield from jobs.read_job(job_id, "status")
+        """The quotas are those of the job's owner, whoever asks."""
+        record = yield from jobs.read_job(job_id, "status owner retried_as")
         policy = (yield from self.published()).policy
-        bounds = policy.max_queued, self.owner_max_queued
-        verdict, detail = yield from jobs.retry(job_id, _new_id(), *bounds)
-        if verdict == "unfinished":
-            status = record["status"]
-            raise InvalidJob(f"Job {job_id} is still {status}; wait for it, or cancel it.")
-        return self._accepted(verdict, detail, policy)
+
+        def attempt(ceilings: Ceilings) -> Operation[str]:
+            if ceilings != NO_CEILINGS and "retried_as" not in record:
+                _check_retry((yield from self.job(job_id)), ceilings.quotas)
+            bounds = policy.max_queued, self.owner_max_queued, ceilings
+            verdict, detail = yield from jobs.retry(job_id, _new_id(), *bounds)
+            if verdict == "unfinished":
+                status = record["status"]
+                raise InvalidJob(f"Job {job_id} is still {status}; wait for it, or cancel it.")
+            return self._accepted(verdict, detail, policy)
+
+        return (yield from self.under_ceilings(record.get("owner", ""), attempt))
 
     def cancel(self, job_ids: Sequence[str]) -> Operation[int]:
         return jobs.cancel(job_ids)
@@ -80,15 +99,38 @@ class SubmitVerbs(RedisContext):
         try:
             yield from self._validate(given, hook, published)
         except InvalidJob:  # A worker may have just published what the job needs.
-            stale, published = published, (yield from self.published(fresh=True))
+            stale, (published, ceilings) = published, (yield from self.read_published())
             if published == stale:
+                check_jobs(given, ceilings.quotas)  # If both refuse, the quota is the lower.
                 raise
             yield from self._validate(given, hook, published)
+        attempt = partial(self._queue_under, given, key, is_batch, hook, published)
+        return (yield from self.under_ceilings(self.owner, attempt))
+
+    def _queue_under(
+        self,
+        given: Sequence[Job],
+        key: str | None,
+        is_batch: bool,
+        hook: str | None,
+        published: fleet.FleetConfig,
+        ceilings: Ceilings,
+    ) -> Operation[str]:
+        """Encode valid jobs, and queue them under these ceilings."""
+        quotas, refusal = ceilings.quotas if ceilings != NO_CEILINGS else None, None
+        try:
+            if quotas:
+                check_jobs(given, quotas)
+        except OverCeiling as error:
+            if not key:
+                raise
+            # The key may be that of work which was accepted before the ceiling was set.
+            refusal, ceilings = error, ONLY_IF_REPEATED
         policy = published.policy
         encoder = JobEncoder(self.settings.blob_store, published.runtimes, len(given))
         new = []
         for job in given:
-            encoded = yield from encoder.encode(job)
+            encoded = yield from encoder.encode(job, quotas)
             new.append(
                 NewJob(
                     _new_id(),
@@ -109,8 +151,13 @@ class SubmitVerbs(RedisContext):
             max_queued=policy.max_queued,
             batch_webhook=hook or "",
             owner_max_queued=self.owner_max_queued,
+            ceilings=ceilings,
+            max_priority=quotas.max_priority if quotas else None,
         )
-        accepted = self._accepted(*(yield from jobs.submit(request)), policy)
+        verdict, detail = yield from jobs.submit(request)
+        if verdict == "ceilings_changed" and refusal:
+            raise refusal
+        accepted = self._accepted(verdict, detail, policy, len(given))
         # After a refusal the reservation is left to expire, so a prompt retry uploads nothing.
         yield from blobs.release(encoder.reservation)
         return accepted
@@ -134,10 +181,16 @@ class SubmitVerbs(RedisContext):
             if url is not None:
                 yield from self.check_webhook(url, published.policy.webhook_allow)
 
-    def _accepted(self, verdict: str, detail: str, policy: fleet.QueuePolicy) -> str:
+    def _accepted(
+        self, verdict: str, detail: str, policy: fleet.QueuePolicy, count: int = 1
+    ) -> str:
         """The id from the script's reply. Raises the error for any refusal."""
         if verdict == "accepted":
             return detail
+        if verdict == "ceilings_changed":
+            raise CeilingsChanged
+        if verdict == "max_queued":
+            raise _over_max_queued(count, *map(int, detail.split()))
         if verdict == "full":
             raise QueueFull(
                 f"The queue is at its bound of {policy.max_queued} jobs; try again in {detail} s, "
@@ -161,6 +214,30 @@ class SubmitVerbs(RedisContext):
                 "installation; pass its bytes."
             )
         raise NotFound(f"Job {detail} has expired; submit it anew.")
+
+
+def _over_max_queued(count: int, most: int, wait_s: int) -> QuotaExceeded:
+    if count > max(most, 1):
+        return OverCeiling(
+            f"{count} jobs can never fit in the owner's quota `max_queued` of {most}; send smaller "
+            "batches, or ask the operator to raise the quota.",
+            "max_queued",
+        )
+    return QueuedQuotaExceeded(
+        f"This would exceed the owner's quota `max_queued` of {most}; try again in {wait_s} s, "
+        "cancel some jobs, or ask the operator to raise the quota.",
+        "max_queued",
+        wait_s,
+    )
+
+
+def _check_retry(job: Job, quotas: Quotas) -> None:
+    """A retry keeps the limits that its job ran with, so none of them can be lowered."""
+    try:
+        check_jobs([job], quotas)
+    except OverCeiling as error:
+        cause = str(error).rpartition("; ")[0]
+        raise OverCeiling(f"{cause}; submit the job anew, within the quota.", error.quota) from None
 
 
 def _identity(new: NewJob) -> object:

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
-from sandpool import AsyncClient, InvalidJob, Job, QueueFull, WaitTimeout
+from sandpool import AsyncClient, InvalidJob, Job, QueueFull, QuotaExceeded, WaitTimeout
 from sandpool.http.compat.judge0.archives import Unzipper
 from sandpool.http.compat.judge0.fields import SubmissionBody, languages_of
 from sandpool.http.compat.judge0.protocol import BadSubmission, Router, bad_request, body_of
 from sandpool.http.compat.judge0.serializers import Flag, RequestSerializer, metadata_of
 from sandpool.http.compat.judge0.to_job import job_of, refusal_of
 from sandpool.http.config import Config
-from sandpool.http.dialect import Caller, Configured
+from sandpool.http.dialect import Caller, Configured, quotas_of
 from sandpool.http.disconnect import WaitAborted, interruptible
 from sandpool.http.errors import as_api_error
 from sandpool.http.native.jobs import DEFAULT_WAIT_S, WaitSeconds
@@ -131,10 +131,11 @@ async def _translated(
     caller: AsyncClient, config: Config, bodies: list[Any], encoded: bool
 ) -> list[Job | BadSubmission]:
     languages, unzipper = await languages_of(caller), Unzipper(config.max_body_bytes)
+    quotas = await quotas_of(caller)
 
     def translate(body: object) -> Job | BadSubmission:
         try:
-            return job_of(body, languages, unzipper, encoded=encoded)
+            return job_of(body, languages, unzipper, encoded=encoded, quotas=quotas)
         except BadSubmission as refused:
             return refused
 
@@ -159,5 +160,7 @@ async def _submit_if_room(caller: AsyncClient, job: Job | BadSubmission) -> dict
     """Report a full queue without raising, so that earlier tokens of the batch are kept."""
     try:
         return await _submit(caller, job)
+    except QuotaExceeded as error:
+        return {"error": [str(error)]}
     except QueueFull:
         return {"error": ["queue is full"]}

@@ -6,7 +6,7 @@ import shlex
 import string
 from typing import Any
 
-from sandpool import Case, InvalidJob, Job, Limits, RuntimeInfo
+from sandpool import Case, InvalidJob, Job, Limits, Quotas, RuntimeInfo
 from sandpool.formatting import KIB
 from sandpool.http.compat.judge0.archives import Unzipper
 from sandpool.http.compat.judge0.fields import (
@@ -32,14 +32,22 @@ _FIELD_BY_WORD = {
 }
 
 
-def job_of(body: object, languages: Languages, unzipper: Unzipper, *, encoded: bool) -> Job:
+def job_of(
+    body: object,
+    languages: Languages,
+    unzipper: Unzipper,
+    *,
+    encoded: bool,
+    quotas: Quotas | None = None,
+) -> Job:
     """The job for one submission's body. Raises `BadSubmission`."""
     given = SubmissionBody.parse(body)
     if given.language_id not in languages:
-        raise refuse("language_id", f"language with id {given.language_id} doesn't exist")
+        also = ", or the owner's quota `runtimes` forbids it" if quotas and quotas.runtimes else ""
+        raise refuse("language_id", f"language with id {given.language_id} doesn't exist{also}")
     runtime = languages[given.language_id]
     _check_switches(given, runtime)
-    options = _within_ceilings(given, runtime)
+    options = _within_ceilings(given, runtime, quotas or Quotas())
     code, files = _program(given, runtime, unzipper, encoded)
     stdin, expected = (_bytes(given, name, encoded) for name in ("stdin", "expected_output"))
     metadata: dict[str, Any] = {METADATA_KEY: options.model_dump(exclude_defaults=True)}
@@ -87,7 +95,9 @@ def _check_switches(given: SubmissionBody, runtime: RuntimeInfo) -> None:
         raise BadSubmission(problems)
 
 
-def _within_ceilings(given: SubmissionBody, runtime: RuntimeInfo) -> SubmissionMetadata:
+def _within_ceilings(
+    given: SubmissionBody, runtime: RuntimeInfo, quotas: Quotas
+) -> SubmissionMetadata:
     """Lower each default to the runtime's ceiling, and refuse an explicit value above it."""
     top = runtime.ceilings
     ceilings = {
@@ -99,8 +109,16 @@ def _within_ceilings(given: SubmissionBody, runtime: RuntimeInfo) -> SubmissionM
     }
     over = {name: most for name, most in ceilings.items() if getattr(given, name) > most}
     if asked := sorted(over.keys() & given.model_fields_set):
+        why = dict.fromkeys(asked, "")
+        if top.timeout_s == quotas.max_timeout_s:
+            why["wall_time_limit"] = ", by the owner's quota `max_timeout_s`"
+        if top.memory_mb == quotas.max_memory_mb:
+            why["memory_limit"] = ", by the owner's quota `max_memory_mb`"
         raise BadSubmission(
-            {name: [f"must be less than or equal to {over[name]:.10g}"] for name in asked}
+            {
+                name: [f"must be less than or equal to {over[name]:.10g}{why[name]}"]
+                for name in asked
+            }
         )
     options = {name: getattr(given, name) for name in Options.model_fields}
     own = {"enable_network": runtime.network, "language_name": name_of(runtime)[:200]}

@@ -1,0 +1,151 @@
+"""`sandpool owners`: sets and shows quotas."""
+
+from typing import Annotated, Any
+
+import typer
+
+from sandpool.cli.options import AsJson
+from sandpool.cli.terminal import note, print_json, print_table
+from sandpool.client.sync import Client
+from sandpool.errors import ConfigError
+from sandpool.models.owner import UNLIMITED, Owner, Quotas
+
+_UNSET = "default"
+_USE_OF_QUOTA = {"max_running": "running", "max_queued": "queued", "max_sessions": "sessions"}
+
+_Name = Annotated[str | None, typer.Argument(metavar="NAME", show_default=False)]
+_Defaults = Annotated[
+    bool, typer.Option("--defaults", help="In place of NAME: the defaults for every owner.")
+]
+
+
+def make_group() -> typer.Typer:
+    group = typer.Typer(help="Name owners, and set and show their quotas.")
+    group.command("set")(set_quotas)
+    group.command("list")(list_owners)
+    group.command()(show)
+    return group
+
+
+def _flag(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def set_quotas(
+    context: typer.Context,
+    name: _Name = None,
+    defaults: _Defaults = False,
+    max_running: Annotated[str | None, _flag("N", "Jobs that run at once. Others wait.")] = None,
+    max_queued: Annotated[str | None, _flag("N", "Jobs that wait at once.")] = None,
+    max_sessions: Annotated[str | None, _flag("N", "Sessions that are open at once.")] = None,
+    max_stored_mb: Annotated[str | None, _flag("MB", "Stored data.")] = None,
+    max_memory_mb: Annotated[str | None, _flag("MB", "The memory of a job or session.")] = None,
+    max_timeout_s: Annotated[str | None, _flag("S", "The wall time of a run or call.")] = None,
+    max_priority: Annotated[str | None, _flag("P", "The highest of low, normal and high.")] = None,
+    runtimes: Annotated[list[str] | None, _flag("A,B", "The only runtimes allowed.")] = None,
+    weight: Annotated[str | None, _flag("N", "Its share of the slots, against 1.")] = None,
+    max_session_s: Annotated[str | None, _flag("S", "The lifetime of a session.")] = None,
+    max_job_s: Annotated[str | None, _flag("S", "The time of a job with all its cases.")] = None,
+    max_requests_per_s: Annotated[str | None, _flag("N", "Requests to the HTTP API.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Name an owner, and change the given quotas. The change applies at once.
+
+    In place of a value, `default` unsets the quota, and `unlimited` lifts the default for this
+    owner.
+    """
+    _check_target(name, defaults)
+    given = context.params | {"runtimes": ",".join(runtimes) if runtimes else None}
+    changes = {q: _value(q, given[q]) for q in Quotas.model_fields if given[q] is not None}
+    with Client() as client:
+        if name is None:
+            _print_defaults(client.set_default_quotas(**changes), as_json)
+        else:
+            _print_owner(client.set_owner(name, **changes), as_json)
+        if isinstance(allowed := changes.get("runtimes"), list):
+            _warn_of_unknown(allowed, list(client.runtimes()))
+
+
+def list_owners(as_json: AsJson = False) -> None:
+    """List the named owners, with what each is using and its own quotas."""
+    with Client() as client:
+        owners = client.owners()
+    if as_json:
+        print_json(owners)
+    elif owners:
+        print_table(("NAME", "RUNNING", "QUEUED", "SESSIONS", "OWN QUOTAS"), map(_row, owners))
+    else:
+        note("There are no named owners; make one with `sandpool owners set NAME`.")
+
+
+def show(name: _Name = None, defaults: _Defaults = False, as_json: AsJson = False) -> None:
+    """Show the quotas in force for an owner, and what it is using now."""
+    _check_target(name, defaults)
+    with Client() as client:
+        if name is None:
+            _print_defaults(client.default_quotas(), as_json)
+        else:
+            _print_owner(client.owner(name), as_json)
+
+
+def _check_target(name: str | None, defaults: bool) -> None:
+    if (name is not None) == defaults:
+        raise ConfigError("Give either an owner's name or --defaults.")
+
+
+def _value(quota: str, text: str) -> Any:
+    """What the library takes for a flag's value. It parses and checks the numbers."""
+    if text == _UNSET:
+        return None
+    if quota == "runtimes" and text != UNLIMITED:
+        return list(dict.fromkeys(text.replace(",", " ").split()))
+    return text
+
+
+def _warn_of_unknown(allowed: list[str], known: list[str]) -> None:
+    if unknown := [name for name in allowed if name not in known]:
+        note(
+            f"No worker has published {', '.join(unknown)}; if that is a typo, choose from "
+            f"{', '.join(known)}."
+        )
+
+
+def _print_defaults(quotas: Quotas, as_json: bool) -> None:
+    if as_json:
+        print_json(quotas)
+    else:
+        print_table(("QUOTA", "DEFAULT"), [(name, _text(quotas, name)) for name, _ in quotas])
+
+
+def _print_owner(owner: Owner, as_json: bool) -> None:
+    if as_json:
+        print_json(owner)
+        return
+    named = f"named on {owner.created_at:%Y-%m-%d}" if owner.created_at else "not named"
+    print(f"Owner {owner.name}, {named}.\n")
+    rows = [
+        (
+            name,
+            _text(owner.quotas, name),
+            "owner" if name in owner.overrides else "-" if value is None else "default",
+            getattr(owner, _USE_OF_QUOTA[name]) if name in _USE_OF_QUOTA else "",
+        )
+        for name, value in owner.quotas
+    ]
+    print_table(("QUOTA", "VALUE", "SET FOR", "IN USE"), rows)
+
+
+def _row(owner: Owner) -> tuple[object, ...]:
+    def use(quota: str) -> str:
+        most = getattr(owner.quotas, quota)
+        return f"{getattr(owner, _USE_OF_QUOTA[quota])}{'' if most is None else f'/{most}'}"
+
+    own = " ".join(f"{name}={_text(owner.quotas, name)}" for name in owner.overrides)
+    return owner.name, *map(use, _USE_OF_QUOTA), own or "-"
+
+
+def _text(quotas: Quotas, name: str) -> str:
+    value = getattr(quotas, name)
+    if value is None:
+        return "1" if name == "weight" else UNLIMITED
+    return ",".join(value) if isinstance(value, list) else str(value).removesuffix(".0")
