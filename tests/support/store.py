@@ -2,15 +2,17 @@
 
 import json
 import uuid
+from datetime import UTC, datetime
 
 import redis
 
 from sandpool import Client
+from sandpool.models.reports import WorkerInfo
 from sandpool.settings import Settings
-from sandpool.store import blobs, leases
+from sandpool.store import blobs, fleet, leases
 from sandpool.store.connection import Connection, lua_source
 from sandpool.store.queues import queue_names
-from sandpool.store.records import Content, StoredRun
+from sandpool.store.records import JOB_FORMAT, Content, StoredRun
 
 DAY_S = 24 * 3600
 START_MS = 1_800_000_000_000
@@ -25,15 +27,20 @@ def printed(text, **fields):
     return StoredRun(status="ok", exit_code=0, stdout=Content(data=text.encode()), **fields)
 
 
+def with_test_clock(source):
+    """The script, with its one reading of the clock replaced by its last argument."""
+    assert source.count("'TIME'") == source.count(_REAL_CLOCK) == 1
+    return source.replace(_REAL_CLOCK, _TEST_CLOCK)
+
+
 class _ClockedRedis(redis.Redis):
-    """Runs the product's script with its one reading of the clock replaced."""
+    """Runs the product's script on the test's clock."""
 
     now_ms = START_MS
 
     def register_script(self, source):
         assert source == lua_source()
-        assert source.count("'TIME'") == source.count(_REAL_CLOCK) == 1
-        script = super().register_script(source.replace(_REAL_CLOCK, _TEST_CLOCK))
+        script = super().register_script(with_test_clock(source))
         return lambda args: script(args=(*args, self.now_ms))
 
 
@@ -47,6 +54,19 @@ class Store:
         self.client = Client(**given)
         self.client._connection = Connection(self.settings, self.raw)
         self.run = self.client._connection.run
+        self.workers = {}
+        """The workers whose heartbeats go on as time passes."""
+
+    def add_worker(self, slots, name="worker", runtimes=("python",), **fields):
+        """Announce a worker with every slot busy. Without one, a lane has a single message."""
+        described = {"version": "1", "job_format": JOB_FORMAT, "started_at": datetime.now(UTC)}
+        described |= {"state": "ready", "slots": slots, "busy": slots, "warm": 0}
+        described |= {"memory_mb": 8000, "memory_free_mb": 4000, "runtimes": list(runtimes)}
+        self.workers[name] = WorkerInfo(name=name, **described | fields)
+        self.run(fleet.beat(self.workers[name]))
+
+    def remove_worker(self, name="worker"):
+        self.run(fleet.leave(self.workers.pop(name).name))
 
     def key(self, name):
         return f"{self.namespace}:{name}"
@@ -72,9 +92,9 @@ class Store:
         texts = self.raw.lrange(self.key(f"queue:1:{tier}:{runtime}"), 0, -1)
         return [_job_id(text) for text in reversed(texts)]
 
-    def pop(self):
+    def pop(self, runtimes=("python",)):
         """Take the next message, as Celery does."""
-        for queue in queue_names(["python"]):
+        for queue in queue_names(runtimes):
             if text := self.raw.rpop(self.key(queue)):
                 return _job_id(text)
         return None
@@ -84,6 +104,15 @@ class Store:
 
     def finish(self, lease, run=None):
         return self.run(leases.finish(lease, run or printed("done")))
+
+    def drain(self, most=None, runtimes=("python",)):
+        """Run jobs one at a time until no message is left. Returns their ids, in order."""
+        ran = []
+        while len(ran) != most and (job := self.pop(runtimes)):
+            if lease := self.run(leases.claim(job, "worker")):
+                self.finish(lease)
+                ran.append(job)
+        return ran
 
     def reap(self):
         return self.run(leases.reap())
@@ -100,6 +129,8 @@ class Store:
         lapsed = []
         for _ in range(seconds):
             self.jump(1)
+            for worker in self.workers.values():
+                self.run(fleet.beat(worker))
             self.run(leases.renew(renewing))
             lapsed += [lapse.job_id for lapse in self.reap().expired]
         return lapsed

@@ -148,10 +148,9 @@ class PriorityWatcher:
         if not self._capacity.needs_preemption:
             self.urgent_job_waits = False
             return
-        queues = self._redis.run(fleet.overview(), 0).queues
+        released = self._redis.run(fleet.overview(), 0).released
         self.urgent_job_waits = any(
-            queue.priority in PREEMPTING_TIERS and self._listens_for(queue.runtime)
-            for queue in queues
+            tier in PREEMPTING_TIERS and self._listens_for(runtime) for tier, runtime in released
         )
         if self.urgent_job_waits:
             self.on_urgent_job()

@@ -55,7 +55,7 @@ def set_quotas(
     owner.
     """
     _check_target(name, defaults)
-    given = context.params | {"runtimes": ",".join(runtimes) if runtimes else None}
+    given: dict[str, Any] = context.params | {"runtimes": ",".join(runtimes) if runtimes else None}
     changes = {q: _value(q, given[q]) for q in Quotas.model_fields if given[q] is not None}
     with Client() as client:
         if name is None:

@@ -46,6 +46,8 @@ class QueueSnapshot:
     running: int
     failed: int
     queues: list[QueueDepth]
+    released: set[tuple[str, str]]
+    """Each tier and runtime that has a job which a worker could take now."""
     oldest_id: str | None
 
 
@@ -132,7 +134,7 @@ def worker_names() -> Operation[set[str]]:
 def overview() -> Operation[QueueSnapshot]:
     fields = as_fields((yield from call("overview")))
     named: Counter[tuple[str, str]] = Counter()
-    for queue, jobs in fields["queues"]:  # Each format has a queue of its own.
+    for queue, jobs, _ in fields["queues"]:  # Each format has a queue of its own.
         named[parse_queue(queue.decode())] += jobs
     queues = [
         QueueDepth(priority=tier, runtime=runtime, jobs=jobs)
@@ -140,7 +142,8 @@ def overview() -> Operation[QueueSnapshot]:
         for (its_tier, runtime), jobs in sorted(named.items())
         if its_tier == tier
     ]
-    fields.update(queues=queues, oldest_id=fields["oldest_id"] or None)
+    released = {parse_queue(queue.decode()) for queue, _, count in fields["queues"] if count}
+    fields.update(queues=queues, released=released, oldest_id=fields["oldest_id"] or None)
     return QueueSnapshot(**fields)
 
 

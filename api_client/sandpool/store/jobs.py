@@ -48,6 +48,20 @@ class SubmitRequest:
     max_priority: Priority | None = None
 
 
+@dataclass(frozen=True)
+class Position:
+    """Where a queued job stands among those of its tier and runtime."""
+
+    ahead: int
+    """Jobs that start before it, if no other owner takes a turn."""
+    own_ahead: int
+    other_owners: int
+    """How many take turns with its owner before it is released."""
+    delay_ms: int
+    """What is left of its back-off."""
+    used_up_max_running: int | None
+
+
 def submit(request: SubmitRequest) -> Operation[tuple[str, str]]:
     """A verdict and its detail.
 
@@ -149,10 +163,8 @@ def poll(job_id: str, names: str) -> Operation[tuple[Record, bytes]]:
     return _readable(_record(f"v {names}", row), f"job {job_id[:80]!r}", JOB_FORMAT), last_event
 
 
-def position(job_id: str) -> Operation[tuple[int, float]]:
-    """How many jobs of its tier and runtime are ahead, and the seconds left of its back-off."""
-    ahead, delay_ms = yield from call("position", id=job_id)
-    return ahead, delay_ms / 1000
+def position(job_id: str) -> Operation[Position]:
+    return Position(**as_fields((yield from call("position", id=job_id))))
 
 
 def latest(statuses: Sequence[str], count: int | None) -> Operation[list[str]]:

@@ -97,7 +97,7 @@ def _describe(default: Record, row: list[Any]) -> Owner:
 
 def _quotas(record: Record) -> Quotas:
     values: dict[str, Any] = {name: record.get(name) or None for name in Quotas.model_fields}
-    return Quotas(**values | {"runtimes": record.get("runtimes", "").split() or None})
+    return Quotas.model_validate(values | {"runtimes": record.get("runtimes", "").split() or None})
 
 
 def _as_text(value: Any) -> str:

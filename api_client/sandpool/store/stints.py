@@ -57,4 +57,4 @@ def make_way(lease: Lease, cause: str, unsent: Sequence[output.Chunk] = ()) -> O
 
 def is_awaited(lease: Lease) -> Operation[bool]:
     """Whether it is another owner's turn to have this job's slot."""
-    return bool((yield from call("is_awaited", id=lease.job_id)))
+    return bool((yield from call("is_awaited", id=lease.job_id, lease=lease.token)))

@@ -77,7 +77,8 @@ class FakeWorker:
                 run = self._builder.build(self._unfinished[job_id], result)
                 self._redis.run(leases.finish(lease, run))
                 del self._leases[job_id]
-            self._unfinished.pop(job_id, None)
+            if lease or not self._redis.run(leases.peek(job_id)):  # A quota may hold it.
+                self._unfinished.pop(job_id, None)
             return lease is not None
 
     def catch_up(self) -> None:

@@ -108,10 +108,11 @@ def test_an_idempotency_key_knows_a_job_however_its_spec_is_stored(store, monkey
 
 
 def test_the_queues_of_both_formats_are_one_line(store):
+    store.add_worker(4)
     jobs = [store.submit(**fields) for fields in ({}, LARGE, {}, LARGE)]
     urgent = store.submit(**LARGE, priority="high")
 
-    assert [store.run(position(job))[0] for job in [*jobs, urgent]] == [0, 1, 2, 3, 0]
+    assert [store.run(position(job)).ahead for job in [*jobs, urgent]] == [0, 1, 2, 3, 0]
     depths = [(queue.priority, queue.jobs) for queue in store.client.status().queues]
     assert depths == [("high", 1), ("normal", 4)]
     assert [store.run(leases.peek(job)).queue_ahead for job in [*jobs, urgent]] == [

@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from tests.support.costly_jobs import deep_path
 
 from sandpool import (
     Case,
@@ -169,10 +170,10 @@ def test_a_raised_ceiling_admits_at_once(operator, ann):
     assert ann.submit("1").job().limits.memory_mb == 512
 
 
-@pytest.mark.parametrize("files", [0, 3000], ids=["inline spec", "spec as a blob"])
+@pytest.mark.parametrize("files", [0, 300], ids=["inline spec", "spec as a blob"])
 def test_a_ceiling_lowers_the_defaults_in_the_stored_job(store, operator, ann, files):
     operator.set_default_quotas(**CEILINGS)
-    many = {f"{'f' * 80}{number}": "x" for number in range(files)}
+    many = {deep_path(number): "" for number in range(files)}
     job = Job(code="1", cases=judged(), files=many)
 
     handle = ann.submit(job, metadata={"a": 1})
@@ -367,7 +368,7 @@ def test_a_rate_allows_a_seconds_requests_at_once_and_then_paces(store, rate, bu
     store.jump(wait_s)
     assert [wait == 0 for wait in waits(store, 2)] == [True, False]
     store.jump(1000)
-    assert not [key for key in store.keys() if key.startswith("rate:")]
+    assert not store.keys("rate:*")
 
 
 def test_a_new_rate_forgives_the_wait_of_the_old(store):

@@ -49,6 +49,7 @@ def test_nothing_lapses_until_redis_has_been_up_for_a_lease(store):
 
 @pytest.mark.parametrize("behind", [0, 2])
 def test_a_lost_message_is_sent_again_once_and_costs_no_attempt(store, behind):
+    store.add_worker(3)
     lost = store.submit()
     others = [store.submit() for _ in range(behind)]
     store.pop()
@@ -62,6 +63,7 @@ def test_a_lost_message_is_sent_again_once_and_costs_no_attempt(store, behind):
 
 
 def test_a_message_lost_from_the_middle_is_noticed_when_its_turn_has_passed(store):
+    store.add_worker(3)
     _, lost, last = store.submit(), store.submit(), store.submit()
     queue = store.key("queue:1:normal:python")
     store.raw.lrem(queue, 1, store.raw.lindex(queue, 1))
@@ -73,6 +75,7 @@ def test_a_message_lost_from_the_middle_is_noticed_when_its_turn_has_passed(stor
 
 
 def test_a_whole_deleted_queue_comes_back_in_order(store):
+    store.add_worker(1200)
     jobs = [handle.id for handle in store.client.submit_batch(["pass"] * 1200).handles()]
     store.raw.delete(store.key("queue:1:normal:python"))
 
@@ -86,6 +89,7 @@ def test_a_whole_deleted_queue_comes_back_in_order(store):
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
 def test_messages_that_workers_put_back_keep_their_order_and_are_not_taken_for_lost(store, order):
+    store.add_worker(4)
     jobs = [store.submit() for _ in range(4)]
     taken = [store.pop() for _ in order]
 
@@ -97,6 +101,7 @@ def test_messages_that_workers_put_back_keep_their_order_and_are_not_taken_for_l
 
 
 def test_putting_back_a_stray_copy_of_a_message_does_not_jump_the_queue(store):
+    store.add_worker(150)
     jobs = [handle.id for handle in store.client.submit_batch(["pass"] * 150).handles()]
 
     store.run(leases.put_back(jobs[5]))
@@ -106,6 +111,7 @@ def test_putting_back_a_stray_copy_of_a_message_does_not_jump_the_queue(store):
 
 
 def test_a_declined_job_steps_aside_and_returns(store):
+    store.add_worker(2)
     declined, other = store.submit(), store.submit()
     store.run(leases.decline(store.pop()))
     store.live(1)

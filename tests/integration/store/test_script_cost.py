@@ -88,6 +88,7 @@ def test_a_large_reservation_is_unpinned_a_part_at_a_time(store):
 
 
 def test_lapsed_jobs_with_much_output_are_requeued_a_few_at_a_time(store):
+    store.add_worker(8)
     store.live(7)
     for _ in range(8):
         store.submit()

@@ -195,7 +195,7 @@ class Execution:
         self._inputs = with_clean_paths(files)
         if _RESERVED in self._inputs:
             raise InvalidJob(f"The path {_RESERVED!r} is reserved for the code; rename the file.")
-        limits = self._limits | {
+        limits: dict[str, Any] = self._limits | {
             "timeout_s": await _lowered_timeout(self._caller, given, self._limits["timeout_s"]),
             "memory_mb": await memory_mb_for(self._caller, config),
         }
@@ -321,13 +321,12 @@ async def bash(
 ) -> Response:
     """Run a command in a new Bash. Files and background processes last; variables do not."""
     given = _run_limits(config, body.timeout_ms)
+    given["timeout_s"] = await _lowered_timeout(caller, body, given["timeout_s"])
+    limits = Limits(**given)
     if len(body.cmd) + _QUOTING_BYTES * body.cmd.count("'") > MAX_CODE_BYTES:
         raise InvalidJob(
             f"cmd is over {size_text(MAX_CODE_BYTES)} once quoted; put data in a file."
         )
-    limits = Limits(
-        **given | {"timeout_s": await _lowered_timeout(caller, body, given["timeout_s"])}
-    )
     session = await named_session(caller, session_id)
     async with interruptible(request):
         await session.shell(":")  # Discard what background processes printed meanwhile.

@@ -42,9 +42,8 @@ from sandpool.threads import in_own_thread, in_owners_thread
 
 # Each file may use the local functions of those before it.
 _LUA_FILES = (
-    "prelude owners keys webhook_secrets "
-    "queue blobs files webhooks lifecycle stints submit reaper fleet sessions reading "
-    "session_memory quotas"
+    "prelude owners keys webhook_secrets turns queue release blobs files webhooks lifecycle stints "
+    "submit reaper fleet sessions reading session_memory quotas"
 )
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3
@@ -59,7 +58,7 @@ _Actions = Generator[_Action, Any, T]
 def lua_source() -> str:
     folder = files("sandpool.store") / "lua"
     parts = [(folder / f"{name}.lua").read_text("utf-8") for name in _LUA_FILES.split()]
-    return "\n".join([*parts, "return ops[ARGV[1]](named_arguments())"])
+    return "\n".join([*parts, "return release_jobs(ops[ARGV[1]](named_arguments()))"])
 
 
 class _BaseConnection:

@@ -1,15 +1,27 @@
 -- Workers' heartbeats, and what they publish. Celery's own heartbeats stop during a drain.
 
+local function fleet_changed()
+  call('DEL', P .. 'slots')
+  for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
+    touch_lane(lane_of(queue))
+  end
+end
+
 -- Returns 1 if the worker was not listed, in which case Redis may have lost what it published.
 function ops.beat(args)
   even_when_full()
   call('HSET', P .. 'worker-info', args.name, args.info)
-  return call('ZADD', P .. 'workers', int(now + LEASE_MS), args.name)
+  local is_new = call('ZADD', P .. 'workers', int(now + LEASE_MS), args.name)
+  if is_new == 1 then
+    fleet_changed()
+  end
+  return is_new
 end
 
 function ops.leave(args)
   call('ZREM', P .. 'workers', args.name)
   call('HDEL', P .. 'worker-info', args.name)
+  fleet_changed()
 end
 
 function ops.publish(args)
@@ -59,15 +71,21 @@ function ops.worker_names()
   return call('ZRANGE', P .. 'workers', 0, -1)
 end
 
--- Jobs from the same millisecond sort by id, so break such ties by sequence number.
+-- Jobs from the same millisecond sort by id, so break such ties by their places in the queues.
 local function oldest_queued()
   local id, since = unpack(call('ZRANGE', P .. 'status:queued', 0, 0, 'WITHSCORES'))
   local lowest = math.huge
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
-    local head, sequence = unpack(call('ZRANGE', P .. 'waiting:' .. queue, 0, 0, 'WITHSCORES'))
-    local its_since = head and call('ZSCORE', P .. 'status:queued', head)
-    if its_since and tonumber(its_since) == tonumber(since) and tonumber(sequence) < lowest then
-      id, lowest = head, tonumber(sequence)
+    for _, from in ipairs({'-inf', '0'}) do  -- The first held job, and the first released one.
+      local head = call('ZRANGEBYSCORE', P .. 'waiting:' .. queue, from, '+inf', 'LIMIT', 0, 1)[1]
+      local its_since = head and call('ZSCORE', P .. 'status:queued', head)
+      if its_since and tonumber(its_since) == tonumber(since) then
+        local score = score_of(head, queue)
+        local place = tonumber(call('HGET', job_key(head), 'place') or score % HELD)
+        if place < lowest then
+          id, lowest = head, place
+        end
+      end
     end
   end
   return id
@@ -78,7 +96,8 @@ function ops.overview()
   ops.check_primary()
   local queues = {}
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
-    queues[#queues + 1] = {queue, call('ZCARD', P .. 'waiting:' .. queue)}
+    local waiting = P .. 'waiting:' .. queue
+    queues[#queues + 1] = {queue, call('ZCARD', waiting), call('ZCOUNT', waiting, 0, '+inf')}
   end
   return {
     'now_ms', now,

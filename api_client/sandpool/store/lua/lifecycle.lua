@@ -23,6 +23,7 @@ local function set_status(id, old, new, score)
   local owner = call('HGET', job_key(id), 'owner')
   if owner then
     index_for_owner(owner, id, old, new, score)
+    touch_owner(owner)
   end
   call('ZREM', P .. 'status:' .. old, id)
   call('ZADD', P .. 'status:' .. new, int(score), id)
@@ -177,7 +178,7 @@ end
 function ops.claim(args)
   even_when_full()
   local id, lease = args.id, args.lease
-  local job = job_of(id, 'queue', 'attempts', 'made_way')
+  local job = job_of(id, 'queue', 'attempts', 'made_way', 'owner')
   if held(id, lease) then  -- The first reply was lost, and the worker has renewed nothing since.
     call('ZADD', P .. 'status:running', int(now + LEASE_MS), id)
     return lease_terms(id)
@@ -187,6 +188,10 @@ function ops.claim(args)
   end
   if tonumber(call('ZSCORE', P .. 'deadlines', id) or now + 1) <= now then
     miss_deadline(id)
+    return nil
+  end
+  if room_to_run(job.owner or '') <= 0 then
+    take_back(id, job.queue)
     return nil
   end
   stop_waiting(id)

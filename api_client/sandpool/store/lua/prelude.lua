@@ -11,7 +11,11 @@
 --   status:<status>:<owner>       zset: the same for one owner's jobs, but running ones by start
 --   queue:<v>:<tier>:<runtime>    list of Celery messages; a tier is a priority, or "retry"
 --   waiting:<queue>       zset    the jobs that should have a message in that list, by its
---                                 sequence number
+--                                 sequence number, and with negative scores, those that are held
+--   line:<lane>:<owner>   zset    one owner's held jobs, by place; a lane is <tier>:<runtime>
+--   turns:<lane>, lanes   zset of owners by their next turn; hash of each lane's clock
+--   parked:<owner>, parked        set of the lanes that max_running holds; zset of those owners
+--   slots                 hash    a cache of each runtime's slots in the fleet
 --   queues                set     the queues in which jobs wait
 --   stamp                 string  the last sequence number given to a message
 --   delayed, deadlines    zset    queued jobs, by the end of their back-off, or start_within_s

@@ -18,6 +18,7 @@ function ops.set_quotas(args)
   else
     key = P .. 'owner:' .. args.owner
     ensure_owner(args.owner)
+    quotas_changed(args.owner)
   end
   for _, each in ipairs(args.set) do
     call('HSET', key, each.name, each.value)

@@ -16,26 +16,38 @@ function ops.poll(args)
   return {call('HMGET', visible(job_key(id)), unpack(args.fields)), last and last[1] or '0-0'}
 end
 
-local function jobs_ahead(id, queue)
-  local sequence = call('ZSCORE', P .. 'waiting:' .. queue, id)
-  if not sequence then
-    return 0
+-- How many of the lane's jobs are ahead of this one, and how many of those are its owner's.
+local function jobs_ahead(id, queue, owner)
+  local lane, score = lane_of(queue), score_of(id, queue)
+  local before = score < 0 and math.huge or score
+  local own = call('ZRANK', line_key(lane, owner), id) or 0
+  local all = own
+  for _, each in ipairs(queues_of(lane)) do
+    all = all + call('ZCOUNT', P .. 'waiting:' .. each, 0, score < 0 and '+inf' or '(' .. int(score))
   end
-  local count = call('ZRANK', P .. 'waiting:' .. queue, id)
-  for _, sibling in ipairs(sibling_queues(queue)) do
-    count = count + call('ZCOUNT', P .. 'waiting:' .. sibling, '-inf', int(tonumber(sequence)))
+  for _, job in ipairs(released_jobs(lane, MOST_MOVED)) do
+    own = own + (job.owner == owner and job.sequence < before and 1 or 0)
   end
-  return count
+  return all, own
 end
 
--- Returns how many jobs of its tier and runtime are ahead, or else the time left of its back-off.
+-- See `Position` in jobs.py.
 function ops.position(args)
   local id = args.id
-  local queue = call('HGET', job_key(id), 'queue')
-  local resume = call('ZSCORE', P .. 'delayed', id)
+  local job = fields_of(job_key(id), 'queue', 'owner')
+  local owner, resume = job.owner or '', call('ZSCORE', P .. 'delayed', id)
+  local ahead, own_ahead, others = 0, 0, 0
+  if job.queue then
+    local turns = P .. 'turns:' .. lane_of(job.queue)
+    ahead, own_ahead = jobs_ahead(id, job.queue, owner)
+    if is_held(id, job.queue) then
+      others = call('ZCARD', turns) - (call('ZSCORE', turns, owner) and 1 or 0)
+    end
+  end
   return {
-    queue and jobs_ahead(id, queue) or 0,
-    resume and math.max(1, tonumber(resume) - now) or 0,
+    'ahead', ahead, 'own_ahead', own_ahead, 'other_owners', others,
+    'delay_ms', resume and math.max(1, tonumber(resume) - now) or 0,
+    'used_up_max_running', room_to_run(owner) <= 0 and tonumber(quota(owner, 'max_running')),
   }
 end
 

@@ -17,35 +17,44 @@ local function settled()
   return now >= tonumber(reaper.settled_at)
 end
 
--- A waiting job that is older than its queue's oldest message has no message. A worker may be about
--- to claim it, so it counts as lost only if it still waits a while later.
-local function resend_lost(queue, lost)
+-- A released job that is older than its queue's oldest message has no message. A worker may be about
+-- to claim it, so it counts as lost only if it still waits a while later. Takes and returns the
+-- suspicion: a time, and the oldest sequence number at that time.
+local function resend_lost(queue, suspicion, lost)
   local waiting, bound = P .. 'waiting:' .. queue, oldest_sequence(queue)
-  local suspicion = call('HGET', P .. 'suspects', queue) or ''
-  local since, old_bound = string.match(suspicion, '(%d+) (%d+)')
+  local since, old_bound = string.match(suspicion, '(%d+) ([1-9]%d*)$')
   if since then
-    if now - tonumber(since) < LOST_AFTER_MS then
-      return
-    end
     local below = '(' .. int(math.min(bound, tonumber(old_bound)))
-    local ids = call('ZRANGEBYSCORE', waiting, '-inf', below, 'LIMIT', 0, MOST)
+    local is_due = now - tonumber(since) >= LOST_AFTER_MS
+    local ids = is_due and call('ZRANGEBYSCORE', waiting, 0, below, 'LIMIT', 0, MOST) or {}
     for _, id in ipairs(ids) do
       if job_of(id) then
         send(id, 'retry')
         lost[#lost + 1] = id
       elseif call('EXISTS', job_key(id)) == 0 then
-        leave_queue(id, queue)
-        call('ZREM', P .. 'status:queued', id)
+        forget_evicted(id, lane_of(queue), '')
       end
     end
-    if #ids == MOST then
-      return
+    if not is_due or #ids == MOST then
+      return since .. ' ' .. old_bound
     end
+  end
+  return call('ZCOUNT', waiting, 0, '(' .. int(bound)) > 0 and int(now) .. ' ' .. int(bound) or nil
+end
+
+-- To an older release's reaper, every held job looks lost. A fresh suspicion in front of the real
+-- one keeps it waiting. Once no reaper renews that, it resends the held jobs, so none is stranded.
+local function watch_queue(queue, lost)
+  local suspicion = resend_lost(queue, call('HGET', P .. 'suspects', queue) or '', lost)
+  if call('ZCOUNT', P .. 'waiting:' .. queue, '-inf', '(0') > 0 then
+    suspicion = int(now) .. ' 0' .. (suspicion and ', ' .. suspicion or '')
+  end
+  if suspicion then
+    call('HSET', P .. 'suspects', queue, suspicion)
+  else
     call('HDEL', P .. 'suspects', queue)
   end
-  if call('ZCOUNT', waiting, '-inf', '(' .. int(bound)) > 0 then
-    call('HSET', P .. 'suspects', queue, int(now) .. ' ' .. int(bound))
-  end
+  touch_lane(lane_of(queue))
 end
 
 local function each_due(key, act)
@@ -78,9 +87,13 @@ function ops.reap(args)
   end
   for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
     if tonumber(string.match(queue, '^queue:(%d+)')) <= JOB_FORMAT then
-      resend_lost(queue, lost)
+      watch_queue(queue, lost)
     end
   end
+  for _, lane in ipairs(call('HKEYS', P .. 'lanes')) do
+    touch_lane(lane)  -- Its queue may be gone, if an older release ended the jobs.
+  end
+  recheck_parked()
   for _, status in ipairs(args.final_statuses) do
     call('ZREMRANGEBYSCORE', P .. 'status:' .. status, '-inf', int(now))
   end

@@ -28,7 +28,7 @@ function ops.make_way(args)
   if not held(id, args.lease) then
     return
   end
-  local job = job_of(id, 'attempts', 'cancel', 'priority', 'submitted_at')
+  local job = job_of(id, 'attempts', 'cancel', 'submitted_at')
   if job.cancel then
     return end_attempt(id, args.cause, false)
   end
@@ -38,9 +38,9 @@ function ops.make_way(args)
   call('HDEL', job_key(id), 'lease')
   call('HSET', job_key(id), 'made_way', job.attempts, 'message', args.cause)
   set_status(id, 'running', 'queued', tonumber(job.submitted_at))
-  send(id, job.priority)
+  send_first(id)
 end
 
 function ops.is_awaited(args)
-  return 0
+  return held(args.id, args.lease) and another_owner_is_due(args.id) and 1 or 0
 end

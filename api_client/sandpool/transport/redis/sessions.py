@@ -157,7 +157,9 @@ class RedisSession:
         )
 
     def _open(self, runtime: RuntimeInfo) -> Operation[None]:
-        return self._context.under_ceilings(self._context.owner, partial(self._open_under, runtime))
+        if owner := self._context.owner:  # So that a ceiling refuses it even if no worker is up.
+            yield from self._context.read_published()
+        yield from self._context.under_ceilings(owner, partial(self._open_under, runtime))
 
     def _open_under(self, runtime: RuntimeInfo, ceilings: Ceilings) -> Operation[None]:
         """Ask each worker in turn, the likeliest first. Only a worker knows if it has room."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import cast
 
+from sandpool.formatting import counted
 from sandpool.models.ceilings import runtimes_within
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
 from sandpool.models.result import Status
@@ -123,14 +124,23 @@ def _obstacle(job_id: str, job: Record, workers: Sequence[WorkerInfo] | None) ->
     obstacle = _no_worker(workers, able, rarest) or _no_fit_worker(able, memory_mb, needs_blobs)
     if obstacle := obstacle or (yield from session_memory.explain(job_id)):
         return obstacle
-    ahead, delay_s = yield from jobs.position(job_id)
-    if delay_s and "message" in job:
+    position = yield from jobs.position(job_id)
+    if (delay_s := position.delay_ms / 1000) and "message" in job:
         return f"It will be tried again in {delay_s:.0f} s. {job['message']}"
+    in_line = f", and it is number {position.own_ahead + 1} in its owner's line"
+    if position.used_up_max_running == 0:
+        return "Its owner's max_running is 0; ask the operator to raise that quota."
+    if position.used_up_max_running:
+        return f"Its owner's max_running of {position.used_up_max_running} is used up{in_line}."
     ready = [worker for worker in able if worker.state == "ready"]
     slots, busy = sum(each.slots for each in ready), sum(each.busy for each in ready)
     if delay_s:
         return "The workers that saw it lack the memory or the blob store that it needs."
-    behind = f", and it is number {ahead + 1} in its queue" if ahead else ""
+    behind = f", and it is number {position.ahead + 1} in its queue" if position.ahead else ""
+    if position.other_owners:
+        behind = (
+            f"{in_line}, which takes turns with {counted(position.other_owners, 'other owner')}"
+        )
     if busy >= slots:
         return f"Every slot is busy ({slots} in all){behind}."
     if busy and all(each.memory_free_mb < memory_mb * 1.1 for each in ready):
