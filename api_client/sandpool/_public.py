@@ -29,7 +29,7 @@ from sandpool.errors import (
 from sandpool.models.case import Case, Checker, Compare, CompareMode
 from sandpool.models.file import File, StoredFile
 from sandpool.models.job import Job, Priority
-from sandpool.models.key import ApiKey, NewKey
+from sandpool.models.key import AdoptedKey, ApiKey, NewKey
 from sandpool.models.limits import Limits
 from sandpool.models.owner import Owner, QuotaChanges, Quotas, Unlimited
 from sandpool.models.reports import (
@@ -37,6 +37,7 @@ from sandpool.models.reports import (
     Delivery,
     FleetStatus,
     JobInfo,
+    OwnerLoad,
     QueueDepth,
     WebhookInfo,
     WorkerInfo,
@@ -44,9 +45,11 @@ from sandpool.models.reports import (
 from sandpool.models.result import CaseResult, Event, FinalStatus, LimitName, Result, Status, Stream
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import Entry, SessionInfo
+from sandpool.models.usage import Usage
 from sandpool.version import __version__
 
 __all__ = [
+    "AdoptedKey",
     "ApiKey",
     "AsyncBatch",
     "AsyncClient",
@@ -84,6 +87,7 @@ __all__ = [
     "NewerFormat",
     "NotFound",
     "Owner",
+    "OwnerLoad",
     "Priority",
     "QueueDepth",
     "QueueFull",
@@ -105,6 +109,7 @@ __all__ = [
     "Stream",
     "UnknownRuntime",
     "Unlimited",
+    "Usage",
     "WaitTimeout",
     "WebhookInfo",
     "WorkerInfo",

@@ -99,6 +99,7 @@ class Settings(BaseSettings):
     http_port: Annotated[int, Field(ge=0, lt=65536)] | None = None
     http_grace_s: Annotated[float, Field(ge=0, le=86400)] = 20
     api_keys: SecretStr | None = None
+    require_keys: bool = False
     max_queued_per_key: Annotated[int, Field(gt=0)] = 10_000
     max_body_mb: Annotated[int, Field(gt=0)] = 32
     max_file_mb: Annotated[int, Field(gt=0)] | None = None

@@ -16,7 +16,7 @@ from sandpool.store.records import JOB_FORMAT, Content, StoredRun
 
 DAY_S = 24 * 3600
 START_MS = 1_800_000_000_000
-CONSTANTS = {"blob-store", "policy", "reaper", "runtimes", "stamp"}
+CONSTANTS = {"blob-store", "policy", "reaper", "runtimes", "stamp", "own-stamps"}
 """The keys that last as long as an installation."""
 
 _REAL_CLOCK = "local clock = call('TIME')"
@@ -71,8 +71,8 @@ class Store:
     def key(self, name):
         return f"{self.namespace}:{name}"
 
-    def keys(self):
-        return {key.decode().partition(":")[2] for key in self.raw.keys(self.key("*"))}
+    def keys(self, pattern="*"):
+        return {key.decode().partition(":")[2] for key in self.raw.keys(self.key(pattern))}
 
     def snapshot(self):
         """The content of every key."""

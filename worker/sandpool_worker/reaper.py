@@ -41,7 +41,7 @@ class Reaper:
         result = self._redis.run(leases.reap(), 0)
         self._settled = result.settled
         for expired in result.expired:
-            with about_job(expired.job_id):
+            with about_job(expired.job_id, expired.owner):
                 logger.warning("Its worker stopped answering; the job is now %s.", expired.status)
             self._metrics.ended(expired.runtime, expired.status)
             cause = f"{expired.runtime}: Its worker stopped answering."

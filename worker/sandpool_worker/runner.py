@@ -158,7 +158,8 @@ class Runner:
     def _finish(self, context: JobContext, run: StoredRun) -> TaskReport:
         attempt, runtime = context.attempt, context.spec.runtime
         with attempt.output.sending:
-            stored = self._do(leases.finish(attempt.lease, run, attempt.output.take()))
+            unsent = attempt.output.take()
+            stored = self._do(leases.finish(attempt.lease, run, unsent, context.meter.cpu_s))
         self.metrics.ran(runtime, run.wall_s)
         if not stored:
             logger.warning("The lease was lost, so this attempt's result is dropped.")

@@ -7,7 +7,22 @@ from typing import Annotated
 
 import typer
 
-from sandpool.cli import eval, exit_codes, grade, jobs, mcp, owners, run, serve, signals, status, up
+from sandpool.cli import (
+    eval,
+    exit_codes,
+    grade,
+    jobs,
+    keys,
+    mcp,
+    owners,
+    run,
+    serve,
+    sessions,
+    signals,
+    status,
+    up,
+    usage,
+)
 from sandpool.cli.terminal import drop_output, note
 from sandpool.errors import SandpoolError
 from sandpool.version import __version__
@@ -21,14 +36,16 @@ def make_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_sandpool)
-    app.add_typer(jobs.make_group(), name="jobs")
-    app.add_typer(owners.make_group(), name="owners")
+    groups = {"jobs": jobs, "sessions": sessions, "owners": owners, "keys": keys}
+    for name, module in groups.items():
+        app.add_typer(module.make_group(), name=name)
     for command in (
         run.run,
         run.submit,
         status.status,
         status.runtimes,
-        status.webhook_secret,
+        usage.usage,
+        keys.webhook_secret,
         up.up,
         serve.serve,
         grade.grade,

@@ -1,41 +1,75 @@
 """Prints jobs and results as tables, with control characters escaped."""
 
 import json
+import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import Self
 
 from sandpool.cli.terminal import duration, print_table, printable
 from sandpool.formatting import size_text
+from sandpool.models.base import Frozen
+from sandpool.models.inputs import encoded_size
+from sandpool.models.job import Job
+from sandpool.models.limits import Limits
 from sandpool.models.reports import JobInfo, WebhookInfo
 from sandpool.models.result import CaseResult, Result
 
 _Row = tuple[str, object]
 
 
+class JobInputs(Frozen):
+    """What a job was given. Variables have only their names, since they may hold secrets."""
+
+    limits: Limits
+    args: list[str]
+    env: list[str]
+    stdin_bytes: int
+    files: list[str]
+    cases: int
+    code: str | None
+
+    @classmethod
+    def of(cls, job: Job, *, with_code: bool) -> Self:
+        return cls(
+            limits=job.limits,
+            args=job.args,
+            env=list(job.env),
+            stdin_bytes=encoded_size(job.stdin) if isinstance(job.stdin, str) else len(job.stdin),
+            files=list(job.files),
+            cases=len(job.cases),
+            code=job.code if with_code else None,
+        )
+
+
 def print_jobs(jobs: Sequence[JobInfo]) -> None:
-    print_table(
-        ("ID", "STATUS", "RUNTIME", "SUBMITTED", "TOOK", "NOTE"),
-        [
-            (job.id, job.status, job.runtime, _moment(job.submitted_at), _took(job), _note(job))
-            for job in jobs
-        ],
-    )
+    header = ("ID", "STATUS", "RUNTIME", "OWNER", "SUBMITTED", "TOOK", "NOTE")
+    print_table(header, map(_list_row, jobs))
 
 
-def print_job(job: JobInfo, result: Result | None) -> None:
-    rows = [*_job_rows(job), *(_result_rows(result) if result else ())]
+def print_job(job: JobInfo, inputs: JobInputs | None, result: Result | None) -> None:
+    rows = [*_job_rows(job), *(_input_rows(inputs) if inputs else ())]
+    rows += _result_rows(result) if result else ()
     rows += _webhook_rows(job.webhook) if job.webhook else ()
     print_table((), [row for row in rows if row[1] not in (None, "")])
     if result and result.cases:
         print()
         print_table(("CASE", "STATUS", "PASSED", "TOOK", "NOTE"), map(_case_row, result.cases))
-    for name, text in (("stdout", result.stdout), ("stderr", result.stderr)) if result else ():
+    texts = {"code": inputs.code if inputs else None}
+    texts |= {"stdout": result.stdout, "stderr": result.stderr} if result else {}
+    for name, text in texts.items():
         if text:
             print(f"\n--- {name} ---\n" + printable(text.removesuffix("\n"), keep="\n\t"))
 
 
+def _list_row(job: JobInfo) -> tuple[str, ...]:
+    submitted = _moment(job.submitted_at)
+    return job.id, job.status, job.runtime, job.owner or "-", submitted, _took(job), _note(job)
+
+
 def _job_rows(job: JobInfo) -> Iterator[_Row]:
     yield "Job", job.id
+    yield "Owner", job.owner
     yield "Status", job.status
     yield "Message", " ".join(job.message.split())
     yield "Runtime", job.runtime
@@ -48,6 +82,17 @@ def _job_rows(job: JobInfo) -> Iterator[_Row]:
     yield "Batch", job.batch_id
     yield "Retried as", job.retried_as
     yield "Metadata", json.dumps(job.metadata, ensure_ascii=False) if job.metadata else None
+
+
+def _input_rows(inputs: JobInputs) -> Iterator[_Row]:
+    limits = inputs.limits.model_dump(exclude_none=True)
+    yield "Limits", " ".join(f"{name}={value:.10g}" for name, value in limits.items())
+    yield "Arguments", shlex.join(inputs.args)
+    yield "Variables", ", ".join(inputs.env)
+    yield "Stdin", size_text(inputs.stdin_bytes) if inputs.stdin_bytes else None
+    for path in inputs.files:
+        yield "Input", path
+    yield "Cases", inputs.cases or None
 
 
 def _result_rows(result: Result) -> Iterator[_Row]:

@@ -11,6 +11,9 @@ def port_option(name: str, help: str) -> Any:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OwnerFilter = Annotated[
+    str | None, typer.Option("--owner", metavar="NAME", help="Only this owner's.")
+]
 OutFolder = Annotated[
     Path | None,
     typer.Option("--out", "-o", metavar="DIR", help="Save the files that the program produced."),

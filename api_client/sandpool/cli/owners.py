@@ -1,5 +1,6 @@
-"""`sandpool owners`: sets and shows quotas."""
+"""`sandpool owners`: sets and shows quotas, and deletes an owner."""
 
+from datetime import date
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +9,7 @@ from sandpool.cli.options import AsJson
 from sandpool.cli.terminal import note, print_json, print_table
 from sandpool.client.sync import Client
 from sandpool.errors import ConfigError
+from sandpool.formatting import size_text
 from sandpool.models.owner import UNLIMITED, Owner, Quotas
 
 _UNSET = "default"
@@ -20,10 +22,11 @@ _Defaults = Annotated[
 
 
 def make_group() -> typer.Typer:
-    group = typer.Typer(help="Name owners, and set and show their quotas.")
+    group = typer.Typer(help="Name owners, set and show their quotas, and delete them.")
     group.command("set")(set_quotas)
     group.command("list")(list_owners)
     group.command()(show)
+    group.command()(delete)
     return group
 
 
@@ -73,7 +76,9 @@ def list_owners(as_json: AsJson = False) -> None:
     if as_json:
         print_json(owners)
     elif owners:
-        print_table(("NAME", "RUNNING", "QUEUED", "SESSIONS", "OWN QUOTAS"), map(_row, owners))
+        print_table(
+            ("NAME", "RUNNING", "QUEUED", "SESSIONS", "STORED", "OWN QUOTAS"), map(_row, owners)
+        )
     else:
         note("There are no named owners; make one with `sandpool owners set NAME`.")
 
@@ -86,6 +91,27 @@ def show(name: _Name = None, defaults: _Defaults = False, as_json: AsJson = Fals
             _print_defaults(client.default_quotas(), as_json)
         else:
             _print_owner(client.owner(name), as_json)
+
+
+def delete(
+    name: Annotated[str, typer.Argument(metavar="NAME", show_default=False)],
+    yes: Annotated[bool, typer.Option("--yes", help="Confirm it. It cannot be undone.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete an owner with its keys, jobs, files, sessions, quotas and usage."""
+    with Client() as client:
+        if not (client.usage(name, since=date.min) or client.jobs(owner=name, limit=1)):
+            client.owner(name)  # A mistyped name is an error.
+        if not yes:
+            raise ConfigError(
+                f"This deletes {name}'s keys, data and usage for good. Save what `sandpool usage "
+                f"--owner {name} --csv` prints, then add --yes."
+            )
+        client.delete_owner(name)
+    if as_json:
+        print_json({"deleted": name})
+    else:
+        print(f"Deleted owner {name}.")
 
 
 def _check_target(name: str | None, defaults: bool) -> None:
@@ -123,12 +149,14 @@ def _print_owner(owner: Owner, as_json: bool) -> None:
         return
     named = f"named on {owner.created_at:%Y-%m-%d}" if owner.created_at else "not named"
     print(f"Owner {owner.name}, {named}.\n")
+    in_use = {quota: getattr(owner, use) for quota, use in _USE_OF_QUOTA.items()}
+    in_use["max_stored_mb"] = size_text(owner.stored_bytes)
     rows = [
         (
             name,
             _text(owner.quotas, name),
             "owner" if name in owner.overrides else "-" if value is None else "default",
-            getattr(owner, _USE_OF_QUOTA[name]) if name in _USE_OF_QUOTA else "",
+            in_use.get(name, ""),
         )
         for name, value in owner.quotas
     ]
@@ -141,7 +169,7 @@ def _row(owner: Owner) -> tuple[object, ...]:
         return f"{getattr(owner, _USE_OF_QUOTA[quota])}{'' if most is None else f'/{most}'}"
 
     own = " ".join(f"{name}={_text(owner.quotas, name)}" for name in owner.overrides)
-    return owner.name, *map(use, _USE_OF_QUOTA), own or "-"
+    return owner.name, *map(use, _USE_OF_QUOTA), size_text(owner.stored_bytes), own or "-"
 
 
 def _text(quotas: Quotas, name: str) -> str:

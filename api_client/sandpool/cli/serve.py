@@ -7,11 +7,12 @@ import typer
 
 from sandpool.cli.options import port_option
 from sandpool.cli.signals import exit_on_interrupt
+from sandpool.discovery import has_shared_queue
 from sandpool.errors import RedisUnavailable, SandpoolError
 from sandpool.http.config import load_config, url_of
 from sandpool.local.process import report_failure, report_ready
 from sandpool.settings import Settings
-from sandpool.store import fleet
+from sandpool.store import fleet, keys
 from sandpool.store.connection import Connection
 
 _EMBEDDED_GRACE_S = 1
@@ -40,14 +41,15 @@ def serve(
 ) -> None:
     """Serve the HTTP API, which is documented at /docs."""
     exit_on_interrupt()  # Until the server sets its own handlers.
-    config = load_config(host, port, no_auth=no_auth)
-
-    from sandpool.http import server
 
     def announce(bound_port: int) -> None:
         print(f"The API is at {url_of(config.host, bound_port)}/docs", flush=True)
 
     try:
+        config = load_config(host, port, no_auth=no_auth, may_have_keys=may_have_keys)
+
+        from sandpool.http import server
+
         _refuse_unusable_redis(config.settings)
         if embedded:
             server.serve(config, _EMBEDDED_GRACE_S, lambda _: report_ready())
@@ -58,6 +60,17 @@ def serve(
             raise
         report_failure(error)
         raise typer.Exit(1) from None
+
+
+def may_have_keys(settings: Settings) -> bool:
+    """Whether a key has ever been stored. While Redis is away, one may have been."""
+    if not has_shared_queue(settings):
+        return False
+    with closing(Connection(settings)) as redis:
+        try:
+            return bool(redis.run(keys.changes(""), 0).cursor)
+        except RedisUnavailable:
+            return True
 
 
 def _refuse_unusable_redis(settings: Settings) -> None:

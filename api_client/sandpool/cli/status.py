@@ -1,22 +1,21 @@
-"""`sandpool status`, `sandpool runtimes` and `sandpool webhook-secret`."""
+"""`sandpool status` and `sandpool runtimes`."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from sandpool.cli.options import AsJson
+from sandpool.cli.sessions import print_sessions
 from sandpool.cli.terminal import duration, print_json, print_table, printable
 from sandpool.client.sync import Client
 from sandpool.discovery import has_shared_queue
 from sandpool.formatting import counted
 from sandpool.models.reports import FleetStatus, WorkerInfo
 from sandpool.models.runtime import RuntimeInfo
-from sandpool.models.session import SessionInfo
 from sandpool.runtimes import load_runtimes
 from sandpool.settings import load_settings
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show workers, queues, sessions, and why jobs wait."""
+    """Show workers, queues, owners, sessions, and why jobs wait."""
     with Client() as client:
         fleet = client.status()
     if as_json:
@@ -35,10 +34,13 @@ def status(as_json: AsJson = False) -> None:
         print()
         depths = [(queue.runtime, queue.priority, queue.jobs) for queue in fleet.queues]
         print_table(("RUNTIME", "PRIORITY", "QUEUED"), depths)
+    if fleet.owners:
+        print()
+        loads = [(owner.name, owner.running, owner.queued) for owner in fleet.owners]
+        print_table(("OWNER", "RUNNING", "QUEUED"), loads)
     if fleet.sessions:
         print()
-        columns = ("SESSION", "RUNTIME", "WORKER", "MEMORY", "CALLS", "STATE")
-        print_table(columns, map(_session_row, fleet.sessions))
+        print_sessions(fleet.sessions)
     for remark in _remarks(fleet):
         print("\n" + printable(remark, keep="\n"))
 
@@ -59,16 +61,6 @@ def runtimes(as_json: AsJson = False) -> None:
         print_table(header, [_runtime_row(runtime, workers) for runtime in known])
 
 
-def webhook_secret(as_json: AsJson = False) -> None:
-    """Print the secret that webhooks are signed with."""
-    with Client() as client:
-        secret = client.webhook_secret()
-    if as_json:
-        print_json({"secret": secret})
-    else:
-        print(secret)
-
-
 def _worker_row(worker: WorkerInfo) -> tuple[object, ...]:
     return (
         *(worker.name, worker.state, f"{worker.busy}/{worker.slots}", worker.warm),
@@ -77,18 +69,11 @@ def _worker_row(worker: WorkerInfo) -> tuple[object, ...]:
     )
 
 
-def _session_row(session: SessionInfo) -> tuple[object, ...]:
-    idle_s = max(0, (datetime.now(UTC) - session.used_at).total_seconds())
-    return (
-        *(session.id, session.runtime, session.worker, f"{session.memory_mb} MB", session.calls),
-        "busy" if session.busy else f"idle {duration(idle_s)}",
-    )
-
-
 def _remarks(fleet: FleetStatus) -> Iterator[str]:
     if job := fleet.oldest_waiting:
         waited = duration(fleet.oldest_waiting_s or 0)
-        yield f"The oldest waiting job is {job.id} ({job.runtime}, {waited}).\n{job.message}"
+        whose = f" of {job.owner}" if job.owner else ""
+        yield f"The oldest waiting job is {job.id}{whose} ({job.runtime}, {waited}).\n{job.message}"
     elif not fleet.workers:
         yield "No worker is running; start one with `sandpool worker`."
     for worker in fleet.workers:

@@ -11,6 +11,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, closing
+from datetime import datetime
 from typing import Self, Unpack
 
 from pydantic import JsonValue
@@ -20,6 +21,7 @@ from sandpool.client.async_reader import AsyncToSyncReader
 from sandpool.client.base import BaseBatch, BaseHandle, JobFields
 from sandpool.client.keys import AsyncKeyMethods
 from sandpool.client.owners import AsyncOwnerMethods
+from sandpool.client.usage import AsyncUsageMethods
 from sandpool.client.window import BaseResultStream, JobUpdate, JobWindow
 from sandpool.local.stack import LocalStack
 from sandpool.models.file import File, StoredFile
@@ -33,7 +35,7 @@ from sandpool.models.session import SessionInfo
 from sandpool.transport.base import Deadline, Operation, SessionOptions, T, Transport
 
 
-class AsyncClient(AsyncKeyMethods, AsyncOwnerMethods):
+class AsyncClient(AsyncKeyMethods, AsyncOwnerMethods, AsyncUsageMethods):
     """`Client` for asyncio. A wait holds no thread."""
 
     @classmethod
@@ -107,10 +109,19 @@ class AsyncClient(AsyncKeyMethods, AsyncOwnerMethods):
         return AsyncBatch(self, str(batch_id))
 
     async def jobs(
-        self, status: Status | Sequence[Status] | None = None, *, limit: int | None = 100
+        self,
+        status: Status | Sequence[Status] | None = None,
+        *,
+        limit: int | None = 100,
+        owner: str | None = None,
+        runtime: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        cursor: str | None = None,
     ) -> list[JobInfo]:
-        """The latest jobs, newest first."""
-        return await self._run(self._jobs(status, limit))
+        """The latest jobs that meet every filter, newest first."""
+        filters = {"owner": owner, "runtime": runtime, "since": since, "until": until}
+        return await self._run(self._jobs(status, limit=limit, cursor=cursor, **filters))
 
     async def cancel(self, job_ids: Iterable[str]) -> int:
         """Cancel many jobs, and return how many had not ended."""
@@ -234,6 +245,10 @@ class AsyncHandle(BaseHandle[AsyncClient]):
     async def cancel(self) -> bool:
         """Stop the job. Returns False if it had already ended."""
         return await self._client._run(self._cancel())
+
+    async def delete(self) -> None:
+        """Delete the job with its code, input, output and files. It is stopped if need be."""
+        await self._client._run(self._transport.delete_job(self.id))
 
     async def retry(self) -> "AsyncHandle":
         """Submit an ended job again under a new id."""

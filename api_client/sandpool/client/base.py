@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Generic, Literal, Self, TypedDict, TypeVar
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar
 
 from pydantic import JsonValue
 
@@ -15,6 +15,7 @@ from sandpool.models.case import Case
 from sandpool.models.file import StoredFile
 from sandpool.models.inputs import FileContent
 from sandpool.models.job import Job, Priority
+from sandpool.models.job_filter import JobFilter
 from sandpool.models.limits import Limits
 from sandpool.models.owner import check_owner_name
 from sandpool.models.reports import JobInfo
@@ -125,16 +126,15 @@ class BaseClient:
         return self._transport.submit_batch(batch, webhook_url, idempotency_key)
 
     def _jobs(
-        self, status: Status | Sequence[Status] | None, limit: int | None
+        self, status: Status | Sequence[Status] | None, **filters: Any
     ) -> Operation[list[JobInfo]]:
         statuses = STATUSES if status is None else [status] if isinstance(status, str) else status
-        for name in statuses:
-            if name not in STATUSES:
-                raise InvalidJob(f"There is no status {name!r}; choose from {', '.join(STATUSES)}.")
-        return self._transport.jobs(statuses, _checked_limit(limit, "job"))
+        return self._transport.jobs(JobFilter(tuple(dict.fromkeys(statuses)), **filters))
 
     def _files(self, limit: int | None) -> Operation[list[StoredFile]]:
-        return self._transport.files(_checked_limit(limit, "file"))
+        if limit is not None and limit < 1:
+            raise InvalidJob("limit must be at least 1, or None for every file.")
+        return self._transport.files(limit)
 
     def _cancel(self, job_ids: Iterable[str]) -> Operation[int]:
         return self._transport.cancel([job_ids] if isinstance(job_ids, str) else list(job_ids))
@@ -152,12 +152,6 @@ class AsyncMethods(BaseClient, ABC):
 
     @abstractmethod
     async def _run(self, operation: Operation[T], deadline: Deadline | None = None) -> T: ...
-
-
-def _checked_limit(limit: int | None, noun: str) -> int | None:
-    if limit is not None and limit < 1:
-        raise InvalidJob(f"limit must be at least 1, or None for every {noun}.")
-    return limit
 
 
 ClientT = TypeVar("ClientT", bound=BaseClient)

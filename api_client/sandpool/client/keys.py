@@ -5,9 +5,12 @@ from datetime import datetime
 from sandpool.client.base import AsyncMethods, SyncMethods
 from sandpool.models.key import (
     DEFAULT_OVERLAP_S,
+    AdoptedKey,
     ApiKey,
     KeyChanges,
+    KeyOptions,
     NewKey,
+    check_adopted_key,
     check_key_id,
     check_key_options,
     check_key_owner,
@@ -35,6 +38,13 @@ class KeyMethods(SyncMethods):
             label=label, expires_in_s=expires_in_s, expires_at=expires_at, metrics=metrics
         )
         return self._run(self._transport.create_key(check_key_owner(owner), options))
+
+    def adopt_key(self, owner: str, key: str, *, label: str = "") -> AdoptedKey:
+        """Give a key from `SANDPOOL_API_KEYS`, with all that it has made, to a named owner.
+
+        The key goes on working, and can now be revoked. Calling this again moves what is left.
+        """
+        return self._run(self._transport.adopt_key(*_adoption(owner, key, label)))
 
     def keys(self, owner: str | None = None) -> list[ApiKey]:
         """One owner's keys or all of them, oldest first, with the expired and revoked ones."""
@@ -76,6 +86,10 @@ class AsyncKeyMethods(AsyncMethods):
         )
         return await self._run(self._transport.create_key(check_key_owner(owner), options))
 
+    async def adopt_key(self, owner: str, key: str, *, label: str = "") -> AdoptedKey:
+        """Give a key from `SANDPOOL_API_KEYS`, with all that it has made, to a named owner."""
+        return await self._run(self._transport.adopt_key(*_adoption(owner, key, label)))
+
     async def keys(self, owner: str | None = None) -> list[ApiKey]:
         """One owner's keys or all of them, oldest first, with the expired and revoked ones."""
         return await self._run(self._transport.keys(_optional_name(owner)))
@@ -98,6 +112,10 @@ class AsyncKeyMethods(AsyncMethods):
     async def _key_changes(self, cursor: str) -> KeyChanges:
         """For the HTTP server, which keeps a copy of the keys."""
         return await self._run(self._transport.key_changes(cursor))
+
+
+def _adoption(owner: str, key: str, label: str) -> tuple[str, str, KeyOptions]:
+    return check_key_owner(owner), check_adopted_key(key), check_key_options(label=label)
 
 
 def _optional_name(owner: str | None) -> str | None:

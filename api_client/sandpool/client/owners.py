@@ -27,7 +27,7 @@ class OwnerMethods(SyncMethods):
         return self._run(self._transport.default_quotas())
 
     def owner(self, name: str) -> Owner:
-        """An owner's quotas and present use. Raises `NotFound` if it is neither named nor busy."""
+        """An owner's quotas and present use. Raises `NotFound` for an unnamed one without data."""
         return self._run(self._transport.read_owner(check_owner_name(name)))
 
     def owners(self) -> list[Owner]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Self, Unpack
 
 from pydantic import JsonValue
@@ -10,6 +11,7 @@ from sandpool.client.base import BaseBatch, BaseHandle, JobFields
 from sandpool.client.keys import KeyMethods
 from sandpool.client.owners import OwnerMethods
 from sandpool.client.sync_session import Session
+from sandpool.client.usage import UsageMethods
 from sandpool.client.window import BaseResultStream, JobUpdate, JobWindow
 from sandpool.local.stack import LocalStack
 from sandpool.models.file import File, StoredFile
@@ -23,7 +25,7 @@ from sandpool.models.session import SessionInfo
 from sandpool.transport.base import Deadline, Operation, SessionOptions, T, Transport
 
 
-class Client(KeyMethods, OwnerMethods):
+class Client(KeyMethods, OwnerMethods, UsageMethods):
     """A client of a sandpool installation, which submits jobs and reads their results.
 
     It connects on first use, may be shared between threads, and survives a fork. An argument that
@@ -118,10 +120,23 @@ class Client(KeyMethods, OwnerMethods):
         return Batch(self, str(batch_id))
 
     def jobs(
-        self, status: Status | Sequence[Status] | None = None, *, limit: int | None = 100
+        self,
+        status: Status | Sequence[Status] | None = None,
+        *,
+        limit: int | None = 100,
+        owner: str | None = None,
+        runtime: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        cursor: str | None = None,
     ) -> list[JobInfo]:
-        """The latest jobs, newest first."""
-        return self._run(self._jobs(status, limit))
+        """The latest jobs that meet every filter, newest first.
+
+        `since` and `until` bound the time of submission, and `until` is not included. For the next
+        page, pass the `cursor` of this page's last job.
+        """
+        filters = {"owner": owner, "runtime": runtime, "since": since, "until": until}
+        return self._run(self._jobs(status, limit=limit, cursor=cursor, **filters))
 
     def cancel(self, job_ids: Iterable[str]) -> int:
         """Cancel many jobs, and return how many had not ended. Unknown ids are ignored."""
@@ -234,6 +249,10 @@ class Handle(BaseHandle[Client]):
     def cancel(self) -> bool:
         """Stop the job. Returns False if it had already ended."""
         return self._client._run(self._cancel())
+
+    def delete(self) -> None:
+        """Delete the job with its code, input, output and files. It is stopped if need be."""
+        self._client._run(self._transport.delete_job(self.id))
 
     def retry(self) -> "Handle":
         """Submit an ended job again under a new id. Asking twice gives the same new job."""

@@ -16,6 +16,7 @@ from sandpool.http.dialect import Dialect
 from sandpool.http.disconnect import OpenWaits
 from sandpool.http.metrics import Metrics
 from sandpool.http.middleware.auth import ASSETS_PATH, AuthMiddleware, render_error
+from sandpool.http.middleware.authenticator import Authenticator
 from sandpool.http.status_cache import StatusCache
 
 DIALECTS = (
@@ -31,11 +32,16 @@ def make_app(config: Config) -> FastAPI:
     client = AsyncClient(
         settings.redis_url, blob_url=settings.blob_url, namespace=settings.namespace
     )._without_output_text()
+    authenticator = Authenticator(config, client)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with client:
-            yield
+            await authenticator.keyring.start()
+            try:
+                yield
+            finally:
+                await authenticator.keyring.stop()
 
     app = FastAPIOffline(  # It serves Swagger UI itself, where FastAPI would load it from a CDN.
         title="sandpool",
@@ -50,9 +56,9 @@ def make_app(config: Config) -> FastAPI:
     )
     app.state.config, app.state.status_cache = config, StatusCache(client)
     app.state.metrics, app.state.waits = Metrics(), OpenWaits()
-    app.add_middleware(AuthMiddleware, config, client, DIALECTS, app.state.metrics)
+    app.add_middleware(AuthMiddleware, config, authenticator, DIALECTS, app.state.metrics)
     for dialect in DIALECTS:
         for router in dialect.routers:
             app.include_router(router)
-    openapi.describe_keys(app, config)
+    openapi.describe_keys(app, authenticator.keyring)
     return app

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 from pydantic import Field, ValidationError
@@ -12,12 +14,12 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandpool.errors import ConfigError, StartupError
 from sandpool.formatting import MIB
+from sandpool.models.key import MIN_SAFE_KEY_CHARS, digest_of, is_well_formed, unnamed_owner
 from sandpool.settings import Settings, load_settings
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8000
 _DEFAULT_FILE_MB = 100
-_MIN_SAFE_KEY_CHARS = 16
 _Variables = TypeVar("_Variables", bound=BaseSettings)
 
 
@@ -55,8 +57,18 @@ class Config:
     host: str
     port: int
     owners: frozenset[str]
-    """The digest of each key. Empty if no key is needed."""
+    """The owner of each key in SANDPOOL_API_KEYS, until that key is adopted."""
+    requires_keys: bool
+    """Whether a key is needed even if Redis has never held one."""
+    no_auth: bool
     warnings: tuple[str, ...]
+
+    @property
+    def keys_marker(self) -> Path:
+        """An empty file that says that this installation has had keys, should Redis lose them."""
+        address = (self.settings.redis_url or "").rpartition("@")[2].partition("?")[0]
+        digest = hashlib.sha256(address.rpartition("://")[2].encode()).hexdigest()[:12]
+        return self.settings.home / f"keys-required-{self.settings.namespace}-{digest}"
 
     @property
     def max_body_bytes(self) -> int:
@@ -76,34 +88,48 @@ class Config:
 
 
 def load_config(
-    host: str | None = None, port: int | None = None, *, no_auth: bool = False, **overrides: object
+    host: str | None = None,
+    port: int | None = None,
+    *,
+    no_auth: bool = False,
+    may_have_keys: Callable[[Settings], bool] = lambda _: False,
+    **overrides: object,
 ) -> Config:
-    """Raises `ConfigError` for a public address with neither keys nor `no_auth`."""
+    """Raises `ConfigError` for a public address with neither keys nor `no_auth`.
+
+    `may_have_keys` says whether Redis may hold any, and is asked only if that decides.
+    """
     settings = load_settings(**overrides)
     if settings.blob_url is None and (folder := os.environ.get("FILE_STORAGE_DIR")):
         settings = load_settings(**overrides, blob_url=folder)
     source, host = _host(host, settings)
-    keys = _keys(settings)
-    if keys and no_auth:
-        raise ConfigError("--no-auth contradicts SANDPOOL_API_KEYS; drop one of the two.")
-    if not (keys or no_auth or is_loopback(host)):
+    keys, is_public = _keys(settings), not is_loopback(host)
+    wants_keys = bool(keys) or settings.require_keys
+    if wants_keys and no_auth:
+        variable = "SANDPOOL_API_KEYS" if keys else "SANDPOOL_REQUIRE_KEYS"
+        raise ConfigError(f"--no-auth contradicts {variable}; drop one of the two.")
+    if is_public and not (wants_keys or no_auth or may_have_keys(settings)):
         raise ConfigError(
-            f"{source} is {host}, where other machines could run code here; set SANDPOOL_API_KEYS "
-            "(make a key with `openssl rand -hex 24`), or pass --no-auth on a private network."
+            f"{source} is {host}, where other machines could run code here, and there is no key; "
+            "make one with `sandpool keys create OWNER`, set SANDPOOL_REQUIRE_KEYS=true to make it "
+            "later, set SANDPOOL_API_KEYS, or pass --no-auth on a private network."
         )
     warnings = []
-    if any(len(key) < _MIN_SAFE_KEY_CHARS for key in keys):
+    if any(len(key) < MIN_SAFE_KEY_CHARS for key in keys):
         warnings.append("An API key is short enough to guess; use `openssl rand -hex 24`.")
-    if not keys and not is_loopback(host):
+    if no_auth and is_public:
         warnings.append(f"No key is needed: whoever reaches {host} can run code.")
-    owners = frozenset(map(owner_of, keys))
-    onyx, openai = _read(OnyxSettings), _read(OpenAISettings)
-    return Config(settings, onyx, openai, host, _port(port, settings), owners, tuple(warnings))
-
-
-def owner_of(key: str) -> str:
-    """The owner id of an API key. It is a digest, so comparing it leaks no key by timing."""
-    return "key-" + hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
+    return Config(
+        settings=settings,
+        onyx=_read(OnyxSettings),
+        openai=_read(OpenAISettings),
+        host=host,
+        port=_port(port, settings),
+        owners=frozenset(unnamed_owner(digest_of(key)) for key in keys),
+        requires_keys=wants_keys or (is_public and not no_auth),
+        no_auth=no_auth,
+        warnings=tuple(warnings),
+    )
 
 
 def is_loopback(host: str) -> bool:
@@ -161,7 +187,7 @@ def _keys(settings: Settings) -> list[str]:
     keys = [
         key for part in settings.api_keys.get_secret_value().split(",") if (key := part.strip())
     ]
-    if not keys or not all(key.isascii() and key.isprintable() and " " not in key for key in keys):
+    if not keys or not all(map(is_well_formed, keys)):
         raise ConfigError(
             "SANDPOOL_API_KEYS is wrong: give ASCII keys without spaces, with commas between."
         )

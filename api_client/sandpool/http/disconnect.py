@@ -1,4 +1,4 @@
-"""Interrupts a request's wait when the caller disconnects or the server stops."""
+"""Interrupts a request when the caller disconnects, its key is revoked, or the server stops."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,6 +12,19 @@ from sandpool.http.errors import ApiError
 
 class WaitAborted(ApiError):
     """The caller has left, or the server is stopping."""
+
+
+class OpenRequest:
+    """Lets the server end a request at any point, which runs under `deadline`."""
+
+    def __init__(self) -> None:
+        self.deadline = asyncio.timeout(None)
+        self.refusal: ApiError | None = None
+
+    def end(self, refusal: ApiError) -> None:
+        with suppress(RuntimeError):  # It is ending already.
+            self.deadline.reschedule(0)
+            self.refusal = refusal
 
 
 class OpenWaits:

@@ -9,6 +9,12 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300
 _METHODS = ("GET", "POST", "PUT", "DELETE")
 
 
+def method_and_route(scope: Scope) -> tuple[str, str]:
+    """What a request was for, without any of the caller's text: ids stay private and series few."""
+    method = scope["method"] if scope["method"] in _METHODS else "other"
+    return method, getattr(scope.get("route"), "path", "none")
+
+
 class Metrics:
     def __init__(self) -> None:
         own = self._registry = CollectorRegistry()
@@ -27,9 +33,7 @@ class Metrics:
         self._open.inc()
 
     def ended(self, scope: Scope, status: int, seconds: float) -> None:
-        """Count a request. Labels hold no caller's text, so ids stay private and series few."""
-        route = getattr(scope.get("route"), "path", "none")
-        method = scope["method"] if scope["method"] in _METHODS else "other"
+        method, route = method_and_route(scope)
         self._open.dec()
         self._requests.labels(method, route, status).inc()
         self._seconds.labels(route).observe(seconds)

@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import APIRouter, FastAPI
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from sandpool.http.config import Config
 from sandpool.http.middleware.auth import OPEN_PATHS
+from sandpool.http.middleware.keyring import Keyring
 from sandpool.http.parsing import JsonRoute
 
 DESCRIPTION = """\
@@ -61,13 +61,13 @@ def body_like(example: JsonValue) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [example]}, defer_build=False)
 
 
-def describe_keys(app: FastAPI, config: Config) -> None:
+def describe_keys(app: FastAPI, keyring: Keyring) -> None:
     """Add the security scheme, which no route declares since the middleware checks keys."""
     generate = app.openapi
 
     def described() -> dict[str, Any]:
         document = generate()
-        if config.owners:
+        if keyring.demands_key:
             scheme = {"type": "http", "scheme": "bearer", "description": "An API key."}
             document["components"]["securitySchemes"] = {"key": scheme}
             for path, operations in document["paths"].items():

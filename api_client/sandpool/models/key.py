@@ -15,9 +15,12 @@ from sandpool.models.owner import check_owner_name
 KEY_PREFIX = "sandpool_key_"
 """Marks the keys that sandpool makes, so that a secret scanner can find a leaked one."""
 MIN_SAFE_KEY_CHARS = 16
+MAX_KEY_CHARS = 4096
+"""Of a key that is adopted."""
 MAX_LIFETIME_S = 100 * 365 * 86400
 DEFAULT_OVERLAP_S = 86400
 """How long webhooks are still signed with a secret that has been replaced."""
+MAX_OVERLAP_S = 30 * 86400
 _ID_CHARS = 16
 
 
@@ -119,6 +122,16 @@ def check_key_owner(name: str) -> str:
             "adopt the key."
         )
     return name
+
+
+def check_adopted_key(key: str) -> str:
+    """Return the key, or raise `ConfigError` if SANDPOOL_API_KEYS could not hold it."""
+    if not (isinstance(key, str) and len(key) <= MAX_KEY_CHARS and is_well_formed(key)):
+        raise ConfigError(
+            f"A key is 1 to {MAX_KEY_CHARS} ASCII characters, without spaces or commas; give one "
+            "key from SANDPOOL_API_KEYS."
+        )
+    return key
 
 
 def check_key_id(key_id: str) -> str:

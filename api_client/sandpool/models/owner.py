@@ -16,6 +16,7 @@ Unlimited = Literal["unlimited"]
 UNLIMITED: Unlimited = "unlimited"
 """In place of a quota's value: the installation's default does not apply to this owner."""
 
+OWNER_NAME = re.compile(r"[\w.@+-]{1,128}", re.ASCII)
 _MAX = 10**9
 _Count = Annotated[int, Field(ge=0, le=_MAX)]
 _Positive = Annotated[float, Field(ge=0.001, le=_MAX)]
@@ -44,7 +45,7 @@ class Quotas(Frozen):
     runtimes: Annotated[list[_RuntimeName], Field(min_length=1, max_length=200)] | None = None
     """The only runtimes that may be used."""
     weight: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """Jobs started in each turn. None counts as 1."""
+    """Its share of the turns, against other owners' weights. None counts as 1."""
     max_session_s: _Positive | None = None
     """The ceiling of a session's lifetime."""
     max_job_s: _Positive | None = None
@@ -83,11 +84,12 @@ class Owner(Frozen):
     running: int = 0
     queued: int = 0
     sessions: int = 0
+    stored_bytes: int = 0
 
 
 def check_owner_name(name: str) -> str:
     """Return the name, or raise `ConfigError` if no owner can have it."""
-    if not (isinstance(name, str) and re.fullmatch(r"[\w.@+-]{1,128}", name, re.ASCII)):
+    if not (isinstance(name, str) and OWNER_NAME.fullmatch(name)):
         raise ConfigError(
             "An owner is 1 to 128 ASCII letters, digits and `_.@+-`; give an id, or a digest."
         )

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 
 from sandpool.models.base import Frozen
 from sandpool.models.job import Priority
+from sandpool.models.job_filter import cursor_at
 from sandpool.models.result import FinalStatus, Status
 from sandpool.models.session import SessionInfo
 
@@ -32,6 +33,7 @@ class JobInfo(Frozen):
     """A job's status, without its code, input or output."""
 
     id: str
+    owner: str | None = None
     status: Status
     runtime: str
     priority: Priority
@@ -47,6 +49,11 @@ class JobInfo(Frozen):
     """The job that `retry` made from this one."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     webhook: WebhookInfo | None = None
+
+    @property
+    def cursor(self) -> str:
+        """Give this to `Client.jobs` for the page that follows this job."""
+        return cursor_at(self.submitted_at, self.id)
 
 
 class BatchProgress(Frozen):
@@ -99,6 +106,14 @@ class QueueDepth(Frozen):
     jobs: int
 
 
+class OwnerLoad(Frozen):
+    """One owner's unfinished jobs."""
+
+    name: str
+    running: int
+    queued: int
+
+
 class FleetStatus(Frozen):
     """A summary of all workers, queues and sessions."""
 
@@ -108,6 +123,8 @@ class FleetStatus(Frozen):
     failed: int
     queues: list[QueueDepth]
     sessions: list[SessionInfo] = Field(default_factory=list)
+    owners: list[OwnerLoad] = Field(default_factory=list)
+    """The 20 owners with the most unfinished jobs."""
     oldest_waiting: JobInfo | None
     oldest_waiting_s: float | None
     warnings: list[str]

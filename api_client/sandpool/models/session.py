@@ -12,6 +12,7 @@ class SessionInfo(Frozen):
     """A session that has not ended."""
 
     id: str
+    owner: str | None = None
     runtime: str
     worker: str
     opened_at: datetime

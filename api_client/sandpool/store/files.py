@@ -4,10 +4,11 @@ from sandpool.models.file import StoredFile
 from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.jobs import id_pages
 from sandpool.store.records import FORMAT, Content, Record, check_format, moment, ttl_ms
+from sandpool.store.storage_quota import storage_refusal
 
 
 def add(file_id: str, name: str, blob: Content, ttl_s: float) -> Operation[StoredFile | None]:
-    """Returns None if the blob has been collected."""
+    """Returns None if the blob has been collected. Raises `QuotaExceeded`."""
     pairs = yield from call(
         "add_file",
         id=file_id,
@@ -16,6 +17,8 @@ def add(file_id: str, name: str, blob: Content, ttl_s: float) -> Operation[Store
         size_bytes=blob.size_bytes,
         ttl_ms=ttl_ms(ttl_s),
     )
+    if pairs[:1] == [b"max_stored_mb"]:
+        raise storage_refusal(pairs[1].decode())
     return _describe(file_id, as_fields(pairs)) if pairs else None
 
 

@@ -1,9 +1,9 @@
 """Submits, cancels and reads jobs and batches. A typed wrapper of submit.lua and reading.lua."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sandpool.errors import NotFound, SandpoolError
 from sandpool.models.ceilings import priority_of
@@ -11,7 +11,15 @@ from sandpool.models.job import Job, Priority
 from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.connection.errors import Unconfirmed
 from sandpool.store.owners import NO_CEILINGS, Ceilings
-from sandpool.store.records import FORMAT, JOB_FORMAT, JobSpec, Record, check_format, ttl_ms
+from sandpool.store.records import (
+    FORMAT,
+    JOB_FORMAT,
+    JobSpec,
+    Record,
+    blob_arguments,
+    check_format,
+    ttl_ms,
+)
 
 _IDS_PER_CALL = 500
 
@@ -46,6 +54,7 @@ class SubmitRequest:
     owner_max_queued: int | None = None
     ceilings: Ceilings = NO_CEILINGS
     max_priority: Priority | None = None
+    blob_sizes: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,7 @@ def submit(request: SubmitRequest) -> Operation[tuple[str, str]]:
     """A verdict and its detail.
 
     `accepted` and `conflict` have an id, `full` and `owner_full` seconds, and `expired` a digest.
-    `max_queued` has that quota and the seconds, and `ceilings_changed` nothing.
+    `max_queued` and `max_stored_mb` have the quota and its figures, and `ceilings_changed` nothing.
     """
     try:
         verdict, detail = yield from call(
@@ -81,6 +90,7 @@ def submit(request: SubmitRequest) -> Operation[tuple[str, str]]:
             owner_quota=request.owner_max_queued or 0,
             ceilings=request.ceilings.text,
             batch_webhook=request.batch_webhook,
+            **blob_arguments(request.blob_sizes),
         )
     except Unconfirmed:
         # Without a key, the caller cannot find these jobs, and its next try would make them twice.
@@ -165,13 +175,6 @@ def poll(job_id: str, names: str) -> Operation[tuple[Record, bytes]]:
 
 def position(job_id: str) -> Operation[Position]:
     return Position(**as_fields((yield from call("position", id=job_id))))
-
-
-def latest(statuses: Sequence[str], count: int | None) -> Operation[list[str]]:
-    """The ids of the latest `count` jobs of each status, or of all."""
-    return [
-        id.decode() for id in (yield from call("latest", count=count or 0, statuses=list(statuses)))
-    ]
 
 
 def read_batch(batch_id: str) -> Operation[Record]:

@@ -3,7 +3,16 @@
 import math
 from typing import Literal
 
-from sandpool.models.key import ApiKey, KeyChanges, KeyEntry, KeyOptions, id_of
+from sandpool.models.key import (
+    DEFAULT_OVERLAP_S,
+    ApiKey,
+    KeyChanges,
+    KeyEntry,
+    KeyOptions,
+    id_of,
+    unnamed_owner,
+)
+from sandpool.models.result import STATUSES
 from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.records import FORMAT, Record, check_format, moment, ttl_ms
 
@@ -27,6 +36,31 @@ def create(digest: str, owner: str, options: KeyOptions) -> Operation[bool]:
 
 def revoke(key_id: str) -> Operation[None]:
     yield from call("revoke_key", id=key_id)
+
+
+def adopt(digest: str, owner: str, label: str) -> Operation[str]:
+    """Store a key of SANDPOOL_API_KEYS. Returns `adopted`, or why not: `taken` or `revoked`."""
+    verdict = yield from call(
+        "adopt_key",
+        id=id_of(digest),
+        digest=digest,
+        owner=owner,
+        former=unnamed_owner(digest),
+        label=label,
+        overlap_ms=DEFAULT_OVERLAP_S * 1000,
+    )
+    return str(verdict.decode())
+
+
+def move_records(digest: str) -> Operation[dict[str, int]]:
+    """Give an adopted key's data to its owner. Returns the counts of jobs, files and sessions."""
+    moved, is_done = dict.fromkeys(("jobs", "files", "sessions"), 0), False
+    while not is_done:
+        is_done, *counts = yield from call(
+            "move_records", former=unnamed_owner(digest), statuses=list(STATUSES)
+        )
+        moved = {name: moved[name] + count for name, count in zip(moved, counts, strict=True)}
+    return moved
 
 
 def read(key_ids: list[str]) -> Operation[list[ApiKey]]:

@@ -1,7 +1,7 @@
 """Claims, renews and finishes jobs for a worker. A typed wrapper of lua/lifecycle.lua."""
 
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from sandpool.models.result import FINAL_STATUSES
 from sandpool.store import output
 from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.queues import parse_queue
-from sandpool.store.records import StoredRun
+from sandpool.store.records import StoredRun, blob_arguments
 
 LEASE_S = 6
 """Also in lua/prelude.lua."""
@@ -54,6 +54,7 @@ class ExpiredLease:
     job_id: str
     task_id: str
     runtime: str
+    owner: str
     status: str
 
 
@@ -116,15 +117,20 @@ def add_output(lease: Lease, chunks: list[output.Chunk]) -> Operation[None]:
     yield from _call("output", lease, chunks=output.pack(chunks))
 
 
-def attach_blobs(lease: Lease, digests: Collection[str]) -> Operation[None]:
+def attach_blobs(lease: Lease, sizes: Mapping[str, int]) -> Operation[None]:
     """Keep committed blobs for as long as the job's record, however long it goes on running."""
-    if digests:
-        yield from _call("attach_blobs", lease, digests=" ".join(digests))
+    if sizes:
+        yield from _call("attach_blobs", lease, **blob_arguments(sizes))
 
 
-def finish(lease: Lease, run: StoredRun, unsent: Sequence[output.Chunk] = ()) -> Operation[bool]:
-    """Store the result, whose blobs must be committed. Return False if the lease was lost."""
-    args = output.result_arguments(run, unsent)
+def finish(
+    lease: Lease, run: StoredRun, unsent: Sequence[output.Chunk] = (), cpu_s: float | None = None
+) -> Operation[bool]:
+    """Store the result, whose blobs must be committed. Return False if the lease was lost.
+
+    `cpu_s` is for the owner's usage, if compilers and checkers have added to the run's own.
+    """
+    args = output.result_arguments(run, unsent, run.cpu_s if cpu_s is None else cpu_s)
     return bool((yield from _call("finish", lease, status=run.status, message=run.message, **args)))
 
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
-from sandpool.store.records import StoredRun, to_json
+from sandpool.store.records import StoredRun, blob_arguments, to_json
 
 Kind = Literal["stdout", "stderr", "case"]
 
@@ -27,11 +27,12 @@ def pack(chunks: Iterable[Chunk]) -> bytes:
     )
 
 
-def result_arguments(run: StoredRun, unsent: Iterable[Chunk]) -> dict[str, Any]:
+def result_arguments(run: StoredRun, unsent: Iterable[Chunk], cpu_s: float) -> dict[str, Any]:
     """The script arguments that store the result of a job or of a session's call."""
     return {
         "result": to_json(run),
-        "digests": " ".join(run.digests),
+        **blob_arguments(run.blob_sizes),
+        "cpu_us": round(cpu_s * 1e6),
         "keep_output": run.interleaves,
         "last_output": pack(unsent) if run.interleaves else b"",
     }

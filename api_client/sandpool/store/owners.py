@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from sandpool.models.owner import UNLIMITED, Owner, Quotas
+from sandpool.models.reports import OwnerLoad
 from sandpool.store.commands import Operation, as_fields, call
 from sandpool.store.records import Record, check_format, moment
 
 _PAGE = 200
+_MOST_BUSY = 20
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,11 @@ def named() -> Operation[list[Owner]]:
             return owners
 
 
+def busiest() -> Operation[list[OwnerLoad]]:
+    rows = yield from call("busy_owners", last=_MOST_BUSY - 1)
+    return [OwnerLoad(name=name, running=running, queued=queued) for name, running, queued in rows]
+
+
 def ceilings(owner: str) -> Operation[Ceilings]:
     return Ceilings((yield from call("ceilings", owner=owner)).decode())
 
@@ -80,7 +87,7 @@ def _read(names: list[str]) -> Operation[list[Owner]]:
 
 
 def _describe(default: Record, row: list[Any]) -> Owner:
-    name, pairs, running, queued, sessions = row
+    name, pairs, running, queued, sessions, stored_bytes = row
     record = as_fields(pairs)
     if record:
         check_format(record["v"], f"owner {name.decode()}")
@@ -92,6 +99,7 @@ def _describe(default: Record, row: list[Any]) -> Owner:
         running=running,
         queued=queued,
         sessions=sessions,
+        stored_bytes=stored_bytes,
     )
 
 

@@ -5,6 +5,7 @@ field may be added if old workers can safely overlook it; anything more needs a 
 """
 
 import hashlib
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from pydantic import ConfigDict, Field
@@ -119,7 +120,12 @@ class StoredRun(ExitInfo):
 
     @property
     def digests(self) -> set[str]:
-        return blob_digests([self.stdout, self.stderr, *self.files.values(), self.cases])
+        return set(self.blob_sizes)
+
+    @property
+    def blob_sizes(self) -> dict[str, int]:
+        contents = [self.stdout, self.stderr, *self.files.values(), self.cases]
+        return {each.sha256: each.blob_bytes for each in contents if each and each.sha256}
 
     @property
     def leads_to_blobs(self) -> bool:
@@ -145,8 +151,9 @@ def limits_from(stored: dict[str, int | float | None]) -> Limits:
     return Limits.model_validate(known)
 
 
-def blob_digests(contents: list[Content | None]) -> set[str]:
-    return {content.sha256 for content in contents if content and content.sha256}
+def blob_arguments(sizes: Mapping[str, int]) -> dict[str, str]:
+    """The script arguments that name blobs, from each digest's size."""
+    return {"digests": " ".join(sizes), "sizes": " ".join(map(str, sizes.values()))}
 
 
 def to_json(record: Frozen) -> str:

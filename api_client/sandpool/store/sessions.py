@@ -14,6 +14,7 @@ from sandpool.store import output
 from sandpool.store.commands import Operation, ReadStream, as_fields, call
 from sandpool.store.owners import NO_CEILINGS, Ceilings, CeilingsChanged
 from sandpool.store.records import FORMAT, Content, Record, StoredRun, moment, to_json, ttl_ms
+from sandpool.store.storage_quota import storage_refusal
 
 _RETRY_AFTER_S = 5
 
@@ -96,7 +97,10 @@ def send(
     digests: Collection[str],
     ceilings: Ceilings = NO_CEILINGS,
 ) -> Operation[bool]:
-    """Returns False if the session is unknown or has ended. Raises `CeilingsChanged`."""
+    """Returns False if the session is unknown or has ended.
+
+    Raises `CeilingsChanged` or `QuotaExceeded`.
+    """
     sent = yield from call(
         "send_call",
         id=session_id,
@@ -106,8 +110,8 @@ def send(
         runs_code=request.runs_code,
         ceilings=ceilings.text,
     )
-    if sent < 0:
-        raise CeilingsChanged
+    if isinstance(sent, list):
+        raise storage_refusal(sent[1].decode()) if sent[1] else CeilingsChanged
     return bool(sent)
 
 
@@ -137,6 +141,7 @@ def describe(session_id: str, record: Record) -> SessionInfo:
     spec = SessionSpec.model_validate_json(record["spec"])
     return SessionInfo(
         id=session_id,
+        owner=record.get("owner"),
         runtime=spec.runtime,
         worker=record["worker"],
         opened_at=moment(record["opened_at"]),
@@ -191,7 +196,7 @@ def answer(
         sent_at=message.sent_at_ms,
         started_at=started_at_ms,
         end_reason=end_reason,
-        **output.result_arguments(run, unsent),
+        **output.result_arguments(run, unsent, run.cpu_s),
     )
 
 

@@ -8,6 +8,7 @@ written once for both clients. The requests are private to the transport and its
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, TypeVar
 
@@ -18,13 +19,15 @@ from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, Metadata
 from sandpool.models.job import Job
-from sandpool.models.key import ApiKey, KeyChanges, KeyOptions, NewKey
+from sandpool.models.job_filter import JobFilter
+from sandpool.models.key import AdoptedKey, ApiKey, KeyChanges, KeyOptions, NewKey
 from sandpool.models.limits import Limits
 from sandpool.models.owner import Owner, Quotas
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo
 from sandpool.models.result import CaseResult, Event, Result, Status
 from sandpool.models.runtime import RuntimeInfo
 from sandpool.models.session import Entry, SessionInfo
+from sandpool.models.usage import Usage
 
 T = TypeVar("T")
 Operation = Generator[Any, Any, T]
@@ -185,7 +188,13 @@ class Transport(ABC):
     @abstractmethod
     def job(self, job_id: str) -> Operation[Job]: ...
     @abstractmethod
-    def jobs(self, statuses: Sequence[Status], limit: int | None) -> Operation[list[JobInfo]]: ...
+    def jobs(self, wanted: JobFilter) -> Operation[list[JobInfo]]: ...
+    @abstractmethod
+    def ids_with_prefix(
+        self, kind: Literal["job", "batch"], prefix: str
+    ) -> Operation[list[str]]: ...
+    @abstractmethod
+    def delete_job(self, job_id: str) -> Operation[None]: ...
     @abstractmethod
     def cancel(self, job_ids: Sequence[str]) -> Operation[int]: ...
     @abstractmethod
@@ -233,12 +242,20 @@ class Transport(ABC):
     @abstractmethod
     def owners(self) -> Operation[list[Owner]]: ...
     @abstractmethod
+    def delete_owner(self, name: str) -> Operation[None]: ...
+    @abstractmethod
+    def usage(
+        self, owner: str | None, since: date | None, until: date | None
+    ) -> Operation[list[Usage]]: ...
+    @abstractmethod
     def count_request(self) -> Operation[bool]:
         """Count a request of this owner. False if it has no rate. Raises `QuotaExceeded`."""
 
     # Keys and webhook secrets
     @abstractmethod
     def create_key(self, owner: str, options: KeyOptions) -> Operation[NewKey]: ...
+    @abstractmethod
+    def adopt_key(self, owner: str, key: str, options: KeyOptions) -> Operation[AdoptedKey]: ...
     @abstractmethod
     def keys(self, owner: str | None) -> Operation[list[ApiKey]]: ...
     @abstractmethod

@@ -5,7 +5,7 @@ import httpx
 import pytest
 from flower.urls import handlers
 
-from sandpool import Client
+from sandpool import Client, Limits
 from sandpool_worker.celery.dashboard_rows import to_job_event
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually, until_output
@@ -59,15 +59,32 @@ def test_only_the_health_check_is_open(flower, login):
     assert flower.get("/healthcheck", auth=login).status_code == 200
 
 
-def test_a_row_has_the_jobs_id_runtime_status_and_time(flower, watched):
-    result = watched.client.run("exit 3", runtime="bash")
+def test_a_row_has_the_jobs_id_owner_runtime_status_and_time(flower, watched):
+    result = watched.client.scoped("ann").run("true", runtime="bash")
 
     row = row_of(flower, result.job_id, "SUCCESS")
 
-    assert (row["name"], row["result"]) == ("bash", "error")
+    assert (row["args"], row["name"], row["result"]) == ("ann", "bash", "ok")
     assert row["runtime"] > 0
     labels = re.findall(r'data-column="\w+">(\w+)', flower.get("/tasks").text)
-    assert labels == ["Job", "Runtime", "Status", "Task", "Started", "Took", "Worker"]
+    assert labels == ["Job", "Owner", "Runtime", "Status", "Task", "Started", "Took", "Worker"]
+
+
+def test_one_owners_crashed_and_timed_out_jobs_can_be_found_and_are_not_green(flower, watched):
+    acme, limits = watched.client.scoped("acme"), Limits(timeout_s=0.2)
+    others = [acme.run("pass"), watched.client.scoped("acme-2").run("exit(3)")]
+    wanted = [acme.run("exit(3)"), acme.run("while True: pass", limits=limits)]
+    for result in others + wanted:
+        row_of(flower, result.job_id, "SUCCESS" if result.ok else "FAILURE")
+
+    search = {"search[value]": "kwargs:owner=acme state:FAILURE"}
+    rows = flower.post("/tasks/datatable", data=TABLE | search).json()["data"]
+
+    assert {row["uuid"]: row["result"] for row in rows} == {
+        wanted[0].job_id: "error",
+        wanted[1].job_id: "timeout",
+    }
+    assert "text-bg-success" not in flower.get(f"/task/{wanted[0].job_id}").text
 
 
 def test_a_failed_job_shows_as_a_failure(flower, watched):
@@ -81,7 +98,7 @@ def test_a_failed_job_shows_as_a_failure(flower, watched):
 def test_no_page_shows_a_jobs_content_or_the_redis_password(flower, watched):
     code = f"print('{PRIVATE}'); exit('{PRIVATE}')"
     job_id = watched.client.run(code, stdin=PRIVATE, metadata={"a": PRIVATE}).job_id
-    worker = row_of(flower, job_id, "SUCCESS")["worker"]
+    worker = row_of(flower, job_id, "FAILURE")["worker"]
     eventually(lambda: "queue:1:normal:python" in flower.get("/broker").text)
 
     for path in (

@@ -118,7 +118,7 @@ def test_a_worker_that_outlasts_its_reservation_runs_the_job_again(store, named_
     store.collect()
 
     if named_by == "a case":
-        store.run(leases.attach_blobs(lease, [file.digest]))
+        store.run(leases.attach_blobs(lease, {file.digest: 1}))
     run = printed("", files={"out": file} if named_by == "the result" else {})
 
     assert not store.finish(lease, run)
@@ -153,7 +153,7 @@ def test_a_release_does_not_cut_short_what_an_earlier_release_reserved(store):
 def test_the_files_of_early_cases_stay_however_long_the_job_runs(store):
     store.submit()
     digest = store.put(b"file").digest
-    store.run(leases.attach_blobs(store.start(), [digest]))
+    store.run(leases.attach_blobs(store.start(), {digest: 1}))
 
     store.jump(10 * DAY_S)
     store.collect()
@@ -165,7 +165,7 @@ def test_the_inputs_of_a_backlog_do_not_hold_up_the_collection_of_other_blobs(st
     store.submit()
     inputs = [f"{number:064x}" for number in range(1000)]
     store.run(blobs.reserve(inputs))
-    store.run(leases.attach_blobs(store.start(), inputs))
+    store.run(leases.attach_blobs(store.start(), dict.fromkeys(inputs, 1)))
     store.jump(1)
     store.put(b"unwanted")
 

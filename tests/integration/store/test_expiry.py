@@ -155,7 +155,7 @@ def test_no_key_and_no_blob_is_left_once_everything_has_expired(store):
     store.submit(stdin=LARGE, webhook_url=HOOK, idempotency_key="key")
     lease = store.start()
     store.run(leases.add_output(lease, [Chunk("stdout", 0, b"live")]))
-    store.run(leases.attach_blobs(lease, [store.put(b"of a case").digest]))
+    store.run(leases.attach_blobs(lease, {store.put(b"of a case").digest: 1}))
     store.finish(lease, printed("42", files={"out": store.put(b"file")}))
     store.client.submit_batch(["1", "2"], webhook_url=HOOK, idempotency_key="key").cancel()
     store.submit(start_within_s=1, cases=[Case(stdin=LARGE + "y")])

@@ -5,7 +5,6 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.support.costly_jobs import deep_path
 
 from sandpool import (
     Case,
@@ -25,6 +24,7 @@ from sandpool import (
 )
 from sandpool.store import owners, sessions
 from sandpool.store.sessions import SessionSpec
+from tests.support.costly_jobs import deep_path
 
 CEILINGS = {
     "max_memory_mb": 64,

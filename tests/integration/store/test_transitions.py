@@ -60,7 +60,7 @@ def test_a_late_worker_can_change_nothing(store, since):
 
     assert store.run(leases.renew([late])) == ["lost"]
     store.run(leases.add_output(late, [Chunk("stdout", 0, b"late")]))
-    store.run(leases.attach_blobs(late, [digest]))
+    store.run(leases.attach_blobs(late, {digest: 1}))
     assert not store.finish(late, printed("late"))
     assert store.run(leases.give_up(late, "Late.")) is None
 
@@ -79,7 +79,7 @@ def test_calls_that_are_repeated_after_a_lost_reply_are_harmless(store, monkeypa
     twice(store, leases.give_up(twice(store, leases.claim(store.pop(), "worker")), "A fault."))
     store.live(1)
     lease = twice(store, leases.claim(store.pop(), "worker"))
-    twice(store, leases.attach_blobs(lease, [store.put(b"case").digest]))
+    twice(store, leases.attach_blobs(lease, {store.put(b"case").digest: 1}))
     assert twice(store, leases.finish(lease, printed("42")))
     again = store.client.job(job).retry()
 

@@ -10,9 +10,10 @@ from sandpool.store.records import Record
 
 CeleryEvent = dict[str, Any]
 
-RECORD_FIELDS = "status runtime message started_at finished_at"
+RECORD_FIELDS = "status runtime owner message started_at finished_at"
 COLUMNS = {
     "uuid": "Job",
+    "args": "Owner",  # Flower searches only Celery's own fields.
     "name": "Runtime",
     "result": "Status",
     "state": "Task",
@@ -22,8 +23,8 @@ COLUMNS = {
 }
 
 _START_EVENTS = ("task-received", "task-started")
-# A program's own error or limit is a result like any other, which Celery calls a success.
-_END_EVENTS = {"queued": "task-retried", "failed": "task-failed", "cancelled": "task-revoked"}
+# Every other status shows as a failure, so that only a job that was `ok` is green.
+_END_EVENTS = {"ok": "task-succeeded", "queued": "task-retried", "cancelled": "task-revoked"}
 
 
 def job_id_of(event: CeleryEvent) -> str:
@@ -37,12 +38,13 @@ def to_job_event(event: CeleryEvent, job: Record) -> CeleryEvent | None:
     if not job:
         return event
     status = job["status"]
-    event |= {"name": job["runtime"], "result": status}
+    event |= {"name": job["runtime"], "result": status, "args": job.get("owner", "")}
+    event["kwargs"] = repr({"owner": event["args"]})  # For the exact search `kwargs:owner=NAME`.
     if event["type"] in _START_EVENTS:  # These are sent before the worker claims the job.
         return event | {"result": "running"} if status == "queued" else event
     if status == "running":  # Under another message, whose final event will follow.
         return None
-    event["type"] = _END_EVENTS.get(status, "task-succeeded")
+    event["type"] = _END_EVENTS.get(status, "task-failed")
     event["exception"] = job.get("message") if status in ("queued", "failed") else None
     if "started_at" in job and "finished_at" in job:
         event["runtime"] = (int(job["finished_at"]) - int(job["started_at"])) / 1000

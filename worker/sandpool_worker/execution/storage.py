@@ -96,7 +96,7 @@ class Storage:
         )
 
     def attach(self, lease: Lease, run: StoredRun) -> None:
-        self._do(leases.attach_blobs(lease, run.digests))
+        self._do(leases.attach_blobs(lease, run.blob_sizes))
 
     def close(self) -> None:
         """Release the blobs' reservations. Call this only after the result is stored."""

@@ -1,44 +1,46 @@
-"""The middleware that authenticates every request. It never calls Redis."""
+"""The middleware that authenticates every request, and logs it."""
 
+import logging
 import time
 from collections.abc import Sequence
 
 from fastapi import Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sandpool import AsyncClient
-from sandpool.http.config import Config, owner_of
+from sandpool.http.config import Config
 from sandpool.http.dialect import Dialect
+from sandpool.http.disconnect import OpenRequest
 from sandpool.http.errors import ApiError, as_api_error
-from sandpool.http.metrics import Metrics
+from sandpool.http.metrics import Metrics, method_and_route
 from sandpool.http.middleware import origin
+from sandpool.http.middleware.authenticator import METRICS_PATH, Authenticator, address_of
 from sandpool.http.middleware.body_limit import LimitedBody
+from sandpool.http.middleware.keyring import KEYLESS
+from sandpool.http.middleware.request_rates import RequestRates
+
+access_log = logging.getLogger("sandpool.access")
 
 OPEN_PATHS = ("/health", "/ready", "/docs", "/openapi.json")
 ASSETS_PATH = "/docs/assets"
-_KEYLESS_OWNER = "anonymous"
-"""The owner when there are no keys, so that the API never shows other owners' jobs."""
 
 
 class AuthMiddleware:
-    """Picks the dialect, checks origin and API key, limits the body, and records metrics."""
+    """Picks the dialect, checks origin and API key, limits the body, and records the request."""
 
     def __init__(
         self,
         app: ASGIApp,
         config: Config,
-        client: AsyncClient,
+        authenticator: Authenticator,
         dialects: Sequence[Dialect],
         metrics: Metrics,
     ) -> None:
         self._app = app
         self._config = config
+        self._authenticator = authenticator
         self._metrics = metrics
+        self._rates = RequestRates()
         self._dialects = sorted(dialects, key=lambda dialect: -len(dialect.prefix))
-        self._callers = {
-            owner: client.scoped(owner, max_queued=config.settings.max_queued_per_key)
-            for owner in config.owners or [_KEYLESS_OWNER]
-        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -53,46 +55,74 @@ class AuthMiddleware:
             await send(message)
 
         self._metrics.began()
+        opened = request.state.open_request = OpenRequest()
         try:
-            await self._app(scope, self._admit(request, receive).receive, send_and_record)
+            async with opened.deadline:
+                body = await self._admit(request, receive)
+                await self._app(scope, body.receive, send_and_record)
         except Exception as error:
-            if status:
+            if not status:
+                response = await render_error(request, opened.refusal or error)
+                await response(scope, receive, send_and_record)
+            elif not opened.refusal:
                 raise  # The response has begun, so all that is left is to drop the connection.
-            await (await render_error(request, error))(scope, receive, send_and_record)
         finally:
-            self._metrics.ended(scope, status, time.monotonic() - began)
+            self._authenticator.release(opened)
+            seconds = time.monotonic() - began
+            self._metrics.ended(scope, status, seconds)
+            _log(request, status, seconds)
 
-    def _admit(self, request: Request, receive: Receive) -> LimitedBody:
+    async def _admit(self, request: Request, receive: Receive) -> LimitedBody:
         path, state = request.scope["path"], request.state
         state.dialect = next(
             dialect
             for dialect in self._dialects
             if not dialect.prefix or f"{path}/".startswith(f"{dialect.prefix}/")
         )
-        origin.check_host(request, self._config)
         origin.check_origin(request)
-        if path not in OPEN_PATHS and not path.startswith(f"{ASSETS_PATH}/"):
-            state.caller = self._caller(request, state.dialect)
+        if not _is_open(path):
+            await self._authenticate(request)
+        elif not self._authenticator.keyring.demands_key:
+            origin.check_host(request, self._config)
         declared, caller = request.headers.get("content-length"), getattr(state, "caller", None)
         body = LimitedBody(receive, declared, self._config.max_body_bytes, caller)
         state.body = body
         return body
 
-    def _caller(self, request: Request, dialect: Dialect) -> AsyncClient:
-        if not self._config.owners:
-            return self._callers[_KEYLESS_OWNER]
-        key = dialect.key_of(request)
-        if key and (caller := self._callers.get(owner_of(key))):
-            return caller
-        cause = "This API key is unknown" if key else "An API key is needed"
-        raise ApiError(
-            401,
-            "unauthorized",
-            f"{cause}; send one of SANDPOOL_API_KEYS, as in `Authorization: Bearer KEY`.",
-            headers={"WWW-Authenticate": "Bearer"},
-        )
+    async def _authenticate(self, request: Request) -> None:
+        state = request.state
+        key = state.dialect.key_of(request)
+        access = state.access = await self._authenticator.admit(request, key)
+        if access is KEYLESS:
+            origin.check_host(request, self._config)
+        if request.scope["path"] == METRICS_PATH and not access.reads_metrics:
+            raise ApiError(
+                403,
+                "forbidden",
+                "The metrics cover every owner; read them with a key from "
+                "`sandpool keys create --metrics`.",
+            )
+        state.owner, state.caller = access.owner, self._authenticator.caller(access.owner)
+        if request.scope["path"] != METRICS_PATH:
+            await self._rates.count(access.owner, state.caller)
 
 
 async def render_error(request: Request, error: Exception) -> Response:
     dialect: Dialect = request.state.dialect
     return dialect.render(as_api_error(error))
+
+
+def _is_open(path: str) -> bool:
+    return path in OPEN_PATHS or path.startswith(f"{ASSETS_PATH}/")
+
+
+def _log(request: Request, status: int, seconds: float) -> None:
+    """Write the access log's line. It has the route's pattern, since a URL may hold a key."""
+    path, access = request.scope["path"], getattr(request.state, "access", None)
+    is_probe = status == 200 and (_is_open(path) or path == METRICS_PATH)
+    access_log.log(
+        logging.DEBUG if is_probe else logging.INFO,
+        "%s %s %d %.0f ms owner=%s key=%s from=%s",
+        *(*method_and_route(request.scope), status, seconds * 1000),
+        *(access.owner if access else "-", (access and access.key_id) or "-", address_of(request)),
+    )

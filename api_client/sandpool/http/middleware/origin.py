@@ -25,11 +25,11 @@ def check_origin(request: Request) -> None:
 
 
 def check_host(request: Request, config: Config) -> None:
-    """Block DNS rebinding. The attacker has no API key, so only a keyless server needs this.
+    """Block DNS rebinding. The attacker has no API key, so only a keyless request needs this.
 
     Off loopback, clients use host names that we cannot know, so only browsers are checked there.
     """
-    if config.owners or not (is_loopback(config.host) or "origin" in request.headers):
+    if not (is_loopback(config.host) or "origin" in request.headers):
         return
     host = request.headers.get("host", "localhost").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
@@ -38,7 +38,7 @@ def check_host(request: Request, config: Config) -> None:
             403,
             "unknown_host",
             "Without keys, this server answers only to `localhost` and to its IP address; use "
-            "one of those, or set SANDPOOL_API_KEYS.",
+            "one of those, or make a key with `sandpool keys create`.",
         )
 
 

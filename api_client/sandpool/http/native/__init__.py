@@ -3,10 +3,18 @@
 from fastapi import Response
 
 from sandpool.http.errors import ApiError
-from sandpool.http.native import batches, files, jobs, service, sessions
+from sandpool.http.native import batches, files, jobs, service, sessions, usage, webhooks
 from sandpool.http.responses import reply
 
-ROUTERS = (jobs.router, batches.router, files.router, sessions.router, service.router)
+ROUTERS = (
+    jobs.router,
+    batches.router,
+    files.router,
+    sessions.router,
+    usage.router,
+    webhooks.router,
+    service.router,
+)
 _NO_ROUTE = {
     404: "Not found. No route has this path; /docs lists them. The base URL ends in /openai/v1 "
     "for OpenAI's clients, and in /judge0 for Judge0's.",

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Header, Query, Request, Response
@@ -27,6 +28,7 @@ router = api_router("/v1/jobs", "jobs")
 Wait = Annotated[bool, Query(description="Answer only when it has ended, or after `wait_s`.")]
 WaitSeconds = Annotated[float, Query(gt=0, le=3600, description="The work goes on after this.")]
 DEFAULT_WAIT_S = 600
+_IN_UTC = "A time without a zone is in UTC."
 LastEventId = Annotated[str | None, Header(description="Go on after the event of this id.")]
 
 
@@ -43,6 +45,7 @@ class JobReply(JobInfo):
 
 class JobList(BaseModel):
     jobs: list[JobInfo]
+    next_cursor: str | None = Field(description="For the next page. Null on the last.")
 
 
 class Cancelled(BaseModel):
@@ -83,9 +86,25 @@ async def list_jobs(
     caller: Caller,
     status: Annotated[list[Status] | None, Query(max_length=11)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    owner: Annotated[str | None, Query(description="A key sees only its own owner's.")] = None,
+    runtime: Annotated[str | None, Query(max_length=64)] = None,
+    since: Annotated[datetime | None, Query(description=f"Submitted from. {_IN_UTC}")] = None,
+    until: Annotated[datetime | None, Query(description=f"Submitted before. {_IN_UTC}")] = None,
+    cursor: Annotated[str | None, Query(description="The previous page's `next_cursor`.")] = None,
 ) -> Response:
-    """The latest jobs, newest first."""
-    return reply({"jobs": await caller.jobs(status, limit=limit)})
+    """The latest jobs that meet every filter, newest first."""
+    since, until = (at and at.replace(tzinfo=at.tzinfo or UTC) for at in (since, until))
+    found = await caller.jobs(
+        status,
+        limit=limit + 1,
+        owner=owner,
+        runtime=runtime,
+        since=since,
+        until=until,
+        cursor=cursor,
+    )
+    next_cursor = found[limit - 1].cursor if len(found) > limit else None
+    return reply({"jobs": found[:limit], "next_cursor": next_cursor})
 
 
 @router.get("/{job_id}", response_model=JobReply)
@@ -106,6 +125,12 @@ async def get_job(
     if info.finished_at and result is None:
         result = await handle.result(0)
     return reply({**dict(info), "result": result and result_json(result)})
+
+
+@router.delete("/{job_id}", status_code=204)
+async def delete_job(caller: Caller, job_id: str) -> None:
+    """Delete a job with its code, input, output and files. It is stopped if need be."""
+    await caller.job(job_id).delete()
 
 
 @router.post("/{job_id}/cancel", response_model=Cancelled)

@@ -42,8 +42,9 @@ from sandpool.threads import in_own_thread, in_owners_thread
 
 # Each file may use the local functions of those before it.
 _LUA_FILES = (
-    "prelude owners keys webhook_secrets turns queue release blobs files webhooks lifecycle stints "
-    "submit reaper fleet sessions reading session_memory quotas"
+    "prelude owners keys webhook_secrets indexes turns queue release blobs usage storage files "
+    "webhooks lifecycle stints submit reaper fleet sessions reading finding session_memory quotas "
+    "adoption deletion"
 )
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3

@@ -23,7 +23,7 @@ _UNCONFIRMED = frozenset(
         *("beat", "leave", "renew", "reap", "sync_sessions", "end_sessions_of", "check_primary"),
         # What a failover loses of these is done again, or comes with the result.
         *("put_back", "decline", "output", "call_output", "forget_blobs", "withdraw"),
-        *("is_awaited", "blame_sessions"),
+        *("is_awaited", "blame_sessions", "count_request", "busy_owners"),
         # These say nothing of any job, and let a worker start before the replicas have.
         *("publish", "published", "replicas", "constant", "blob_marker"),
         *("workers", "worker_names"),

@@ -16,9 +16,10 @@ local function drop_file(id)
   call('ZREM', P .. 'files', id)
   call('ZREM', P .. 'files:' .. (file.owner or ''), id)
   unpin_blobs(file.sha256, now)
+  storage.release(id)
 end
 
--- Returns the record, which is empty if the blob has been collected.
+-- Returns the record, which is empty if the blob has been collected, or a refusal.
 function ops.add_file(args)
   local id, digest, ttl_ms = args.id, args.digest, tonumber(args.ttl_ms)
   local key = file_key(id)
@@ -26,10 +27,16 @@ function ops.add_file(args)
     return {}
   end
   if call('EXISTS', key) == 0 then
+    local size_of = {[digest] = tonumber(args.size_bytes)}
+    local refusal = storage.refusal(OWNER, 0, size_of)
+    if refusal then
+      return refusal
+    end
     call('HSET', key, 'v', int(FORMAT), 'name', args.name, 'sha256', digest,
       'size_bytes', args.size_bytes, 'created_at', int(now), 'expires_at', int(now + ttl_ms))
     set_if_given(key, 'owner', OWNER)
     pin_blob(digest, 1)
+    storage.keep(id, 'file', OWNER, size_of, now + math.min(ttl_ms, storage.FILE_REVIEW_MS))
     call('ZADD', P .. 'files', int(now + ttl_ms), id)
     call('ZADD', P .. 'files:' .. OWNER, int(now), id)
   end

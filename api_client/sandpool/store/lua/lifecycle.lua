@@ -71,8 +71,8 @@ local function settle_progress(id, status)
   call('HDEL', job_key(id), 'progress', 'progress_blob', 'made_way')
 end
 
--- Gives the job its final status. Returns the time at which its record expires.
-local function end_job(id, status, note)
+-- Gives the job its final status. `finish` is that operation's arguments, if it has a result.
+local function end_job(id, status, note, finish)
   local key = job_key(id)
   local job = fields_of(key, 'status', 'ttl_ms', 'blobs', 'once', 'batch', 'webhook')
   local expiry = now + tonumber(job.ttl_ms)
@@ -83,8 +83,9 @@ local function end_job(id, status, note)
   call('HSET', key, 'finished_at', int(now), 'message', note)
   call('XADD', events_key(id), '*', 'type', 'finished')
   shrink(events_key(id))
-  unpin_blobs(job.blobs, expiry)
-  unpin_blobs(table.concat(call('SMEMBERS', P .. 'job-blobs:' .. id), ' '), expiry)
+  storage.count_job(id, status, now, expiry, finish)  -- Its holding keeps its blobs from here on.
+  unpin_blobs(job.blobs, now)
+  unpin_blobs(table.concat(call('SMEMBERS', P .. 'job-blobs:' .. id), ' '), now)
   call('DEL', P .. 'job-blobs:' .. id)
   if job.webhook then
     queue_webhook(id, 'job', key)
@@ -100,7 +101,6 @@ local function end_job(id, status, note)
   local counter = P .. 'finishes:' .. int(math.floor(now / 60000))
   call('INCR', counter)
   call('PEXPIRE', counter, 120000)
-  return expiry
 end
 
 -- Deletes output events, which can be large. A reader finds what it missed in the result.
@@ -243,6 +243,7 @@ function ops.attach_blobs(args)
   even_when_full()
   if held(args.id, args.lease) and not lost_its_blobs(args.id, args.digests) then
     pin_in_set(P .. 'job-blobs:' .. args.id, args.digests)
+    storage.keep_for_job(args.id, args.digests, args.sizes)
   end
 end
 
@@ -251,7 +252,11 @@ function ops.finish(args)
   even_when_full()
   local id, lease = args.id, args.lease
   if not held(id, lease) then
-    local job = job_of(id, 'lease')
+    local job, unbilled = job_of(id, 'lease'), call('GET', P .. 'unbilled:' .. lease)
+    if unbilled then  -- The job was deleted while it ran.
+      call('DEL', P .. 'unbilled:' .. lease)
+      usage.add(current_owner(unbilled), usage.today, 'cpu_us', tonumber(args.cpu_us))
+    end
     return job and job.lease == lease and 1 or 0
   end
   if lost_its_blobs(id, args.digests) then
@@ -259,7 +264,7 @@ function ops.finish(args)
   end
   settle_output(id, args)
   call('HSET', job_key(id), 'result', args.result)
-  keep_blobs(args.digests, end_job(id, args.status, args.message))
+  end_job(id, args.status, args.message, args)
   return 1
 end
 

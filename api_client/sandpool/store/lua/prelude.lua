@@ -48,6 +48,15 @@
 --   adopted:<owner>       set     the former owners that one has adopted
 --   webhook-secret:<owner>        hash: a named owner's secret, and the one that it replaced
 --   rate:<owner>          hash    the owner's recent requests, if it has a rate
+--   submissions, submissions:<owner>   zset: "<time>_<id>" of jobs, in the order of that text
+--   own-stamps            hash    how many sequence numbers this release gave; the last sweep
+--   busy                  zset    owners, by their unfinished jobs
+--   holding:<id>          hash    what a job, a file or a call takes of its owner's storage
+--   holdings, holdings:<owner>    zset of those ids by their next review; set of one owner's
+--   stored:<owner>        hash    digest to its number of holdings, and its size
+--   stored-bytes, storing hash of each owner's total; zset of owners by their next daily record
+--   usage:<day>:<owner>, usage-owners:<day>    hash of a day's use; zset of that day's owners
+--   unbilled:<lease>      string  the owner of a job that was deleted while it ran
 --   reaper, suspects      hash    the reapers' state: their last run, and suspect queues
 --   finishes:<minute>     string  counts finished jobs, for the retry hint
 

@@ -22,10 +22,6 @@ local function sequence_of(text)
   return tonumber(string.match(text, '^{"stamp":(%d+)') or 0)
 end
 
-local function next_sequence()
-  return call('INCR', P .. 'stamp')
-end
-
 -- A released job with a lower sequence number than this has no message in the queue.
 local function oldest_sequence(queue)
   local oldest = call('LINDEX', P .. queue, -1)

@@ -7,6 +7,7 @@ local function describe_owner(name)
     call('ZCARD', status_key('running', name)),
     call('ZCARD', status_key('queued', name)),
     call('SCARD', P .. 'sessions:' .. name),
+    usage.stored_bytes(name),
   }
 end
 
@@ -41,8 +42,19 @@ function ops.owner_names(args)
   return call('ZRANGEBYLEX', P .. 'owners', '(' .. args.after, '+', 'LIMIT', 0, args.count)
 end
 
+-- The owners with the most unfinished jobs. An earlier release does not rank them, so do it again.
+function ops.busy_owners(args)
+  even_when_full()
+  local rows = {}
+  for _, name in ipairs(OWNER ~= '' and {OWNER} or call('ZREVRANGE', P .. 'busy', 0, args.last)) do
+    local running, queued = rank_owner(name)
+    rows[#rows + 1] = running + queued > 0 and {name, running, queued} or nil
+  end
+  return rows
+end
+
 function ops.ceilings(args)
-  return ceilings_of(args.owner)
+  return ceilings_of(current_owner(args.owner))
 end
 
 -- Counts one request of the caller, by the generic cell rate algorithm: `paid_at` is the time by

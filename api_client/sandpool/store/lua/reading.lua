@@ -51,16 +51,6 @@ function ops.position(args)
   }
 end
 
-function ops.latest(args)
-  local last, ids = int(tonumber(args.count) - 1), {}
-  for _, status in ipairs(args.statuses) do
-    for _, id in ipairs(call('ZREVRANGE', status_key(status, OWNER), 0, last)) do
-      ids[#ids + 1] = id
-    end
-  end
-  return ids
-end
-
 function ops.read_batch(args)
   return call('HGETALL', visible(P .. 'batch:' .. args.id))
 end

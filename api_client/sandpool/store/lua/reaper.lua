@@ -59,7 +59,7 @@ end
 
 local function each_due(key, act)
   for _, id in ipairs(due_records(key, 'job', MOST)) do
-    act(id, job_of(id, 'next_tier', 'worker', 'task', 'runtime'))
+    act(id, job_of(id, 'next_tier', 'worker', 'task', 'runtime', 'owner'))
     if budget <= 0 then
       return
     end
@@ -74,7 +74,7 @@ function ops.reap(args)
     each_due('status:running', function(id, job)
       local status = end_attempt(id, 'Worker ' .. job.worker .. ' stopped answering.', false)
       expired[#expired + 1] = {'job_id', id, 'task_id', job.task, 'runtime', job.runtime,
-        'status', status}
+        'owner', job.owner or '', 'status', status}
     end)
     for _, name in ipairs(due('workers', MOST)) do
       ops.leave({name = name})
@@ -94,6 +94,8 @@ function ops.reap(args)
     touch_lane(lane)  -- Its queue may be gone, if an older release ended the jobs.
   end
   recheck_parked()
+  storage.review_due(now)
+  usage.carry_over()
   for _, status in ipairs(args.final_statuses) do
     call('ZREMRANGEBYSCORE', P .. 'status:' .. status, '-inf', int(now))
   end

@@ -192,7 +192,10 @@ do
   -- Runs after every operation, so that one which ends many jobs releases none of them on its way.
   function release_jobs(reply)
     for owner, all in pairs(changed_owners) do
-      wake(owner, all)
+      if owner ~= '' then
+        rank_owner(owner)
+        wake(owner, all)
+      end
     end
     for lane, new_jobs in pairs(changed_lanes) do
       balance(lane, new_jobs)

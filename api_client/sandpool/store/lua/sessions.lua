@@ -11,7 +11,7 @@ end
 -- The session's record, or nil if it is unknown or has ended.
 local function live_session(id)
   local key = visible(session_key(id))
-  local session = fields_of(key, 'worker', 'reason', 'waiting', 'ttl_ms', 'owner')
+  local session = fields_of(key, 'worker', 'reason', 'waiting', 'ttl_ms', 'owner', 'counted_at')
   return session.worker and not session.reason and session or nil
 end
 
@@ -23,6 +23,10 @@ local function end_session(id, reason)
   call('SREM', P .. 'sessions-of:' .. session.worker, id)
   if session.owner then
     call('SREM', P .. 'sessions:' .. session.owner, id)
+  end
+  -- The session of a dead worker has been counted up to that worker's last check.
+  if session.counted_at and tonumber(call('ZSCORE', P .. 'workers', session.worker) or 0) >= now then
+    usage.count_session(session_key(id))
   end
   call('HSET', session_key(id), 'reason', reason)
   call('PEXPIRE', session_key(id), session.ttl_ms)
@@ -84,7 +88,7 @@ function ops.create_session(args)
   end
 end
 
--- Returns 0 if the session is unknown or has ended, and -1 if the caller's ceilings have changed.
+-- Returns 0 if the session is unknown or has ended, 1 once the call is sent, or else a refusal.
 function ops.send_call(args)
   local id, call_id, session = args.id, args.call_id, live_session(args.id)
   if call('EXISTS', events_key(call_id)) == 1 then
@@ -93,13 +97,18 @@ function ops.send_call(args)
   if not session then
     return 0
   end
-  if args.runs_code == '1' and args.ceilings ~= ceilings_of(OWNER) then
-    return -1
+  local owner = current_owner(session.owner or '')
+  local refusal = args.runs_code == '1' and (
+    args.ceilings ~= ceilings_of(OWNER) and {'ceilings_changed', ''} or storage.refusal(owner, 1, {})
+  )
+  if refusal then
+    return refusal
   end
-  call('XADD', events_key(call_id), '*', 'type', 'sent')
+  -- The owner comes last in both entries, for deletion.lua.
+  call('XADD', events_key(call_id), '*', 'type', 'sent', 'owner', owner)
   call('HSET', session_key(id), 'waiting', session.waiting .. ' ' .. call_id, 'used_at', int(now))
   call('XADD', P .. 'calls:' .. session.worker, '*', 'session', id, 'call', call_id,
-    'request', args.request, 'sent_at', int(now))
+    'request', args.request, 'sent_at', int(now), 'owner', owner)
   if args.digests ~= '' then  -- Until the call is answered or lost.
     reserve(call_id, args.digests, now + math.max(tonumber(session.ttl_ms), INPUT_KEPT_MS))
   end
@@ -140,7 +149,15 @@ function ops.answer_call(args)
     call('XADD', events_key(call_id), '*', 'type', 'finished', 'result', args.result, 'attempts', 1,
       'submitted_at', args.sent_at, 'started_at', args.started_at, 'finished_at', int(now))
     call('PEXPIRE', events_key(call_id), ANSWER_KEPT_MS)
-    keep_blobs(args.digests, now + tonumber(session.ttl_ms))
+    local owner = current_owner(session.owner or '')
+    if args.digests ~= '' then
+      local size_of = storage.sizes(args.digests, args.sizes)
+      storage.keep(call_id, 'call', owner, size_of, now + tonumber(session.ttl_ms))
+    end
+    usage.add(owner, usage.today, 'cpu_us', tonumber(args.cpu_us))
+    if args.end_reason == '' then
+      usage.count_session(session_key(id))
+    end
   end
   if args.end_reason ~= '' then
     end_session(id, args.end_reason)
@@ -172,7 +189,13 @@ function ops.sync_sessions(args)
       end_sessions_of(worker, 'its worker, ' .. worker .. ', stopped answering')
     end
   end
-  return call('SMEMBERS', P .. 'sessions-of:' .. args.worker)
+  local own = call('SMEMBERS', P .. 'sessions-of:' .. args.worker)
+  for _, id in ipairs(own) do
+    if call('HEXISTS', session_key(id), 'counted_at') == 1 then
+      usage.count_session(session_key(id))
+    end
+  end
+  return own
 end
 
 function ops.end_sessions_of(args)

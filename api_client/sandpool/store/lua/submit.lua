@@ -15,6 +15,7 @@ local function create_job(job, ttl_ms, owner)
   if owner ~= '' then
     call('HSET', key, 'owner', owner)
     call('ZADD', status_key('queued', owner), int(now), job.id)
+    touch_owner(owner)
   end
   if job.start_within_ms ~= '' then
     call('ZADD', P .. 'deadlines', int(now + tonumber(job.start_within_ms)), job.id)
@@ -48,7 +49,7 @@ end
 
 -- Returns the reason to refuse the jobs, or else pins their blobs. `owner_quota` is the scoped
 -- client's own bound, or 0.
-local function admit(jobs, args, owner)
+local function admit(jobs, args, owner, size_of)
   if args.ceilings ~= ceilings_of(owner) then
     return {'ceilings_changed', ''}
   end
@@ -65,8 +66,25 @@ local function admit(jobs, args, owner)
   if excess > 0 then
     return {'full', seconds_to_finish(excess)}
   end
+  local bytes = 0
+  for _, job in ipairs(jobs) do
+    bytes = bytes + storage.record_bytes(job)
+  end
+  local refusal = storage.refusal(owner, bytes, size_of)
+  if refusal then
+    return refusal
+  end
   local missing = pin_inputs(jobs)
   return missing and {'expired', missing}
+end
+
+-- The job or batch that has the caller's idempotency key, also from before an adoption.
+local function first_with_key(hash)
+  local first = call('GET', P .. 'once:' .. (OWNER == '' and '' or OWNER .. ':') .. hash)
+  for _, former in ipairs(first and {} or call('SMEMBERS', P .. 'adopted:' .. OWNER)) do
+    first = first or call('GET', P .. 'once:' .. former .. ':' .. hash)
+  end
+  return first
 end
 
 -- `kind` is 'job', for one job of the same id, or 'batch'. Returns a verdict and a detail.
@@ -76,15 +94,16 @@ function ops.submit(args)
   if call('EXISTS', key) == 1 then
     return {'accepted', id}
   end
+  local first = idempotency ~= '' and first_with_key(idempotency)
   if idempotency ~= '' and OWNER ~= '' then
     idempotency = OWNER .. ':' .. idempotency
   end
-  local first = idempotency ~= '' and call('GET', P .. 'once:' .. idempotency)
   local fingerprint = first and call('HGET', P .. kind .. ':' .. first, 'fingerprint')
   if fingerprint then
     return {fingerprint == args.fingerprint and 'accepted' or 'conflict', first}
   end
-  local refused = admit(jobs, args, OWNER)
+  local size_of = storage.sizes(args.digests, args.sizes)
+  local refused = admit(jobs, args, OWNER, size_of)
   if refused then
     return refused
   end
@@ -96,6 +115,7 @@ function ops.submit(args)
       call('RPUSH', P .. 'batch-jobs:' .. id, job.id)
     end
   end
+  storage.keep_jobs(jobs, OWNER, args.ttl_ms, size_of)
   if kind == 'batch' then
     call('HSET', key, 'v', int(FORMAT), 'total', int(#jobs), 'finished', 0, 'ttl_ms', args.ttl_ms)
     set_if_given(key, 'webhook', args.batch_webhook)
@@ -123,11 +143,13 @@ function ops.retry(args)
   for _, name in ipairs(OPTIONAL_FIELDS) do
     job[name] = job[name] or ''
   end
-  local refused = admit({job}, args, job.owner or '')
+  local owner = current_owner(job.owner or '')
+  local refused = admit({job}, args, owner, {})
   if refused then
     return refused
   end
-  create_job(job, job.ttl_ms, job.owner or '')
+  create_job(job, job.ttl_ms, owner)
+  storage.keep_jobs({job}, owner, job.ttl_ms, {})
   call('HSET', job_key(old_id), 'retried_as', id)
   return {'accepted', id}
 end

@@ -8,6 +8,7 @@ from sandpool.transport.redis.owners import OwnerVerbs
 from sandpool.transport.redis.sessions import SessionVerbs
 from sandpool.transport.redis.status import StatusVerbs
 from sandpool.transport.redis.submit import SubmitVerbs
+from sandpool.transport.redis.usage import UsageVerbs
 
 
 class RedisTransport(
@@ -19,5 +20,6 @@ class RedisTransport(
     SessionVerbs,
     OwnerVerbs,
     KeyVerbs,
+    UsageVerbs,
 ):
     """A `Transport` over `sandpool.store`. Each module of this package has one group of verbs."""

@@ -101,6 +101,8 @@ class JobEncoder:
         self._gathered_bytes = 0
         self.digests: set[str] = set()
         """The blobs that the latest job, or the contents, refer to."""
+        self.blob_sizes: dict[str, int] = {}
+        """Of every blob that any of the jobs refers to."""
         self._storage: BlobStorage | None = None
         self._stored: dict[str | bytes | Path, Content] = {}
 
@@ -113,6 +115,7 @@ class JobEncoder:
             stored = to_json(spec) if spec.checkers else lines[0].decode()
             return EncodedJob(asked, INLINE_FORMAT, stored, self.digests)
         blob = yield from self._put(b"\n".join(lines))
+        self.blob_sizes[blob.digest] = blob.size_bytes
         outline = to_json(Outline.of(spec, blob))
         return EncodedJob(asked, BLOB_FORMAT, outline, self.digests | {blob.digest})
 
@@ -219,6 +222,7 @@ class JobEncoder:
         else:
             return Content(data=source.encode() if isinstance(source, str) else source)
         self.digests.add(content.digest)
+        self.blob_sizes[content.digest] = content.size_bytes
         return content
 
     def _put(self, source: bytes | Path) -> Operation[Content]:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sandpool.errors import InvalidJob, NotFound
+from sandpool.errors import InvalidJob, NotFound, QuotaExceeded
 from sandpool.models.base import Input
 from sandpool.models.file import File, StoredFile
 from sandpool.models.inputs import FileContent, encoded_size
@@ -18,6 +18,7 @@ from sandpool.store import blobs, files, jobs
 from sandpool.store.blobs.base import BlobStorage
 from sandpool.store.commands import Blocking, Operation
 from sandpool.store.results import ResultReader, stored_run
+from sandpool.store.storage_quota import StorageQuota
 from sandpool.transport.redis.codec import blob_of, chunks_of
 from sandpool.transport.redis.context import RedisContext
 
@@ -43,10 +44,15 @@ class FileVerbs(RedisContext):
         if isinstance(content, File):
             blob = blob_of(content)
         else:
-            staged = yield Blocking(partial(storage.stage, _chunks(content)), open_ended=True)
+            chunks = (yield from StorageQuota.read(self.owner)).limit(_chunks(content))
+            staged = yield Blocking(partial(storage.stage, chunks), open_ended=True)
             yield from blobs.commit(storage, [staged], reservation)
             blob = blobs.content_of(staged)
-        stored = yield from files.add(str(uuid.uuid4()), given.name, blob, ttl_s)
+        try:
+            stored = yield from files.add(str(uuid.uuid4()), given.name, blob, ttl_s)
+        except QuotaExceeded:
+            yield from blobs.release(reservation)
+            raise
         yield from blobs.release(reservation)
         if stored is None:
             raise NotFound(

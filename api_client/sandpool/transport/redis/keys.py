@@ -1,12 +1,20 @@
 """API keys and webhook secrets."""
 
 from sandpool.errors import ConfigError, NotFound
-from sandpool.models.key import ApiKey, KeyChanges, KeyOptions, NewKey, digest_of, id_of, new_key
-from sandpool.store import fleet, keys, webhook_secrets
+from sandpool.models.key import (
+    MAX_OVERLAP_S,
+    AdoptedKey,
+    ApiKey,
+    KeyChanges,
+    KeyOptions,
+    NewKey,
+    digest_of,
+    id_of,
+    new_key,
+)
+from sandpool.store import finding, fleet, keys, webhook_secrets
 from sandpool.store.commands import Operation
 from sandpool.transport.redis.context import RedisContext
-
-_MAX_OVERLAP_S = 30 * 86400
 
 
 class KeyVerbs(RedisContext):
@@ -17,6 +25,17 @@ class KeyVerbs(RedisContext):
         if not (yield from keys.create(digest, owner, options)):
             raise ConfigError("The key's expiry has passed already; give a time in the future.")
         return NewKey(**dict((yield from self._key(id_of(digest)))), key=key)
+
+    def adopt_key(self, owner: str, key: str, options: KeyOptions) -> Operation[AdoptedKey]:
+        self.require_unscoped("adopt keys")
+        digest = digest_of(key)
+        verdict = yield from keys.adopt(digest, owner, options.label)
+        if verdict != "adopted":
+            cause = "belongs to another owner" if verdict == "taken" else "has been revoked"
+            raise ConfigError(f"Key {id_of(digest)} {cause}; see `sandpool keys list`.")
+        yield from finding.sweep()
+        moved = yield from keys.move_records(digest)
+        return AdoptedKey.model_validate(dict((yield from self._key(id_of(digest)))) | moved)
 
     def keys(self, owner: str | None) -> Operation[list[ApiKey]]:
         if self.owner and owner not in (None, self.owner):
@@ -46,8 +65,8 @@ class KeyVerbs(RedisContext):
                 "Say whose secret to rotate. To change the installation's, give every worker the "
                 "same SANDPOOL_WEBHOOK_SECRET."
             )
-        if not (isinstance(overlap_s, int | float) and 0 <= overlap_s <= _MAX_OVERLAP_S):
-            raise ConfigError(f"overlap_s must be from 0 to {_MAX_OVERLAP_S}, which is 30 days.")
+        if not (isinstance(overlap_s, int | float) and 0 <= overlap_s <= MAX_OVERLAP_S):
+            raise ConfigError(f"overlap_s must be from 0 to {MAX_OVERLAP_S}, which is 30 days.")
         if secret := (yield from webhook_secrets.rotate(name, overlap_s)):
             return secret
         raise _unnamed(name)

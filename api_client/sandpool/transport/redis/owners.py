@@ -27,7 +27,8 @@ class OwnerVerbs(RedisContext):
     def read_owner(self, name: str) -> Operation[Owner]:
         if self.owner in ("", name):
             found = yield from owners.read(name)
-            if self.owner or found.created_at or found.running + found.queued + found.sessions:
+            in_use = found.running + found.queued + found.sessions + found.stored_bytes
+            if self.owner or found.created_at or in_use:
                 return found
         raise NotFound(f"There is no owner {name!r}; `sandpool owners list` shows the named ones.")
 

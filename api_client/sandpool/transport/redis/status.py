@@ -1,15 +1,18 @@
 """Reports on jobs, batches and workers, including why a queued job has not started."""
 
 import json
+import re
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import replace
+from typing import Literal, cast
 
 from sandpool.formatting import counted
 from sandpool.models.ceilings import runtimes_within
+from sandpool.models.job_filter import JobFilter
 from sandpool.models.reports import BatchProgress, FleetStatus, JobInfo, WorkerInfo
 from sandpool.models.result import Status
 from sandpool.models.runtime import RuntimeInfo
-from sandpool.store import fleet, jobs, session_memory, sessions, webhooks
+from sandpool.store import finding, fleet, jobs, owners, session_memory, sessions, webhooks
 from sandpool.store.commands import Operation
 from sandpool.store.outlines import StoredSpec
 from sandpool.store.records import JOB_FORMAT, Record, moment
@@ -17,7 +20,7 @@ from sandpool.transport.redis.context import RedisContext
 
 _INFO_FIELDS = (
     "status runtime priority attempts submitted_at started_at finished_at worker message batch "
-    "retried_as metadata webhook"
+    "retried_as metadata webhook owner"
 )
 
 
@@ -31,20 +34,29 @@ class StatusVerbs(RedisContext):
             record["message"] = yield from why_waiting(job_id)
         return (yield from _info(job_id, record))
 
-    def jobs(self, statuses: Sequence[Status], limit: int | None) -> Operation[list[JobInfo]]:
+    def jobs(self, wanted: JobFilter) -> Operation[list[JobInfo]]:
         """Unlike `info`, this does not work out why a job waits."""
-        ids = list(dict.fromkeys((yield from jobs.latest(statuses, limit))))
-        records = yield from jobs.read_jobs(ids, f"v {_INFO_FIELDS}")
-        found = [
-            (job_id, record)
-            for job_id, record in zip(ids, records, strict=True)
-            if record.get("status") in statuses and int(record["v"]) <= JOB_FORMAT
-        ]
-        found.sort(key=lambda pair: int(pair[1]["submitted_at"]), reverse=True)
-        infos = []
-        for job_id, record in found[:limit]:
-            infos.append((yield from _info(job_id, record)))
+        if self.owner and wanted.owner not in (None, self.owner):
+            return []
+        infos: list[JobInfo] = []
+        # A job may end or expire between being found and being read. A page must still be full.
+        while ids := (yield from finding.job_ids(wanted)):
+            records = yield from jobs.read_jobs(ids, _INFO_FIELDS)
+            page = []
+            for job_id, record in zip(ids, records, strict=True):
+                if record.get("status") in wanted.statuses:
+                    page.append((yield from _info(job_id, record)))
+            infos += page
+            if len(ids) != wanted.limit or len(page) == len(ids):
+                break
+            cursor = page[-1].cursor if page else wanted.cursor
+            wanted = replace(wanted, limit=len(ids) - len(page), cursor=cursor)
         return infos
+
+    def ids_with_prefix(self, kind: Literal["job", "batch"], prefix: str) -> Operation[list[str]]:
+        self.require_unscoped("search for ids")
+        is_part_of_uuid = re.fullmatch("[0-9a-f-]{1,36}", prefix)
+        return (yield from finding.ids_with_prefix(kind, prefix)) if is_part_of_uuid else []
 
     def batch_jobs(self, batch_id: str) -> Operation[list[str]]:
         return jobs.batch_jobs(batch_id)
@@ -81,6 +93,7 @@ class StatusVerbs(RedisContext):
             failed=overview.failed,
             queues=overview.queues,
             sessions=(yield from sessions.list_all()),
+            owners=(yield from owners.busiest()),
             oldest_waiting=oldest,
             oldest_waiting_s=waited_s,
             warnings=(yield from fleet.redis_warnings()),

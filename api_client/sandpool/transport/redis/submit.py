@@ -26,6 +26,7 @@ from sandpool.store.commands import Operation, offloaded
 from sandpool.store.jobs import NewJob, SubmitRequest
 from sandpool.store.owners import NO_CEILINGS, ONLY_IF_REPEATED, Ceilings, CeilingsChanged
 from sandpool.store.records import Content
+from sandpool.store.storage_quota import storage_refusal
 from sandpool.threads import is_large
 from sandpool.transport.base import MAX_BATCH_JOBS, as_job
 from sandpool.transport.redis.codec import JobEncoder
@@ -152,9 +153,12 @@ class SubmitVerbs(RedisContext):
             batch_webhook=hook or "",
             owner_max_queued=self.owner_max_queued,
             ceilings=ceilings,
+            blob_sizes=encoder.blob_sizes,
             max_priority=quotas.max_priority if quotas else None,
         )
         verdict, detail = yield from jobs.submit(request)
+        if verdict == "max_stored_mb":  # Or refused inputs would be stored beyond the quota.
+            yield from blobs.release(encoder.reservation)
         if verdict == "ceilings_changed" and refusal:
             raise refusal
         accepted = self._accepted(verdict, detail, policy, len(given))
@@ -191,6 +195,8 @@ class SubmitVerbs(RedisContext):
             raise CeilingsChanged
         if verdict == "max_queued":
             raise _over_max_queued(count, *map(int, detail.split()))
+        if verdict == "max_stored_mb":
+            raise storage_refusal(detail)
         if verdict == "full":
             raise QueueFull(
                 f"The queue is at its bound of {policy.max_queued} jobs; try again in {detail} s, "

@@ -1,0 +1,41 @@
+"""Deletes a job, or all that an owner has. A typed wrapper of lua/deletion.lua."""
+
+from sandpool.errors import NewerFormat, SandpoolError
+from sandpool.models.result import STATUSES
+from sandpool.store import finding
+from sandpool.store.commands import Operation, call
+
+_ROUNDS = 5
+
+
+def delete_job(job_id: str) -> Operation[None]:
+    yield from call("delete_job", id=job_id)
+
+
+def delete_owner(owner: str) -> Operation[None]:
+    """Each step is short and can be repeated, so a later call finishes an interrupted one."""
+    for _ in range(_ROUNDS):
+        while not (yield from call("stop_owner", owner=owner)):
+            pass
+        yield from _drop_records(owner)
+        if (yield from call("forget_owner", owner=owner, statuses=list(STATUSES))):
+            return
+    raise SandpoolError(
+        f"Owner {owner!r} is still adding jobs, files or sessions; stop its clients, remove its "
+        "key from SANDPOOL_API_KEYS if it has one there, and delete it again."
+    )
+
+
+def _drop_records(owner: str) -> Operation[None]:
+    """Looks at every key, since batches, webhooks and ended sessions have no index by owner."""
+    cursor, newer = None, 0
+    while cursor != 0:
+        cursor, names = yield from finding.scan("*", cursor or 0)
+        while names:
+            seen, left = yield from call("drop_owned", owner=owner, keys=names)
+            names, newer = names[seen:], newer + left
+    if newer:
+        raise NewerFormat(
+            f"A later release of sandpool wrote records of owner {owner!r}; upgrade this one, and "
+            "delete the owner again."
+        )
