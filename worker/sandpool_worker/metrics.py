@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from sandpool.errors import ConfigError, SandpoolError
 from sandpool.models.reports import WorkerInfo
-from sandpool.store import fleet, jobs
+from sandpool.store import fleet, jobs, owners
 from sandpool.store.connection import Connection
 from sandpool.store.leases import Lease
 from sandpool.store.queues import TIERS
@@ -116,6 +116,16 @@ class _Gauges(Collector):
         since_ms = int(oldest[0].get("submitted_at", overview.now_ms)) if ids else overview.now_ms
         age_s = (overview.now_ms - since_ms) / 1000
         yield _gauge("oldest_waiting_seconds", "The age of the oldest queued job", age_s)
+        yield self._owner_jobs()
+
+    def _owner_jobs(self) -> GaugeMetricFamily:
+        gauge = GaugeMetricFamily(
+            "sandpool_owner_jobs", "The busiest owners' unfinished jobs", labels=["owner", "state"]
+        )
+        for owner in self._redis.run(owners.busiest(), 0):
+            gauge.add_metric([owner.name, "running"], owner.running)
+            gauge.add_metric([owner.name, "queued"], owner.queued)
+        return gauge
 
 
 def _gauge(name: str, text: str, value: float) -> GaugeMetricFamily:

@@ -38,8 +38,11 @@ class Metrics:
         self._requests.labels(method, route, status).inc()
         self._seconds.labels(route).observe(seconds)
 
-    def render(self, fleet: FleetStatus | None) -> bytes:
-        """Add the fleet's gauges, named as on workers, so they exist when no worker runs."""
+    def render(self, fleet: FleetStatus | None, *, with_owners: bool) -> bytes:
+        """Add the fleet's gauges, named as on workers, so they exist when no worker runs.
+
+        Without `with_owners`, no owner is named.
+        """
         gauges: dict[str, tuple[str, float]] = {
             "redis_up": ("Whether it can reach Redis", fleet is not None)
         }
@@ -56,4 +59,14 @@ class Metrics:
         scrape = CollectorRegistry()
         for name, (text, value) in gauges.items():
             Gauge(f"sandpool_{name}", text, registry=scrape).set(value)
+        if fleet and with_owners:
+            _add_owner_jobs(scrape, fleet)
         return generate_latest(self._registry) + generate_latest(scrape)
+
+
+def _add_owner_jobs(scrape: CollectorRegistry, fleet: FleetStatus) -> None:
+    text = "The busiest owners' unfinished jobs"
+    gauge = Gauge("sandpool_owner_jobs", text, ["owner", "state"], registry=scrape)
+    for owner in fleet.owners:
+        gauge.labels(owner.name, "running").set(owner.running)
+        gauge.labels(owner.name, "queued").set(owner.queued)

@@ -33,6 +33,8 @@ class Access(NamedTuple):
     owner: str
     key_id: str | None
     reads_metrics: bool
+    sees_owners: bool = False
+    """Whether its metrics name owners. A key in SANDPOOL_API_KEYS may be a customer's."""
 
 
 KEYLESS = Access("anonymous", None, reads_metrics=True)
@@ -94,7 +96,7 @@ class Keyring:
             raise unauthorized("This API key has been revoked")
         if entry.expires_at_s <= time.time():
             raise unauthorized("This API key has expired")
-        return Access(entry.owner, id_of(digest), entry.metrics)
+        return Access(entry.owner, id_of(digest), entry.metrics, sees_owners=entry.metrics)
 
     async def catch_up(self, max_age_s: float = _TRUSTED_FOR_S) -> None:
         """Return once the copy has every change that is older than `max_age_s`. Raises a 503."""

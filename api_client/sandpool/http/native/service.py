@@ -71,4 +71,5 @@ async def metrics(request: Request) -> Response:
     """This server's requests and the installation's queue, for Prometheus."""
     state = request.app.state
     fleet = await state.status_cache.status(timeout_s=2)
-    return Response(state.metrics.render(fleet), media_type=CONTENT_TYPE_LATEST)
+    text = state.metrics.render(fleet, with_owners=request.state.access.sees_owners)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
