@@ -10,6 +10,7 @@ ensure_test_tools() {
   ensure_debian_tool shellcheck shellcheck
   ensure_debian_tool systemd-analyze systemd
   ensure_registry
+  ensure_promtool
   ensure_conda_tool weed seaweedfs
   ensure_conda_tool helm kubernetes-helm
   ensure_compose
@@ -30,6 +31,34 @@ ensure_registry() {
       "\`sudo systemctl disable --now docker-registry\` turns it off."
   fi
 }
+
+# Installing Debian's package would start Prometheus and a node exporter, so it is only unpacked.
+# It goes beside Python, since micromamba refuses a $TOOLS that it did not create.
+ensure_promtool() {
+  local folder=.venv/promtool-package
+  if have promtool || [[ -x .venv/bin/promtool ]] || ! have apt-get; then
+    return
+  fi
+  say "promtool is missing. Unpacking it from Debian's package into .venv/bin."
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  if ! download_promtool "$folder" && can_be_root; then
+    say "apt could not fetch it. Updating apt's package lists."
+    as_root apt-get update -qq || true
+    download_promtool "$folder" || true
+  fi
+  if ! dpkg-deb --extract "$folder"/*.deb "$folder/files" 2>/dev/null ||
+    ! install "$folder/files/usr/bin/promtool" .venv/bin/promtool; then
+    say "Going on without promtool, which some tests need."
+  fi
+  rm -rf "$folder"
+}
+
+# download_promtool FOLDER. Debian 12 has it in `prometheus`; later releases package it apart.
+download_promtool() (
+  cd "$1" || exit
+  apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus
+)
 
 # ensure_conda_tool COMMAND PACKAGE
 ensure_conda_tool() {

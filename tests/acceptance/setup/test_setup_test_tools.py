@@ -9,6 +9,13 @@ mkdir -p .venv/tools/conda-meta .venv/tools/bin
 cp "$0" .venv/tools/bin/$name
 """
 
+# It has one package, and finds it only once its lists have been updated.
+APT_GET = """
+[ "$1" != update ] || exec touch "$STATE/lists"
+[ -e "$STATE/lists" ] && [ "$*" = "download -qq {package}" ] && touch {package}_1_all.deb
+"""
+DPKG_DEB = '[ -e "$2" ] && mkdir -p "$3/usr/bin" && touch "$3/usr/bin/promtool"'
+
 
 def fetched(machine: Machine) -> list[tuple[str, str]]:
     return [(call.split()[1], call.split()[-1]) for call in machine.calls("micromamba")]
@@ -70,3 +77,31 @@ def test_the_user_hears_of_the_service_that_comes_with_the_registry(machine: Mac
 
     assert "systemctl disable --now docker-registry" in machine.setup("test").stderr
     assert machine.installed() == ["docker-registry"]
+
+
+def offer_promtool(machine: Machine, package: str) -> None:
+    machine.remove("promtool")
+    machine.command("apt-get", APT_GET.format(package=package))
+    machine.command("dpkg-deb", DPKG_DEB)
+
+
+@pytest.mark.parametrize("package", ["prometheus", "promtool"])
+def test_promtool_is_unpacked_once_and_no_service_is_installed(machine, package):
+    offer_promtool(machine, package)
+
+    machine.setup("test")
+
+    assert list(machine.checkout.glob(".venv/**/promtool*")) == [
+        machine.checkout / ".venv/bin/promtool"
+    ]
+    assert machine.installed() == []
+    assert (machine.setup("test").stderr, machine.calls("apt-get")) == ("", [])
+
+
+def test_a_promtool_that_apt_lacks_is_a_warning(machine: Machine) -> None:
+    offer_promtool(machine, "another")
+
+    result = machine.setup("test")
+
+    assert result.returncode == 0
+    assert "Going on without promtool" in result.stderr
