@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from sandpool import Case, Job, Result
+from sandpool import Case, Job, Owner, Quotas, Result
 from sandpool.cli import make_app
 from sandpool.http.config import OpenAISettings
 from sandpool.settings import Settings
@@ -59,7 +59,14 @@ def test_every_variable_is_documented():
 
 
 @pytest.mark.parametrize(
-    ("model", "page"), [(Job, "library.md"), (Result, "library.md"), (Case, "cases.md")]
+    ("model", "page"),
+    [
+        (Job, "library.md"),
+        (Result, "library.md"),
+        (Owner, "library.md"),
+        (Case, "cases.md"),
+        (Quotas, "owners.md"),
+    ],
 )
 def test_every_field_is_documented(model, page):
     text = (DOCS / page).read_text()

@@ -17,7 +17,13 @@ from tests.support.receiver import Receiver
 HOOK = "https://shop.example/hooks/sandpool"
 ROOT = Path(__file__).parents[3]
 SELF_CONTAINED = ["README.md", "docs/library.md", "docs/cases.md", "docs/sessions.md"]
-WITH_A_TEST_HERE = ["docs/agents.md", "docs/evals.md", "docs/grading.md", "docs/webhooks.md"]
+WITH_A_TEST_HERE = [
+    "docs/agents.md",
+    "docs/evals.md",
+    "docs/grading.md",
+    "docs/owners.md",
+    "docs/webhooks.md",
+]
 RUN_ELSEWHERE = {
     "docs/agents.md": "tests/integration/agents/test_tool.py",
     "docs/judge0.md": "tests/integration/http/test_judge0.py",
@@ -57,6 +63,15 @@ def test_every_page_with_examples_has_a_test():
 @pytest.mark.parametrize("page", SELF_CONTAINED)
 def test_the_examples_run(shared_fleet, page, tmp_path):
     output_of(page, shared_fleet, tmp_path)
+
+
+def test_a_customer_is_enrolled_and_deleted(fleet, tmp_path):
+    """It has a fleet of its own, since a stored key makes every server there demand one."""
+    fleet.start_worker(slots=1)
+
+    output_of("docs/owners.md", fleet, tmp_path)
+
+    assert fleet.client.owners() == fleet.client.jobs() == []
 
 
 def test_the_eval_prints_what_its_comment_says(shared_fleet, tmp_path):
