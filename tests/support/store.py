@@ -9,7 +9,7 @@ import redis
 from sandpool import Client
 from sandpool.models.reports import WorkerInfo
 from sandpool.settings import Settings
-from sandpool.store import blobs, fleet, leases
+from sandpool.store import blobs, fleet, leases, usage
 from sandpool.store.connection import Connection, lua_source
 from sandpool.store.queues import queue_names
 from sandpool.store.records import JOB_FORMAT, Content, StoredRun
@@ -21,6 +21,14 @@ CONSTANTS = {"blob-store", "policy", "reaper", "runtimes", "stamp", "own-stamps"
 
 _REAL_CLOCK = "local clock = call('TIME')"
 _TEST_CLOCK = "local clock = {0, tonumber(table.remove(ARGV)) * 1000}"
+_AGE_KEYS = """
+for _, key in ipairs(redis.call('KEYS', ARGV[1])) do
+  local left_ms = redis.call('PTTL', key)
+  if left_ms >= 0 then
+    redis.call('PEXPIRE', key, string.format('%.0f', left_ms - ARGV[2]))
+  end
+end
+"""
 
 
 def printed(text, **fields):
@@ -74,6 +82,10 @@ class Store:
     def keys(self, pattern="*"):
         return {key.decode().partition(":")[2] for key in self.raw.keys(self.key(pattern))}
 
+    def leftovers(self):
+        """The keys that remain, apart from the constants and usage, which is kept for a year."""
+        return self.keys() - CONSTANTS - self.keys("usage*")
+
     def snapshot(self):
         """The content of every key."""
         return {name: self._content(self.key(name)) for name in sorted(self.keys())}
@@ -120,9 +132,7 @@ class Store:
     def jump(self, seconds):
         """Let time pass in which nobody reaches Redis. Its own expiry times move along."""
         self.raw.now_ms += (step_ms := round(seconds * 1000))
-        for name in self.keys():
-            if (left_ms := self.raw.pttl(self.key(name))) >= 0:
-                self.raw.pexpire(self.key(name), left_ms - step_ms)
+        self.raw.eval(_AGE_KEYS, 0, self.key("*"), step_ms)
 
     def live(self, seconds, renewing=()):
         """Let time pass with a reaper at work. Returns the ids of the jobs whose lease lapsed."""
@@ -143,6 +153,8 @@ class Store:
         return self.run(blobs.put(self.folder, [data]))
 
     def collect(self):
+        """As a worker does: release what expired records held, and delete the free blobs."""
+        self.run(usage.update())
         while self.run(blobs.collect(self.folder)):
             pass
 

@@ -14,7 +14,10 @@ _MOST_NAMED = 5
 
 def completed(given: str, ids: Iterable[str], kind: str) -> str:
     """The one id that begins with `given`. If none does, `given`, for the caller to refuse."""
-    _check_length(given)
+    if len(given) < _SHORTEST:
+        raise NotFound(
+            f"There is no {kind} {given!r}; check the id, and give at least {_SHORTEST} characters."
+        )
     matches = [each for each in ids if each.startswith(given)]
     if len(matches) > 1:
         named = ", ".join(matches[:_MOST_NAMED]) + ", ..." * (len(matches) > _MOST_NAMED)
@@ -40,8 +43,3 @@ def known_jobs(client: Client, given: list[str]) -> tuple[list[str], list[str]]:
             handle.status()
             known[word] = handle.id
     return list(dict.fromkeys(known.values())), [word for word in given if word not in known]
-
-
-def _check_length(given: str) -> None:
-    if len(given) < _SHORTEST:
-        raise InvalidJob(f"{given!r} is too short for an id; give at least {_SHORTEST} characters.")

@@ -96,9 +96,7 @@ def list_jobs(
             f"`--cursor {found[limit - 1].cursor}` for the next page."
         )
     if failed and not status and not as_json:
-        note(
-            "`failed` is what sandpool could not run. For crashes, use --status error."
-        )
+        note("`failed` is what sandpool could not run. For crashes, use --status error.")
 
 
 def show(

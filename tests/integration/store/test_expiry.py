@@ -12,7 +12,7 @@ from sandpool.store.sessions import CallRequest, SessionSpec
 from sandpool.transport.redis.codec import JobEncoder
 from sandpool.transport.redis.sessions import RedisCall
 from sandpool_worker.execution.storage import Storage
-from tests.support.store import CONSTANTS, DAY_S, printed
+from tests.support.store import DAY_S, printed
 
 LARGE = "x" * 100_000
 HOOK = "http://127.0.0.1:1/never-sent"
@@ -174,5 +174,5 @@ def test_no_key_and_no_blob_is_left_once_everything_has_expired(store):
 
     wait(store, DAY_S)
 
-    assert store.keys() <= CONSTANTS
+    assert store.leftovers() == set()
     assert store.blobs() == set()

@@ -8,7 +8,7 @@ import pytest
 from sandpool import AsyncClient, ConfigError, InvalidJob, NotFound, QueueFull
 from sandpool.store import leases, sessions
 from sandpool.store.sessions import CallRequest, SessionSpec
-from tests.support.store import CONSTANTS, DAY_S
+from tests.support.store import DAY_S
 from tests.support.waiting import eventually
 
 
@@ -99,7 +99,7 @@ def test_an_owners_lists_follow_its_jobs_and_leave_nothing_behind(store, ann, bo
     store.jump(DAY_S)
     store.reap()
 
-    assert store.keys() <= CONSTANTS
+    assert store.leftovers() == set()
 
 
 def test_a_scope_is_well_named_cannot_be_left_and_closes_nothing(store, ann):
@@ -148,7 +148,7 @@ def test_a_file_expires_and_its_blob_goes_once_nothing_needs_it(store, ann):
         ann.upload(brief)
     job.cancel()
     assert after(DAY_S) == set()
-    assert store.keys() <= CONSTANTS
+    assert store.leftovers() == set()
 
 
 def test_an_async_upload_that_fails_or_is_cancelled_stores_nothing(store):

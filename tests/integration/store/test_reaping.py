@@ -4,7 +4,7 @@ import pytest
 
 from sandpool.errors import NewerFormat
 from sandpool.store import leases, webhooks
-from tests.support.store import CONSTANTS, DAY_S
+from tests.support.store import DAY_S
 
 HOOK = "http://127.0.0.1:1/never-sent"
 
@@ -176,4 +176,4 @@ def test_evicted_records_stop_nothing_and_leave_nothing(store, monkeypatch):
     store.jump(DAY_S)
     store.live(8)
 
-    assert store.keys() <= CONSTANTS
+    assert store.leftovers() == set()

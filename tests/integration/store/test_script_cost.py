@@ -43,8 +43,8 @@ def test_a_batch_pins_each_of_its_shared_blobs_once_for_all_its_jobs(store):
 
     counts = costs(store, lambda: store.client.submit_batch(jobs))
 
-    assert sum(counts) < 2 * len(DIGESTS)
-    assert int(store.raw.hget(store.key("blob-pins"), DIGESTS[0])) == JOBS + 1
+    assert sum(counts) < 3 * len(DIGESTS)  # Once for the jobs, and once for their owner.
+    assert int(store.raw.hget(store.key("blob-pins"), DIGESTS[0])) == JOBS + 2
 
 
 @pytest.mark.parametrize("ending", ["cancel", "deadline"])
@@ -56,6 +56,7 @@ def test_jobs_with_many_blobs_end_a_few_at_a_time(store, ending):
     assert max(counts) < sum(counts) / 2
     assert batch.progress().statuses == {"cancelled": JOBS}
     store.jump(DAY_S)
+    store.live(3)
     store.collect()
     assert not store.keys() & {"blob-pins", "blobs", "reservations"}
 

@@ -7,7 +7,7 @@ import pytest
 from sandpool import Job
 from sandpool.store import fleet, leases
 from tests.support.costly_jobs import deep_path
-from tests.support.store import CONSTANTS, DAY_S
+from tests.support.store import DAY_S
 
 LARGE = {"files": {deep_path(number): "" for number in range(300)}}
 
@@ -41,7 +41,7 @@ def assert_nothing_is_left(store):
     store.jump(DAY_S)
     store.reap()
     store.collect()
-    assert store.keys() <= CONSTANTS | {"owners", "owner:ann", "quotas"}
+    assert store.leftovers() <= {"owners", "owner:ann", "quotas"}
 
 
 @pytest.mark.parametrize("first", ["ann", ""])

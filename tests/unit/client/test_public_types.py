@@ -22,16 +22,15 @@ def methods(cls):
 
 def test_the_public_names_are_these():
     assert " ".join(sorted(EXPORTED)) == (
-        "ApiKey "
-        "AsyncBatch AsyncClient AsyncHandle AsyncResultStream AsyncSession Batch BatchProgress "
-        "BlobStoreError BuildError Case CaseResult Checker Client Compare CompareMode ConfigError "
-        "Delivery DockerUnavailable Entry Event File FinalStatus FleetStatus Handle "
-        "IdempotencyConflict "
-        "InvalidJob Job JobFields JobInfo JobUpdate LimitName Limits NewKey NewerFormat NotFound "
-        "Owner Priority QueueDepth QueueFull QuotaChanges QuotaExceeded Quotas "
-        "RedisUnavailable Result ResultStream RuntimeInfo SandpoolError "
-        "Session SessionInfo SessionLost SessionRefused StartupError Status StoredFile Stream "
-        "UnknownRuntime Unlimited WaitTimeout WebhookInfo WorkerInfo WorkspaceError __version__"
+        "AdoptedKey ApiKey AsyncBatch AsyncClient AsyncHandle AsyncResultStream AsyncSession "
+        "Batch BatchProgress BlobStoreError BuildError Case CaseResult Checker Client Compare "
+        "CompareMode ConfigError Delivery DockerUnavailable Entry Event File FinalStatus "
+        "FleetStatus Handle IdempotencyConflict InvalidJob Job JobFields JobInfo JobUpdate "
+        "LimitName Limits NewKey NewerFormat NotFound Owner OwnerLoad Priority QueueDepth "
+        "QueueFull QuotaChanges QuotaExceeded Quotas RedisUnavailable Result ResultStream "
+        "RuntimeInfo SandpoolError Session SessionInfo SessionLost SessionRefused StartupError "
+        "Status StoredFile Stream UnknownRuntime Unlimited Usage WaitTimeout WebhookInfo "
+        "WorkerInfo WorkspaceError __version__"
     )
 
 
