@@ -1,8 +1,9 @@
 """Holds each owner to its `max_requests_per_s`, which Redis counts for all servers together."""
 
 import time
+from contextlib import suppress
 
-from sandpool import AsyncClient
+from sandpool import AsyncClient, RedisUnavailable
 
 _FRESH_FOR_S = 1
 
@@ -19,5 +20,7 @@ class RequestRates:
         if time.monotonic() >= self._fresh_until:
             self._without_rate, self._fresh_until = set(), time.monotonic() + _FRESH_FOR_S
         known = self._without_rate
-        if owner not in known and not await caller._count_request():
-            known.add(owner)
+        # The request itself waits out a short outage, so the count must not end it early.
+        with suppress(RedisUnavailable):
+            if owner not in known and not await caller._count_request():
+                known.add(owner)
