@@ -1,12 +1,13 @@
 """Redis's memory for each job, and its time for each operation as a backlog grows. No Docker.
 
-python -m benchmarks.backlog [--jobs 100000] [REDIS OPTION]...
+python -m benchmarks.backlog [--jobs 100000] [--owners 1] [REDIS OPTION]...
 """
 
 import argparse
 import json
 import statistics
 from collections.abc import Callable
+from itertools import cycle
 
 from benchmarks.installation import Installation, installation
 from sandpool.store import leases
@@ -27,10 +28,11 @@ _RUN = StoredRun(
 
 
 class Backlog:
-    """Plays the producer, and a worker whose programs take no time."""
+    """Plays the producers, and a worker whose programs take no time."""
 
-    def __init__(self, site: Installation) -> None:
+    def __init__(self, site: Installation, owners: int) -> None:
         self._site = site
+        self._clients = cycle([site.client.scoped(f"owner-{n}") for n in range(owners)])
         self._store = Connection(site.settings)
         self._submitted = 0
         self.size = 0
@@ -40,7 +42,7 @@ class Backlog:
             self.submit()
 
     def submit(self) -> None:
-        self._site.client.submit(_PROGRAM.format(self._submitted), stdin="20 22")
+        next(self._clients).submit(_PROGRAM.format(self._submitted), stdin="20 22")
         self._submitted += 1
         self.size += 1
 
@@ -80,9 +82,10 @@ class Backlog:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--owners", type=int, default=1, help="They submit in turn.")
     given, redis_options = parser.parse_known_args()
     with installation(*redis_options) as site:
-        backlog = Backlog(site)
+        backlog = Backlog(site, given.owners)
         empty = backlog.used_bytes()
         timed = 0
         for size in (given.jobs // 1000, given.jobs // 10, given.jobs):

@@ -162,7 +162,7 @@ class Runner:
             stored = self._do(leases.finish(attempt.lease, run, unsent, context.meter.cpu_s))
         self.metrics.ran(runtime, run.wall_s)
         if not stored:
-            logger.warning("The lease was lost, so this attempt's result is dropped.")
+            logger.warning("The lease was lost, or the job was deleted, so its result is dropped.")
             return TaskReport(runtime, "lost", "The lease was lost.")
         logger.info("Finished as %s after %.3f s.", run.status, run.wall_s)
         return TaskReport(runtime, run.status)

@@ -117,6 +117,7 @@ def adopt(
         )
     if len(key.strip()) < MIN_SAFE_KEY_CHARS:
         note("This key is short enough to guess; make the owner a new one, and revoke it.")
+    note("It no longer reads /metrics; a scraper needs a key from `keys create --metrics`.")
     note(
         "Within 24 hours of the adoption, give its webhook receivers the secret from "
         f"`sandpool webhook-secret --owner {adopted.owner}`."

@@ -22,7 +22,9 @@ _Defaults = Annotated[
 
 
 def make_group() -> typer.Typer:
-    group = typer.Typer(help="Name owners, set and show their quotas, and delete them.")
+    group = typer.Typer(
+        help="Name owners, set and show their quotas, and delete them.", no_args_is_help=True
+    )
     group.command("set")(set_quotas)
     group.command("list")(list_owners)
     group.command()(show)

@@ -206,7 +206,7 @@ def _readable(record: Record, what: str, latest: int) -> Record:
     if "v" not in record:
         raise NotFound(
             f"There is no {what}; check the id and SANDPOOL_NAMESPACE, and note that results "
-            "expire after SANDPOOL_RESULT_TTL_S."
+            "expire after SANDPOOL_RESULT_TTL_S, or can be deleted sooner."
         )
     check_format(record["v"], what, latest)
     return record

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from sandpool.errors import QuotaExceeded
+from sandpool.errors import OverCeiling, QuotaExceeded
 from sandpool.formatting import MIB, size_text
 from sandpool.store import usage
 from sandpool.store.commands import Operation
@@ -43,12 +43,16 @@ def storage_refusal(detail: str) -> QuotaExceeded:
 
 
 def _exceeded(max_mb: int, stored_bytes: int, size_bytes: int) -> QuotaExceeded:
-    remedy = "delete jobs or files, wait for some to expire,"
     if size_bytes > max_mb * MIB:
-        remedy = "send less,"
+        return OverCeiling(
+            f"This can never fit in the owner's quota `max_stored_mb` of {max_mb}; send less, or "
+            "ask the operator to raise the quota.",
+            "max_stored_mb",
+        )
     return QuotaExceeded(
         f"The owner has {size_text(stored_bytes)} stored, so its quota `max_stored_mb` of {max_mb} "
-        f"has no room for {size_text(size_bytes)} more; {remedy} or ask the operator to raise it.",
+        "has no room for this; delete jobs or files, wait for some to expire, or ask the operator "
+        "to raise the quota.",
         "max_stored_mb",
         _RETRY_AFTER_S,
     )

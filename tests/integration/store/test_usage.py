@@ -151,3 +151,12 @@ def test_usage_expires_in_the_end(store, ann):
 def test_bad_days_are_refused(ann, days, why):
     with pytest.raises(InvalidJob, match=why):
         ann.usage(**days)
+
+
+def test_what_is_larger_than_the_whole_quota_is_not_to_be_retried(store, ann):
+    store.client.set_owner("ann", max_stored_mb=1)
+
+    with pytest.raises(InvalidJob, match="never fit") as refusal:
+        ann.upload(bytes(MIB + 1))
+
+    assert (refusal.value.quota, refusal.value.retry_after_s) == ("max_stored_mb", None)

@@ -16,6 +16,7 @@ from sandpool.errors import (
     QueueFull,
     QuotaExceeded,
 )
+from sandpool.formatting import counted
 from sandpool.models.base import Frozen
 from sandpool.models.ceilings import check_jobs
 from sandpool.models.job import Job
@@ -223,10 +224,10 @@ class SubmitVerbs(RedisContext):
 
 
 def _over_max_queued(count: int, most: int, wait_s: int) -> QuotaExceeded:
-    if count > max(most, 1):
+    if count > most:
         return OverCeiling(
-            f"{count} jobs can never fit in the owner's quota `max_queued` of {most}; send smaller "
-            "batches, or ask the operator to raise the quota.",
+            f"{counted(count, 'job')} can never fit in the owner's quota `max_queued` of {most}; "
+            f"{'send smaller batches, or ' if most else ''}ask the operator to raise the quota.",
             "max_queued",
         )
     return QueuedQuotaExceeded(
