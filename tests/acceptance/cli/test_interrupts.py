@@ -57,7 +57,7 @@ def test_ctrl_c_during_the_first_imports_is_silent(interrupted, entry, module):
         ("mcp", "import:sandpool.agents.mcp.server"),
         ("build", "wrapped:docker"),
         ("doctor", "finalizer:docker"),
-        ("up --no-flower", "call:Part.await_report"),
+        ("up --no-flower", "call:ChildProcess.await_report"),
     ],
 )
 def test_ctrl_c_while_a_command_starts_is_silent(interrupted, command, moment):
@@ -74,7 +74,7 @@ def test_a_job_that_was_queued_just_before_ctrl_c_is_cancelled_despite_a_second(
     interrupted, bare_fleet, waiting_command
 ):
     alone = "return:Client.submit call:Client.cancel"
-    in_a_stream = "return:_accepted call:ResultStream.cancel"
+    in_a_stream = "return:SubmitVerbs._accepted call:ResultStream.cancel"
 
     interrupted(alone if waiting_command[0] == "run" else in_a_stream, *waiting_command)
 
