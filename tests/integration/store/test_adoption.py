@@ -71,4 +71,4 @@ def test_deleting_the_owner_deletes_what_it_adopted(store, former):
 
     with pytest.raises(NotFound):
         store.client.batch(batch.id).progress()
-    assert not [name for name in store.keys() if FORMER in name or name.startswith("job:")]
+    assert not [name for name in store.keys("*") if FORMER in name or name.startswith("job:")]

@@ -109,5 +109,5 @@ def test_deleting_an_owner_leaves_no_trace_of_it_and_all_of_the_others(store):
     assert traces(store, "leaver") == {"calls:worker"}  # It tells the worker to close the session.
     assert store.blobs() == blobs
     assert (store.client.owner("kept"), store.client.usage("kept")) == before
-    assert [key.owner for key in store.client.keys()] == ["kept"]
+    assert [len(store.client.keys(owner)) for owner in ("kept", None)] == [1, 1]
     assert kept.progress().total == 600
