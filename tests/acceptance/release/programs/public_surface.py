@@ -42,7 +42,7 @@ def describe_class(cls):
     for name in dir(cls):
         if (name in PROTOCOLS or not name.startswith("_")) and not hasattr(BaseModel, name):
             member = getattr(cls, name)
-            is_ours = getattr(member, "__module__", "").startswith("sandpool")
+            is_ours = (getattr(member, "__module__", None) or "").startswith("sandpool")
             members[name] = describe_function(member) if callable(member) and is_ours else {}
     if dataclasses.is_dataclass(cls):
         members |= {field.name: {} for field in dataclasses.fields(cls)}
