@@ -71,7 +71,7 @@ class Runner:
         except ValidationError:
             return self._fail(job_id, task_id, queued.runtime, "The job's record is damaged.")
         if unsupported or (queued.needs_blobs and self.health.blob_problem):
-            self._do(leases.decline(job_id))
+            self._do(leases.decline(job_id, self.name))
             return TaskReport(queued.runtime, "skipped")
         for program in stored.outline.programs:
             if reason := self.health.permanent_failure(program.runtime):
@@ -91,7 +91,7 @@ class Runner:
         if memory_mb > self.capacity.largest_job_mb or not can_check:
             if can_check and memory_mb <= self.capacity.memory_mb:
                 self._do(session_memory.blame(job_id, self.name, memory_mb))
-            self._do(leases.decline(job_id))
+            self._do(leases.decline(job_id, self.name))
         elif not self.health.can_run(queued.runtime) or not self.capacity.reserve(
             queued.runtime, memory_mb, preempts=preempts, preemptible=preemptible
         ):

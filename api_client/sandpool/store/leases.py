@@ -84,9 +84,9 @@ def put_back(job_id: str) -> Operation[None]:
     yield from call("put_back", id=job_id)
 
 
-def decline(job_id: str) -> Operation[None]:
+def decline(job_id: str, worker: str) -> Operation[None]:
     """Leave the job to other workers. It goes to the back of its queue a little later."""
-    yield from call("decline", id=job_id)
+    yield from call("decline", id=job_id, worker=worker)
 
 
 def claim(job_id: str, worker: str, task_id: str = "") -> Operation[Lease | None]:

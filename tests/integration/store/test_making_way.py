@@ -250,3 +250,19 @@ def test_the_quota_stops_a_job_without_cases_and_a_compile(store, compile_s, std
 
     assert_out_of_time(handle.result(0), 5)
     assert handle.result().stdout == stdout
+
+
+@pytest.mark.parametrize(("declined_by", "at_once"), [("worker", False), ("a smaller one", True)])
+def test_a_declined_job_is_overlooked_only_by_that_worker_and_for_a_while(
+    store, declined_by, at_once
+):
+    store.add_worker(1)
+    store.client.scoped("bob").submit("pass")
+    store.client.scoped("ann").submit("pass")
+    store.run(leases.decline(store.pop(), declined_by))
+    anns = store.start()
+
+    store.live(2, [anns])
+    assert store.run(stints.is_awaited(anns)) == at_once
+    store.live(30, [anns])
+    assert store.run(stints.is_awaited(anns))

@@ -113,7 +113,7 @@ def test_putting_back_a_stray_copy_of_a_message_does_not_jump_the_queue(store):
 def test_a_declined_job_steps_aside_and_returns(store):
     store.add_worker(2)
     declined, other = store.submit(), store.submit()
-    store.run(leases.decline(store.pop()))
+    store.run(leases.decline(store.pop(), "worker"))
     store.live(1)
 
     assert store.messages() == [other, declined]
@@ -139,7 +139,7 @@ def test_records_of_a_newer_format_are_left_alone(store):
     assert store.run(leases.peek("queued")) is None
     assert store.run(leases.claim("queued", "old worker")) is None
     store.run(leases.put_back("queued"))
-    store.run(leases.decline("queued"))
+    store.run(leases.decline("queued", "worker"))
     assert store.client.cancel(["queued"]) == 0
     assert store.run(webhooks.take(20)) is None
     with pytest.raises(NewerFormat, match="upgrade"):

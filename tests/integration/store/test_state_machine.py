@@ -112,7 +112,9 @@ class Installation(RuleBasedStateMachine):
         if fate == "claim":
             self._claim(job)
         elif fate != "lose":
-            self.store.run((leases.put_back if fate == "put back" else leases.decline)(job))
+            self.store.run(
+                leases.put_back(job) if fate == "put back" else leases.decline(job, "worker")
+            )
 
     @precondition(lambda self: self.leases)
     @rule(which=ANY)

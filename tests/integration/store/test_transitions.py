@@ -73,7 +73,7 @@ def test_calls_that_are_repeated_after_a_lost_reply_are_harmless(store, monkeypa
     batch = store.client.submit_batch(["1", "2"])
 
     twice(store, leases.put_back(store.pop()))
-    twice(store, leases.decline(store.pop()))
+    twice(store, leases.decline(store.pop(), "worker"))
     assert batch.cancel() == 0  # The reply that would have said 2 is the lost one.
     store.live(1)
     twice(store, leases.give_up(twice(store, leases.claim(store.pop(), "worker")), "A fault."))
@@ -194,7 +194,7 @@ def test_a_full_redis_refuses_new_work_whole_and_lets_accepted_work_end(store):
     assert store.snapshot() == before
 
     store.run(leases.put_back(store.pop()))
-    store.run(leases.decline(store.pop()))
+    store.run(leases.decline(store.pop(), "worker"))
     store.start("doomed")
     store.run(leases.give_up(store.start(), "A fault."))
     store.live(8)

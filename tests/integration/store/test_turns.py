@@ -149,7 +149,7 @@ def test_declined_jobs_cost_only_their_own_owners_turns(store):
     taken = []
     while not set(bobs) <= set(taken):
         taken.append(job := store.pop())
-        store.run(leases.decline(job) if job in declined else leases.claim(job, "worker"))
+        store.run(leases.decline(job, "worker") if job in declined else leases.claim(job, "worker"))
 
     assert len(taken) <= 12
 

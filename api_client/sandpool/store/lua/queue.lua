@@ -196,12 +196,13 @@ function ops.put_back(args)
   end
 end
 
--- This worker can never run the job. Requeue it after a delay, so that it blocks no other job.
+-- This worker cannot run the job. Requeue it after a delay, so that it blocks no other job.
 function ops.decline(args)
   even_when_full()
   local id = args.id
   local job = job_of(id, 'queue', 'priority')
   if job and job.queue then
+    call('HSET', job_key(id), 'declined:' .. args.worker, int(now))
     send_later(id, job.priority, 250 * math.min(call('HINCRBY', job_key(id), 'declines', 1), 20))
   end
 end

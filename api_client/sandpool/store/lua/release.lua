@@ -213,6 +213,7 @@ end
 -- priority or above that the same worker could run, and runs nothing, or less than its share.
 local function another_owner_is_due(id)
   local ABOUT_TO_START_MS, MOST_SEEN = 500, 8
+  local DECLINE_HOLDS_MS = 30 * 1000  -- Its cause may pass, such as sessions that held the memory.
   local job = fields_of(job_key(id), 'owner', 'priority', 'runtime', 'worker')
   local own = job.owner or ''
 
@@ -237,8 +238,9 @@ local function another_owner_is_due(id)
     if not verdicts[owner] then
       return false
     end
-    local waiting = fields_of(job_key(waiting_id or ''), 'queue', 'submitted_at', 'declines')
-    return waiting.queue and not waiting.declines
+    local declined = 'declined:' .. (job.worker or '')
+    local waiting = fields_of(job_key(waiting_id or ''), 'queue', 'submitted_at', declined)
+    return waiting.queue and now - tonumber(waiting[declined] or 0) >= DECLINE_HOLDS_MS
       and now - tonumber(waiting.submitted_at) >= ABOUT_TO_START_MS
   end
 
