@@ -132,3 +132,18 @@ def test_a_message_that_came_to_nothing_is_not_a_success():
 
     assert to_job_event(skipped, {"status": "running", "runtime": "c"}) is None
     assert to_job_event(skipped, {"status": "queued", "runtime": "c"})["type"] == "task-retried"
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [
+        ("c ok", "task-succeeded"),
+        ("c error", "task-failed"),
+        ("c skipped", None),
+        ("skipped", None),
+    ],
+)
+def test_a_job_that_was_deleted_as_it_ended_is_green_only_if_it_was_ok(result, shown):
+    event = to_job_event({"type": "task-succeeded", "uuid": "job.1", "result": repr(result)}, {})
+
+    assert (event and event["type"]) == shown

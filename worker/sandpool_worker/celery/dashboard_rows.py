@@ -36,7 +36,7 @@ def to_job_event(event: CeleryEvent, job: Record) -> CeleryEvent | None:
     """The event to show in place of this one. `job` is empty if the record cannot be read."""
     event = event | {"uuid": job_id_of(event), "root_id": None, "traceback": None}
     if not job:
-        return event
+        return _without_record(event)
     status = job["status"]
     event |= {"name": job["runtime"], "result": status, "args": job.get("owner", "")}
     event["kwargs"] = repr({"owner": event["args"]})  # For the exact search `kwargs:owner=NAME`.
@@ -49,3 +49,13 @@ def to_job_event(event: CeleryEvent, job: Record) -> CeleryEvent | None:
     if "started_at" in job and "finished_at" in job:
         event["runtime"] = (int(job["finished_at"]) - int(job["started_at"])) / 1000
     return event
+
+
+def _without_record(event: CeleryEvent) -> CeleryEvent | None:
+    """The job may have been deleted. A task's result is its runtime and status, in quotes."""
+    if event["type"] != "task-succeeded":
+        return event
+    status = str(event["result"]).strip("'").rpartition(" ")[2]
+    if status == "skipped":
+        return None
+    return event | {"type": _END_EVENTS.get(status, "task-failed"), "result": status}
