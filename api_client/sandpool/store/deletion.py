@@ -1,9 +1,10 @@
 """Deletes a job, or all that an owner has. A typed wrapper of lua/deletion.lua."""
 
-from sandpool.errors import NewerFormat, SandpoolError
+from sandpool.errors import ConfigError, NewerFormat, SandpoolError
+from sandpool.models.key import KEYS_TRUSTED_FOR_S
 from sandpool.models.result import STATUSES
 from sandpool.store import finding
-from sandpool.store.commands import Operation, call
+from sandpool.store.commands import Operation, Pause, call
 
 _ROUNDS = 5
 
@@ -14,9 +15,17 @@ def delete_job(job_id: str) -> Operation[None]:
 
 def delete_owner(owner: str) -> Operation[None]:
     """Each step is short and can be repeated, so a later call finishes an interrupted one."""
+    adopter, has_keys = yield from call("before_deleting", owner=owner)
+    if adopter:
+        raise ConfigError(
+            f"{owner} was adopted by {adopter.decode()}, which has its data; delete that owner, "
+            "or revoke the key."
+        )
+    if has_keys:
+        yield from _stop(owner)
+        yield Pause(KEYS_TRUSTED_FOR_S)  # Until then, a server may still take work from its keys.
     for _ in range(_ROUNDS):
-        while not (yield from call("stop_owner", owner=owner)):
-            pass
+        yield from _stop(owner)
         yield from _drop_records(owner)
         if (yield from call("forget_owner", owner=owner, statuses=list(STATUSES))):
             return
@@ -24,6 +33,11 @@ def delete_owner(owner: str) -> Operation[None]:
         f"Owner {owner!r} is still adding jobs, files or sessions; stop its clients, remove its "
         "key from SANDPOOL_API_KEYS if it has one there, and delete it again."
     )
+
+
+def _stop(owner: str) -> Operation[None]:
+    while not (yield from call("stop_owner", owner=owner)):
+        pass
 
 
 def _drop_records(owner: str) -> Operation[None]:

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -35,9 +36,11 @@ def environment(monkeypatch):
 
 def test_every_route_but_the_probes_needs_a_key(stalled_server):
     for http in (stalled_server.http(), stalled_server.http("not-one-of-the-keys")):
-        statuses = {route: http.request(*route).status_code for route in routes_of(http)}
+        methods, paths = zip(*routes_of(http), strict=True)
+        with ThreadPoolExecutor(len(paths)) as threads:  # Each wrong key is refused slowly.
+            answers = list(threads.map(http.request, methods, paths))
 
-        assert {path for (_, path), status in statuses.items() if status != 401} == OPEN
+        assert {each.url.path for each in answers if each.status_code != 401} == OPEN
 
 
 def test_a_key_can_be_the_password_in_a_url(stalled_server, new_key):

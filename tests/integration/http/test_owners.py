@@ -1,11 +1,13 @@
 """An owner's quotas in every dialect, and its routes for usage, finding and deleting."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.support.server import upload
+from tests.support.waiting import eventually
 
 JUDGE0 = {"source_code": "1", "language_id": 71}
 SUBMITS = {
@@ -119,3 +121,16 @@ def test_a_deleted_job_is_gone_and_stays_in_its_owners_usage(enrol):
     last = http.get(f"/v1/usage?since={began}").json()["usage"][-1]
     assert (last["jobs"], last["stored_bytes"]) == ({"cancelled": 1}, 0)
     assert other.get("/v1/usage").json() == {"usage": []}
+
+
+def test_deleting_an_owner_leaves_nothing_that_its_key_sent_meanwhile(stalled_server):
+    operator, name = stalled_server.fleet.client, uuid.uuid4().hex
+    http = stalled_server.http(operator.create_key(name).key)
+    assert http.post("/v1/jobs", json={"code": ""}).status_code == 202
+
+    with ThreadPoolExecutor() as threads:
+        deleting = threads.submit(operator.delete_owner, name)
+        eventually(lambda: http.post("/v1/jobs", json={"code": ""}).status_code == 401)
+        deleting.result()
+
+    assert operator.jobs(owner=name) == []

@@ -72,3 +72,15 @@ def test_deleting_the_owner_deletes_what_it_adopted(store, former):
     with pytest.raises(NotFound):
         store.client.batch(batch.id).progress()
     assert not [name for name in store.keys("*") if FORMER in name or name.startswith("job:")]
+
+
+def test_the_former_name_is_no_longer_an_owner_to_list_or_delete(store, former, ann):
+    store.client.set_owner(FORMER, max_running=1)
+    batch = former.submit_batch([Job(code="1")])
+    store.client.adopt_key("ann", KEY)
+
+    with pytest.raises(ConfigError, match="adopted by ann"):
+        store.client.delete_owner(FORMER)
+
+    assert [owner.name for owner in store.client.owners()] == ["ann"]
+    assert ann.batch(batch.id).progress().total == 1

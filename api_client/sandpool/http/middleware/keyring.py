@@ -15,15 +15,13 @@ from typing import NamedTuple
 from sandpool import AsyncClient, SandpoolError
 from sandpool.http.config import Config
 from sandpool.http.errors import ApiError, as_api_error, unavailable
-from sandpool.models.key import KeyEntry, id_of, unnamed_owner
+from sandpool.models.key import KEYS_TRUSTED_FOR_S, KeyEntry, id_of, unnamed_owner
 
 logger = logging.getLogger(__name__)
 
 _READ_EVERY_S = 1
 _MIN_READ_GAP_S = 0.1
 """Unknown keys bring the next read forward. This bounds the load that they can cause."""
-_TRUSTED_FOR_S = 3
-"""An older copy admits nobody, since it may lack a revocation."""
 _READ_WAIT_S = 3
 
 
@@ -98,7 +96,7 @@ class Keyring:
             raise unauthorized("This API key has expired")
         return Access(entry.owner, id_of(digest), entry.metrics, sees_owners=entry.metrics)
 
-    async def catch_up(self, max_age_s: float = _TRUSTED_FOR_S) -> None:
+    async def catch_up(self, max_age_s: float = KEYS_TRUSTED_FOR_S) -> None:
         """Return once the copy has every change that is older than `max_age_s`. Raises a 503."""
         since = time.monotonic() - max_age_s
         if self._read_at >= since:

@@ -43,6 +43,8 @@ function ops.adopt_key(args)
   store_key(args.id, args.digest, args.owner, args.label)
   call('HSET', key_record(args.id), 'adopted', 1)
   call('HSET', P .. 'adoptions', args.former, args.owner)
+  call('DEL', P .. 'owner:' .. args.former, secret_key(args.former))
+  call('ZREM', P .. 'owners', args.former)
   call('SADD', P .. 'adopted:' .. args.owner, args.former)
   call('HSET', secret_key(args.owner), 'shared_until', int(now + tonumber(args.overlap_ms)))
   return 'adopted'

@@ -121,6 +121,12 @@ do
     return names
   end
 
+  -- Returns the owner that has adopted this one, if any, and whether this one has keys.
+  function ops.before_deleting(args)
+    local current = current_owner(args.owner)
+    return {current ~= args.owner and current, call('EXISTS', P .. 'keys:' .. args.owner)}
+  end
+
   -- The first steps of deleting an owner: revokes its keys, and deletes what is queued, running or
   -- open, so that its work stops. Returns whether that is done.
   function ops.stop_owner(args)
