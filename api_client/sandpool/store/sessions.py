@@ -108,6 +108,7 @@ def send(
         request=to_json(request),
         digests=" ".join(digests),
         runs_code=request.runs_code,
+        may_store=request.kind not in ("open", "list"),
         ceilings=ceilings.text,
     )
     if isinstance(sent, list):
@@ -197,6 +198,14 @@ def answer(
         started_at=started_at_ms,
         end_reason=end_reason,
         **output.result_arguments(run, unsent, run.cpu_s),
+    )
+
+
+def charge_last_call(message: CallMessage, cpu_s: float) -> Operation[None]:
+    """Count the CPU time of a call that its session's end has interrupted."""
+    cpu_us = round(cpu_s * 1e6)
+    yield from call(
+        "charge_last_call", id=message.session_id, call_id=message.call_id, cpu_us=cpu_us
     )
 
 

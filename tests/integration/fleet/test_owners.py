@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from sandpool import Case, Job
+from sandpool import Case, Job, SessionLost
 from tests.support.jobs import PATIENCE_S
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
@@ -77,3 +77,12 @@ def test_usage_has_the_cpu_time_of_compilers_and_session_calls(full_client):
     assert sum(day.cpu_s for day in compiles.usage()) > result.cases[0].cpu_s + 0.05
     assert sum(day.cpu_s for day in chats.usage()) >= call.cpu_s > 0.2
     assert sum(day.session_s for day in chats.usage()) >= call.wall_s
+
+
+def test_closing_a_session_does_not_escape_the_cpu_time_of_its_call(client):
+    owner = client.scoped(uuid.uuid4().hex)
+    code = f"{BURNS}\nprint('burnt', flush=True)\nimport time; time.sleep(60)"
+    with owner.session() as session, pytest.raises(SessionLost):
+        session.run(code, on_output=lambda *_: session.close())
+
+    eventually(lambda: sum(day.cpu_s for day in owner.usage()) > 0.2)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandpool import ConfigError, Job, NotFound
+from sandpool import ConfigError, InvalidJob, Job, NotFound
 from sandpool.store import leases, sessions
 from tests.support.store import printed
 
@@ -52,6 +52,18 @@ def test_a_blob_stays_for_the_other_jobs_and_owners_that_have_it(store, ann):
 
     store.collect()
     assert store.blobs() == set()
+
+
+def test_a_job_whose_retry_was_deleted_is_retried_anew_within_its_quotas(store, ann):
+    handle = ann.submit("pass", priority="high")
+    store.drain()
+    handle.retry().delete()
+
+    store.client.set_owner("ann", max_priority="low")
+    with pytest.raises(InvalidJob, match="max_priority"):
+        handle.retry()
+    store.client.set_owner("ann", max_priority="high")
+    assert handle.retry().status() == "queued"
 
 
 def test_an_owner_deletes_nothing_of_another(store, ann):

@@ -74,13 +74,48 @@ def test_deleting_a_running_job_does_not_escape_its_cpu_time(store, ann):
     assert (day.jobs, day.cpu_s, day.stored_bytes) == ({"cancelled": 1}, 3, 0)
 
 
-def test_a_sessions_time_is_split_at_midnight_and_its_calls_add_cpu_time(store, ann):
-    store.jump(TO_MIDNIGHT_S - 2)
+def call_on_anns_session(store, kind):
     store.add_worker(1)
     spec = sessions.SessionSpec(runtime="python", limits={}, idle_timeout_s=60)
     store.run(sessions.create("s", "worker", spec, 60, {}), owner="ann")
-    store.run(sessions.send("s", "call", sessions.CallRequest(kind="open"), {}), owner="ann")
-    (message,) = store.run(sessions.receive("worker", b"0", 1))
+    store.run(sessions.send("s", kind, sessions.CallRequest(kind=kind), {}), owner="ann")
+    return store.run(sessions.receive("worker", b"0", 1))[-1]
+
+
+def test_a_call_that_ends_after_its_session_adds_its_cpu_time_once(store, ann):
+    message = call_on_anns_session(store, "python")
+    store.run(sessions.end("s", "it was closed"))
+
+    for _ in range(2):
+        store.run(sessions.answer(message, 0, printed("", cpu_s=50)))
+
+    assert ann.usage()[0].cpu_s == 50
+
+
+@pytest.mark.parametrize("kind", ["python", "shell", "write", "read"])
+def test_max_stored_mb_refuses_each_call_that_can_store_more(store, ann, kind):
+    ann.upload(bytes(MIB))
+    store.client.set_owner("ann", max_stored_mb=1)
+
+    with pytest.raises(QuotaExceeded, match="max_stored_mb"):
+        call_on_anns_session(store, kind)
+    assert call_on_anns_session(store, "list").call_id == "list"
+
+
+def test_inputs_that_another_quota_refuses_are_not_left_in_the_blob_store(store, ann):
+    store.client.set_owner("ann", max_stored_mb=1, max_queued=1)
+    ann.submit("pass")
+
+    with pytest.raises(QuotaExceeded, match="max_queued"):
+        ann.submit("pass", files={"large": bytes(3 * MIB)})
+    store.collect()
+
+    assert store.blobs() == set()
+
+
+def test_a_sessions_time_is_split_at_midnight_and_its_calls_add_cpu_time(store, ann):
+    store.jump(TO_MIDNIGHT_S - 2)
+    message = call_on_anns_session(store, "open")
     for _ in range(2):
         store.run(sessions.answer(message, 0, printed("", cpu_s=0.5)))
 

@@ -182,6 +182,7 @@ class HostedSession:
                 run = StoredRun(status="failed", message=str(error))
             self._abandoned.discard(message.call_id)
             if run.status == "cancelled" and self._interrupts:
+                self._do(sessions.charge_last_call(message, run.cpu_s))
                 raise _Ended(self._reason)
             if not sandbox.is_waiting():
                 self._record_reason(f"a call broke its sandbox ({run.message.rstrip('.')})")

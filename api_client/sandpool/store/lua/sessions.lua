@@ -98,9 +98,10 @@ function ops.send_call(args)
     return 0
   end
   local owner = current_owner(session.owner or '')
-  local refusal = args.runs_code == '1' and (
-    args.ceilings ~= ceilings_of(OWNER) and {'ceilings_changed', ''} or storage.refusal(owner, 1, {})
-  )
+  if args.runs_code == '1' and args.ceilings ~= ceilings_of(OWNER) then
+    return {'ceilings_changed', ''}
+  end
+  local refusal = args.may_store == '1' and storage.refusal(owner, 1, {})
   if refusal then
     return refusal
   end
@@ -136,6 +137,17 @@ function ops.call_output(args)
   end
 end
 
+-- Adds the CPU time of the call that was running as its session ended, which gets no answer.
+function ops.charge_last_call(args)
+  even_when_full()
+  local key = session_key(args.id)
+  local session = fields_of(key, 'owner', 'waiting')
+  if string.find(session.waiting or '', args.call_id, 1, true)
+    and call('HSETNX', key, 'last_call_charged', 1) == 1 then
+    usage.add(current_owner(session.owner or ''), usage.today, 'cpu_us', tonumber(args.cpu_us))
+  end
+end
+
 function ops.answer_call(args)
   even_when_full()
   local id, call_id, session = args.id, args.call_id, live_session(args.id)
@@ -158,6 +170,8 @@ function ops.answer_call(args)
     if args.end_reason == '' then
       usage.count_session(session_key(id))
     end
+  else
+    ops.charge_last_call(args)
   end
   if args.end_reason ~= '' then
     end_session(id, args.end_reason)

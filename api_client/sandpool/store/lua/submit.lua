@@ -128,7 +128,7 @@ function ops.submit(args)
   return {'accepted', id}
 end
 
--- Submits an ended job again under a new id, once.
+-- Submits an ended job again under a new id, once, unless that job has been deleted.
 function ops.retry(args)
   local old_id, id = args.id, args.new_id
   local job = job_of(old_id, 'finished_at', 'retried_as', 'runtime', 'priority', 'spec',
@@ -136,7 +136,7 @@ function ops.retry(args)
   if not job or not job.finished_at then
     return {job and 'unfinished' or 'unknown', old_id}
   end
-  if job.retried_as then
+  if job.retried_as and call('EXISTS', job_key(job.retried_as)) == 1 then
     return {'accepted', job.retried_as}
   end
   job.id, job.start_within_ms = id, ''

@@ -53,14 +53,19 @@ class SubmitVerbs(RedisContext):
 
     def retry(self, job_id: str) -> Operation[str]:
         """The quotas are those of the job's owner, whoever asks."""
-        record = yield from jobs.read_job(job_id, "status owner retried_as")
+        record = yield from jobs.read_job(job_id, "status owner")
         policy = (yield from self.published()).policy
 
         def attempt(ceilings: Ceilings) -> Operation[str]:
-            if ceilings != NO_CEILINGS and "retried_as" not in record:
-                _check_retry((yield from self.job(job_id)), ceilings.quotas)
+            refusal = None
+            if ceilings != NO_CEILINGS:
+                refusal = _retry_refusal((yield from self.job(job_id)), ceilings.quotas)
+            # It may have been retried before the ceiling was set.
+            ceilings = ONLY_IF_REPEATED if refusal else ceilings
             bounds = policy.max_queued, self.owner_max_queued, ceilings
             verdict, detail = yield from jobs.retry(job_id, _new_id(), *bounds)
+            if verdict == "ceilings_changed" and refusal:
+                raise refusal
             if verdict == "unfinished":
                 status = record["status"]
                 raise InvalidJob(f"Job {job_id} is still {status}; wait for it, or cancel it.")
@@ -158,14 +163,13 @@ class SubmitVerbs(RedisContext):
             max_priority=quotas.max_priority if quotas else None,
         )
         verdict, detail = yield from jobs.submit(request)
-        if verdict == "max_stored_mb":  # Or refused inputs would be stored beyond the quota.
+        # Refused inputs stay until their reservation expires, so a prompt retry uploads nothing.
+        # An owner's do not, since they would be stored beyond its quota.
+        if verdict == "accepted" or self.owner:
             yield from blobs.release(encoder.reservation)
         if verdict == "ceilings_changed" and refusal:
             raise refusal
-        accepted = self._accepted(verdict, detail, policy, len(given))
-        # After a refusal the reservation is left to expire, so a prompt retry uploads nothing.
-        yield from blobs.release(encoder.reservation)
-        return accepted
+        return self._accepted(verdict, detail, policy, len(given))
 
     def _validate(
         self, given: Sequence[Job], hook: str | None, published: fleet.FleetConfig
@@ -238,13 +242,14 @@ def _over_max_queued(count: int, most: int, wait_s: int) -> QuotaExceeded:
     )
 
 
-def _check_retry(job: Job, quotas: Quotas) -> None:
+def _retry_refusal(job: Job, quotas: Quotas) -> OverCeiling | None:
     """A retry keeps the limits that its job ran with, so none of them can be lowered."""
     try:
         check_jobs([job], quotas)
     except OverCeiling as error:
         cause = str(error).rpartition("; ")[0]
-        raise OverCeiling(f"{cause}; submit the job anew, within the quota.", error.quota) from None
+        return OverCeiling(f"{cause}; submit the job anew, within the quota.", error.quota)
+    return None
 
 
 def _identity(new: NewJob) -> object:
