@@ -10,7 +10,7 @@ from sandpool import Client
 from sandpool.models.reports import WorkerInfo
 from sandpool.settings import Settings
 from sandpool.store import blobs, fleet, leases, usage
-from sandpool.store.connection import Connection, lua_source
+from sandpool.store.connection import Connection
 from sandpool.store.queues import queue_names
 from sandpool.store.records import JOB_FORMAT, Content, StoredRun
 
@@ -47,7 +47,6 @@ class _ClockedRedis(redis.Redis):
     now_ms = START_MS
 
     def register_script(self, source):
-        assert source == lua_source()
         script = super().register_script(with_test_clock(source))
         return lambda args: script(args=(*args, self.now_ms))
 

@@ -15,7 +15,7 @@ _Yielded = TypeVar("_Yielded")
 
 @dataclass(frozen=True, slots=True)
 class ScriptCall:
-    """Run `ops.<operation>` of the Lua script, which reads each argument as `args.<name>`."""
+    """Run `ops.<operation>` as a Lua script, which reads each argument as `args.<name>`."""
 
     operation: str
     args: Mapping[str, Any]

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from sandpool import Client, ConfigError, Job, RedisUnavailable
-from sandpool.store.connection import lua_source
+from sandpool.store.scripts import lua_source
 from tests.support.fleet import SANDPOOL
 from tests.support.redis_server import RedisServer
 from tests.support.replication import Group, ManagedPair

@@ -5,7 +5,7 @@ import pytest
 import redis
 
 from sandpool.store.commands import script_call
-from sandpool.store.connection import lua_source
+from sandpool.store.scripts import lua_source
 
 
 @pytest.fixture(params=["redis", "fakeredis"])
@@ -14,8 +14,7 @@ def evaluate(request, store):
     server = store.raw if request.param == "redis" else fakeredis.FakeRedis(protocol=2)
 
     def evaluate(expression, **args):
-        library, _, dispatch = lua_source().rpartition("\n")
-        source = f"{library}\nfunction ops.probe(args) return {expression} end\n{dispatch}"
+        source = f"{lua_source()}\nlocal args = named_arguments()\nreturn {expression}"
         return server.eval(source, 0, "probe", "test:", "", *script_call("probe", **args).encoded)
 
     return evaluate

@@ -7,8 +7,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
-from importlib.resources import files
+from functools import partial
 from typing import Any
 
 import redis
@@ -40,12 +39,6 @@ from sandpool.store.connection.primary import Route, primary_of
 from sandpool.store.connection.replication import Confirmation, needs_confirmation
 from sandpool.threads import in_own_thread, in_owners_thread
 
-# Each file may use the local functions of those before it.
-_LUA_FILES = (
-    "prelude owners keys webhook_secrets indexes turns queue release blobs usage storage files "
-    "webhooks lifecycle stints submit reaper fleet sessions reading finding session_memory quotas "
-    "adoption deletion"
-)
 _RETRY_EVERY_S = 0.1
 _SLOW_CONNECTS = 3
 """Connect timeouts that are always retried, since a burst can stall an event loop that long."""
@@ -53,13 +46,6 @@ _POLICY_FRESH_FOR_S = 5
 
 _Action = RedisRequest | Blocking | Pause
 _Actions = Generator[_Action, Any, T]
-
-
-@cache
-def lua_source() -> str:
-    folder = files("sandpool.store") / "lua"
-    parts = [(folder / f"{name}.lua").read_text("utf-8") for name in _LUA_FILES.split()]
-    return "\n".join([*parts, "return release_jobs(ops[ARGV[1]](named_arguments()))"])
 
 
 class _BaseConnection:
@@ -187,7 +173,7 @@ class Connection(_BaseConnection):
         client = self._given_client or open_client(
             route.url, needs_primary=self._primary.has_sentinels
         )
-        return Pool(client, route, lua_source())
+        return Pool(client, route)
 
 
 class AsyncConnection(_BaseConnection):
@@ -259,9 +245,9 @@ class AsyncConnection(_BaseConnection):
 
     def _open(self, route: Route) -> Pool:
         if self._opener:
-            return Pool(self._opener(), route, lua_source())
+            return Pool(self._opener(), route)
         client = open_client(route.url, needs_primary=self._primary.has_sentinels, is_async=True)
-        return Pool(client, route, lua_source())
+        return Pool(client, route)
 
 
 async def _close_idle(pool: Pool) -> None:

@@ -16,6 +16,7 @@ from sandpool.store.commands import ReadInfo, ReadStream, ScriptCall, as_fields
 from sandpool.store.connection.errors import Demoted, WrongMode
 from sandpool.store.connection.primary import Route
 from sandpool.store.connection.replication import Confirmation
+from sandpool.store.scripts import script_for
 
 CONNECT_TIMEOUT_S = 2
 _OPTIONS: dict[str, Any] = {
@@ -45,12 +46,12 @@ class RedisRequest:
 
 
 class Pool:
-    """A sync or async client for one route, with the Lua script."""
+    """A sync or async client for one route, with the Lua scripts."""
 
-    def __init__(self, client: Any, route: Route, source: str) -> None:
+    def __init__(self, client: Any, route: Route) -> None:
         self.client = client
         self.route = route
-        self._script = client.register_script(source)
+        self._script = functools.cache(lambda name: client.register_script(script_for(name)))
 
     def send(self, request: RedisRequest) -> Any:
         """The reply from a sync client, or an awaitable of it from an async one.
@@ -67,13 +68,14 @@ class Pool:
             streams = {prefix + key: after for key, after in positions}
             reply = target.xread(streams, command.count, wait_ms)
         else:
+            script = self._script(command.operation)
             args = (command.operation, prefix, request.owner, *command.encoded)
             if not confirmation:
-                reply = self._script(args=args)
+                reply = script(args=args)
             elif request.with_source:
-                reply = target.eval(self._script.script, 0, *args)
+                reply = target.eval(script.script, 0, *args)
             else:
-                reply = target.evalsha(self._script.sha, 0, *args)
+                reply = target.evalsha(script.sha, 0, *args)
         if not confirmation:
             return reply
         confirmation.add_to(target)

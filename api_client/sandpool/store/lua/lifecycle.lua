@@ -300,4 +300,6 @@ function ops.cancel(args)
 end
 
 -- Cancels the jobs of a submit that the replicas did not confirm, and does not wait for them.
-ops.withdraw = ops.cancel
+function ops.withdraw(args)
+  return ops.cancel(args)
+end

@@ -1,4 +1,5 @@
--- The files of this folder run as one script, so every change of state is one atomic step.
+-- Each function in `ops` runs as one script, so every change of state is one atomic step. scripts.py
+-- gives it the functions that it names, directly or not, so never look one up by a computed name.
 -- ARGV is the operation's name, the key prefix, the caller's owner, then the named arguments.
 -- A caller with an owner sees only that owner's records; one without sees them all. Operations are
 -- idempotent, since a reply can be lost. Times are from Redis's clock, in milliseconds.
