@@ -74,8 +74,12 @@ class Backlog:
         return int(memory["used_memory"] - memory["mem_not_counted_for_evict"])
 
     def _redis_us(self, operation: Callable[[], object]) -> int:
-        self._site.redis.config_resetstat()
+        # CONFIG RESETSTAT would make each command in the script allocate a new latency histogram.
+        before = self._script_us()
         operation()
+        return self._script_us() - before
+
+    def _script_us(self) -> int:
         return int(self._site.redis.info("commandstats")["cmdstat_evalsha"]["usec"])
 
 
