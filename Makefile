@@ -1,8 +1,9 @@
 BIN := .venv/bin
+DEPLOY_TESTS := tests/acceptance/deploy tests/acceptance/benchmarks
 
 # Targets share one virtual environment and one package manager.
 .NOTPARALLEL:
-.PHONY: help demo test test-unit bench lint format check constraints venv
+.PHONY: help demo test test-unit test-deploy test-all bench lint format check constraints venv
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -13,7 +14,13 @@ demo: ## Set up this machine, then run an example job
 
 test: ## Set up this machine, then run the tests (ARGS="-k name" goes to pytest)
 	@deploy/setup.sh test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(addprefix --ignore=,$(DEPLOY_TESTS)) $(ARGS)
+
+test-deploy: ## Test Compose, Helm, systemd and the alerts, and whole fleets under faults
+	@deploy/setup.sh test
+	$(BIN)/pytest $(DEPLOY_TESTS) $(ARGS)
+
+test-all: test test-deploy ## Run test, then test-deploy
 
 test-unit: venv ## Run the tests that need neither Docker nor Redis, in under a minute
 	$(BIN)/pytest tests/unit $(ARGS)
@@ -32,7 +39,7 @@ format: venv ## Sort imports and format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-check: lint test ## Run lint, then test
+check: lint test-all ## Run lint, then test-all
 
 constraints: ## Rewrite constraints.txt from .venv, after adding what pyproject.toml asks for
 	@deploy/setup.sh constraints

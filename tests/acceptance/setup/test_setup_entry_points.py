@@ -24,14 +24,16 @@ def test_make_demo_stops_when_the_set_up_does(machine: Machine) -> None:
     assert machine.calls("python examples") == []
 
 
-@pytest.mark.parametrize(("failing", "status"), [("nothing", 0), ("lint", 1), ("test", 1)])
-def test_ci_runs_lint_and_tests_and_fails_if_either_does(
+@pytest.mark.parametrize(
+    ("failing", "status"), [("nothing", 0), ("lint", 1), ("test", 1), ("test-deploy", 1)]
+)
+def test_ci_runs_lint_and_tests_and_fails_if_any_does(
     machine: Machine, failing: str, status: int
 ) -> None:
     machine.command("make", f'[ "$CI" = true ] && [ "$1" != {failing} ]')
 
     assert machine.run("bash", ".ci/run").returncode == status
-    assert machine.calls("make") == ["make lint", "make test"]
+    assert machine.calls("make") == ["make lint", "make test", "make test-deploy"]
 
 
 def test_an_unknown_subcommand_prints_the_usage_and_does_nothing(machine: Machine) -> None:
