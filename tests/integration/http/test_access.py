@@ -84,8 +84,9 @@ def test_one_key_reaches_nothing_of_another_by_any_route(api, server, new_key):
 
     assert len(answers) > 50
     assert [each.request for each in answers if each.status_code != 404] == []
-    for kind in ("jobs", "files", "sessions"):
-        assert other.get(f"/v1/{kind}").json()[kind] == []
+    assert other.get("/v1/jobs").json() == {"jobs": [], "next_cursor": None}
+    for kind in ("files", "sessions"):
+        assert other.get(f"/v1/{kind}").json() == {kind: []}
     assert other.post("/v1/jobs", json=writes).json()["id"] != result["job_id"]
     assert not [id for some in ids.values() for id in some if id in other.get("/metrics").text]
     assert api.get(f"/v1/sessions/{session['id']}/files/made").text == "private"

@@ -32,7 +32,10 @@ def test_a_job_is_accepted_and_its_result_can_be_fetched(api):
     )
     assert api.get(accepted.headers["location"]).json() == job
     assert [each["id"] for each in api.get("/v1/jobs?status=ok").json()["jobs"]] == [job["id"]]
-    assert api.get("/v1/jobs?status=queued&status=error").json()["jobs"] == []
+    assert api.get("/v1/jobs?status=queued&status=error").json() == {
+        "jobs": [],
+        "next_cursor": None,
+    }
 
 
 def test_a_programs_failure_is_a_result(api):
@@ -178,7 +181,7 @@ def test_a_bad_job_is_refused_with_its_cause(stalled, body, words):
     response = stalled.post("/v1/jobs", content=body, headers={"content-type": "application/json"})
 
     assert (response.status_code, words in response.text) == (422, True), response.text
-    assert stalled.get("/v1/jobs").json()["jobs"] == []
+    assert stalled.get("/v1/jobs").json() == {"jobs": [], "next_cursor": None}
 
 
 def test_a_batch_names_its_bad_job_and_is_bounded_in_cases(stalled):
@@ -187,7 +190,7 @@ def test_a_batch_names_its_bad_job_and_is_bounded_in_cases(stalled):
 
     assert "jobs[1]" in submit({"code": ""}, {"code": "", "stdin": {"base64": "!"}})
     assert "20000 cases" in submit(*[{"code": "", "cases": [{}] * 2000}] * 11)
-    assert stalled.get("/v1/jobs").json()["jobs"] == []
+    assert stalled.get("/v1/jobs").json() == {"jobs": [], "next_cursor": None}
 
 
 def test_a_body_that_is_not_marked_as_json_gets_the_remedy(stalled):

@@ -246,7 +246,7 @@ def test_errors_have_judge0s_form(stalled):
         answer("GET", f"{ONE}?page=0"),
     ):
         assert (status, set(body)) == (400, {"error"})
-    assert stalled.get("/v1/jobs").json()["jobs"] == []
+    assert stalled.get("/v1/jobs").json() == {"jobs": [], "next_cursor": None}
 
 
 def test_a_full_queue_takes_none_of_a_batch(stalled):

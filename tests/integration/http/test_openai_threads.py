@@ -165,7 +165,7 @@ def test_a_field_that_cannot_be_honoured_is_refused_by_name(sdk, api, fields, pa
         sdk.beta.threads.create_and_run(**asking("1", **fields))
 
     assert refusal.value.param == param
-    assert api.get("/v1/jobs").json()["jobs"] == []
+    assert api.get("/v1/jobs").json() == {"jobs": [], "next_cursor": None}
 
 
 def test_a_run_that_is_sent_again_with_its_idempotency_key_is_the_same_run(sdk):
