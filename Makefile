@@ -23,7 +23,7 @@ test-deploy: ## Test Compose, Helm, systemd and the alerts, and whole fleets und
 test-all: test test-deploy ## Run test, then test-deploy
 
 test-unit: venv ## Run the tests that need neither Docker nor Redis, in under a minute
-	$(BIN)/pytest tests/unit $(ARGS)
+	$(BIN)/pytest tests/unit -n auto $(ARGS)
 
 bench: ## Measure sandpool beside its peers (ARGS="--share 0.2 small" for a part, in short)
 	@deploy/setup.sh demo
