@@ -20,9 +20,9 @@ MAX_KEY_CHARS = 4096
 MAX_LIFETIME_S = 100 * 365 * 86400
 DEFAULT_OVERLAP_S = 86400
 """How long webhooks are still signed with a secret that has been replaced."""
+MAX_OVERLAP_S = 30 * 86400
 KEYS_TRUSTED_FOR_S = 3
 """A server whose copy of the keys is older admits nobody, since it may lack a revocation."""
-MAX_OVERLAP_S = 30 * 86400
 _ID_CHARS = 16
 
 

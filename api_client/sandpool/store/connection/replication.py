@@ -31,7 +31,7 @@ _UNCONFIRMED = frozenset(
         "key_changes",
     }
 )
-"""Every other operation of the script is confirmed."""
+"""Every other operation is confirmed."""
 
 
 def needs_confirmation(command: Command) -> bool:
