@@ -1,10 +1,12 @@
 import os
 import signal
+from typing import get_args
 
 import pytest
 
 from sandpool import DockerUnavailable
 from sandpool.runtimes import load_runtimes
+from sandpool.settings import EngineName
 from sandpool_worker.docker_daemon import connect
 from sandpool_worker.images import build_images
 from tests.support.fleet import Fleet
@@ -12,13 +14,26 @@ from tests.support.jobs import PATIENCE_S
 from tests.support.waiting import eventually, missing
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--engine", choices=get_args(EngineName), default="docker", help="for every worker"
+    )
+
+
+@pytest.fixture(scope="session")
+def engine_name(request):
+    return request.config.getoption("engine")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_settings(tmp_path_factory):
+def _own_settings(tmp_path_factory, engine_name):
     """No test reads the developer's settings, or touches their `sandpool up`."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("SANDPOOL_")]:
             patch.delenv(name)
         patch.setenv("SANDPOOL_HOME", str(tmp_path_factory.mktemp("home")))
+        if engine_name != "docker":
+            patch.setenv("SANDPOOL_ENGINE", engine_name)
         yield
 
 

@@ -97,7 +97,11 @@ class BlobStoreError(SandpoolError):
     """The blob store is missing, full, or not the one that the other hosts use."""
 
 
-class DockerUnavailable(SandpoolError):
+class EngineUnavailable(SandpoolError):
+    """The engine that runs the sandboxes cannot be reached, or cannot enforce the limits."""
+
+
+class DockerUnavailable(EngineUnavailable):
     """Docker cannot be reached, or cannot enforce the limits."""
 
 

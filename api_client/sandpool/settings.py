@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from sandpool.errors import ConfigError
 from sandpool.models.paths import local_path
 
+EngineName = Literal["docker", "oci"]
 BlobLocation = Path | str
 """A directory, or an s3:// URL."""
 _Path = Annotated[Path, AfterValidator(lambda path: local_path(path).expanduser().absolute())]
@@ -82,6 +83,7 @@ class Settings(BaseSettings):
     redis_replicas: Annotated[int, Field(ge=0, le=100)] = 0
 
     # Workers.
+    engine: Annotated[EngineName, _ANY_CASE] = "docker"
     slots: Annotated[int, Field(gt=0, le=1024)] | None = None
     worker_memory_mb: Annotated[int, Field(ge=64)] | None = None
     warm: Annotated[int, Field(ge=0, le=1024)] | None = None
@@ -91,6 +93,11 @@ class Settings(BaseSettings):
     metrics_port: Annotated[int, Field(gt=0, lt=65536)] | None = None
     log_format: Annotated[Literal["text", "json"], _ANY_CASE] = "text"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = "info"
+
+    # The OCI engine.
+    oci_runtime: str | None = None
+    oci_dir: _Path = Path("/var/lib/sandpool-oci")
+    oci_first_uid: Annotated[int, Field(ge=65536, le=2**31 - 2**17)] = 1_900_000_000
 
     flower_password: SecretStr | None = None
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sandpool.cli.options import Slots
+from sandpool.cli.options import EngineChoice, Slots
 from sandpool.cli.signals import exit_on_interrupt, raise_on_termination
 from sandpool.cli.terminal import Activity, note
 from sandpool.errors import ConfigError, SandpoolError, UnknownRuntime
@@ -44,6 +44,7 @@ def worker(
     builds: Annotated[
         bool, typer.Option("--build", help="Build a missing image when a job needs it.")
     ] = False,
+    engine: EngineChoice = None,
 ) -> None:
     """Run jobs from the queue until stopped.
 
@@ -53,7 +54,11 @@ def worker(
     from sandpool_worker.service import run_worker
 
     settings = load_settings(
-        slots=slots, worker_memory_mb=memory_mb, metrics_port=metrics_port, log_format=log_format
+        slots=slots,
+        worker_memory_mb=memory_mb,
+        metrics_port=metrics_port,
+        log_format=log_format,
+        engine=engine,
     )
     code = 0
     try:
@@ -125,6 +130,7 @@ def flower(
 def doctor(
     runtime: Annotated[str, typer.Option(help="The Python runtime to run the jobs in.")] = "python",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    engine: EngineChoice = None,
 ) -> None:
     """Check this host, and prove with real jobs that each limit and guard takes effect."""
     from rich.console import Console
@@ -134,7 +140,7 @@ def doctor(
     from sandpool_worker.doctor.checks import run_checks
 
     with Console(stderr=True).status("Checking this host"):
-        findings = list(run_checks(load_settings(), runtime))
+        findings = list(run_checks(load_settings(engine=engine), runtime))
     if as_json:
         print(json.dumps([finding._asdict() for finding in findings]))
     else:

@@ -1,9 +1,11 @@
 """Flags that several commands have."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
+
+from sandpool.settings import EngineName
 
 
 def port_option(name: str, help: str) -> Any:
@@ -25,6 +27,14 @@ Slots = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Jobs at one time. The default follows from Docker's cores and memory.",
+        help="Jobs at one time. The default follows from the host's cores and memory.",
+    ),
+]
+EngineChoice = Annotated[
+    str | None,
+    typer.Option(
+        "--engine",
+        metavar="|".join(get_args(EngineName)),
+        help="What runs the sandboxes. docker by default.",
     ),
 ]

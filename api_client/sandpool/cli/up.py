@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sandpool.cli import signals
-from sandpool.cli.options import Slots, port_option
+from sandpool.cli.options import EngineChoice, Slots, port_option
 from sandpool.cli.serve import Host, NoAuth
 from sandpool.cli.terminal import note
 from sandpool.errors import StartupError
@@ -49,14 +49,15 @@ def up(
     flower_port: Annotated[
         int | None, port_option("--flower-port", "5555 by default, or a free one if it is taken.")
     ] = None,
+    engine: EngineChoice = None,
 ) -> None:
     """Run Redis, a worker, Flower and optionally the HTTP API until Ctrl-C."""
     api = None
     if api_port is not None or host is not None or no_auth:
-        api = load_config(host, api_port, no_auth=no_auth, slots=slots)
+        api = load_config(host, api_port, no_auth=no_auth, slots=slots, engine=engine)
         with listen(api) as listener:  # Checks that the port is free, and chooses one for 0.
             api = replace(api, port=listener.getsockname()[1])
-    settings = api.settings if api else load_settings(slots=slots)
+    settings = api.settings if api else load_settings(slots=slots, engine=engine)
     stack = LocalStack.persistent(settings)
     port = None if no_flower else _choose_port(flower_port)
     flower = "off" if port is None else access.describe(settings, access.LOOPBACK, port)

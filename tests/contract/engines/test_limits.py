@@ -236,8 +236,8 @@ def test_a_cases_own_limit_ends_with_it(result):
     assert [case.status for case in result.cases] == ["timeout", "ok"]
 
 
-def test_time_in_the_queue_does_not_count(fleet, start_worker):
-    start_worker(slots=1, warm=0)
+def test_time_in_the_queue_does_not_count(fleet):
+    fleet.start_worker(slots=1, warm=0)
     blocker = fleet.client.submit(bash("echo started; sleep 999"))
     until_output(blocker, "started", PATIENCE_S)
 

@@ -24,7 +24,8 @@ def test_the_public_names_are_these():
     assert " ".join(sorted(EXPORTED)) == (
         "AdoptedKey ApiKey AsyncBatch AsyncClient AsyncHandle AsyncResultStream AsyncSession "
         "Batch BatchProgress BlobStoreError BuildError Case CaseResult Checker Client Compare "
-        "CompareMode ConfigError Delivery DockerUnavailable Entry Event File FinalStatus "
+        "CompareMode ConfigError Delivery DockerUnavailable EngineUnavailable "
+        "Entry Event File FinalStatus "
         "FleetStatus Handle IdempotencyConflict InvalidJob Job JobFields JobInfo JobUpdate "
         "LimitName Limits NewKey NewerFormat NotFound Owner OwnerLoad Priority QueueDepth "
         "QueueFull QuotaChanges QuotaExceeded Quotas RedisUnavailable Result ResultStream "

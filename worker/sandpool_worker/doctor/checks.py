@@ -31,11 +31,12 @@ def run_checks(settings: Settings, runtime_name: str) -> Iterator[Finding]:
         choices = ", ".join(name for name, each in runtimes.items() if each.forks)
         raise ConfigError(f"The doctor's jobs need a Python runtime; choose from {choices}.")
     try:
-        engine = connect_engine()
+        engine = connect_engine(settings)
     except SandpoolError as error:
-        yield Finding.from_message(engine_name(), "fail", error)
+        name = engine_name(settings)
+        yield Finding.from_message(name, "fail", error)
         yield from _check_stores(settings)
-        yield Finding("limits and guards", "note", f"Not checked, since they need {engine_name()}.")
+        yield Finding("limits and guards", "note", f"Not checked, since they need {name}.")
         return
     yield from engine.diagnose(runtimes)
     yield from _check_stores(settings)

@@ -1,17 +1,17 @@
 """The engines, and the one place that chooses among them."""
 
+from sandpool.settings import Settings
 from sandpool_worker.engines.docker.engine import DockerEngine
 from sandpool_worker.sandbox.engine import Engine
 
-ENGINES: dict[str, type[Engine]] = {"docker": DockerEngine}
-DEFAULT_ENGINE = "docker"
+_NAMES = {"docker": DockerEngine.name}
 
 
-def engine_name() -> str:
+def engine_name(settings: Settings) -> str:
     """What messages call the engine in use, even if it cannot be reached."""
-    return ENGINES[DEFAULT_ENGINE].name
+    return _NAMES[settings.engine]
 
 
-def connect_engine() -> Engine:
+def connect_engine(settings: Settings) -> Engine:
     """The engine in use. Raises a `SandpoolError` if it cannot run sandboxes safely here."""
-    return ENGINES[DEFAULT_ENGINE]()
+    return DockerEngine()
