@@ -32,6 +32,7 @@ from supervisor.serve import serve  # noqa: E402
 
 del sys.meta_path[0]
 
-# `serve` returns only in a forked child. The program then runs with an almost empty call stack, and
-# exits through the interpreter's normal shutdown.
-run_script(*serve(sys.argv[1:]))
+# `serve` returns only in a forked child, so the program runs with an almost empty call stack.
+# A preloaded library may have work to do at the interpreter's shutdown.
+_PRELOAD = sys.argv[1:]
+run_script(*serve(_PRELOAD), may_exit_quickly=not _PRELOAD)

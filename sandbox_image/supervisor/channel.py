@@ -5,10 +5,10 @@ The worker's side, and the order in which frames may come, is sandpool_worker/sa
 
 from __future__ import annotations
 
-import json
 import os
 import select
-import struct
+
+from supervisor import payloads
 
 TYPE_CHECKING = False  # Importing `typing` would slow the start of every container.
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ STDOUT, STDERR, FED, NOTICE, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"
 FILE, DATA = b"F", b"D"
 
 CHUNK_BYTES = 64 * 1024
-_HEADER = struct.Struct(">cI")
+_HEADER_BYTES = 5
 
 
 class Channel:
@@ -47,10 +47,10 @@ class Channel:
 
     def send(self, kind: bytes, payload: bytes = b"") -> None:
         """Queue a frame. A later `wait` writes it."""
-        self._outgoing += _HEADER.pack(kind, len(payload)) + payload
+        self._outgoing += kind + len(payload).to_bytes(4, "big") + payload
 
     def send_json(self, kind: bytes, **fields: object) -> None:
-        self.send(kind, json.dumps(fields).encode())
+        self.send(kind, payloads.dump(fields))
 
     def flush(self) -> None:
         while self._outgoing:
@@ -58,13 +58,13 @@ class Channel:
 
     def take(self) -> tuple[bytes, bytes] | None:
         """The next frame, if all of it has arrived."""
-        if len(self._incoming) < _HEADER.size:
+        if len(self._incoming) < _HEADER_BYTES:
             return None
-        kind, length = _HEADER.unpack_from(self._incoming)
-        end = _HEADER.size + length
+        kind, length = bytes(self._incoming[:1]), int.from_bytes(self._incoming[1:5], "big")
+        end = _HEADER_BYTES + length
         if len(self._incoming) < end:
             return None
-        payload = bytes(self._incoming[_HEADER.size : end])
+        payload = bytes(self._incoming[_HEADER_BYTES:end])
         del self._incoming[:end]
         return kind, payload
 

@@ -9,7 +9,6 @@ import _signal  # type: ignore[import-not-found]
 import io
 import os
 import resource
-import signal
 import sys
 
 from supervisor import fd_cache, linux
@@ -112,8 +111,8 @@ def _places(command: str) -> list[str]:
 
 
 def _exec(argv: list[str]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
-        signal.signal(number, signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
+        _signal.signal(number, _signal.SIG_DFL)
     reason = "not found"
     for place in _places(argv[0]):
         try:

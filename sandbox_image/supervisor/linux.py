@@ -1,37 +1,60 @@
-"""The few system calls that Python does not wrap."""
+"""The few system calls that Python does not wrap.
+
+`_ctypes` and `_signal` stand in for `ctypes` and `signal`, which are slow to import.
+"""
 
 from __future__ import annotations
 
-import ctypes
+import _ctypes
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
 
 _PR_SET_DUMPABLE = 4
-_libc = ctypes.CDLL(None, use_errno=True)
+_SIGSET_BYTES = 128
+
+
+class _Int(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "i"
+
+
+class _Function(_ctypes.CFuncPtr):
+    """A C function that returns an int and sets errno."""
+
+    _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
+    _restype_ = _Int
+
+
+class _Libc:
+    """What `_Function` needs of a `ctypes.CDLL`."""
+
+    _handle = _ctypes.dlopen(None, os.RTLD_LOCAL)  # type: ignore[arg-type]
+
+
+_prctl = _Function(("prctl", _Libc))  # type: ignore[call-overload]
+_signalfd = _Function(("signalfd", _Libc))  # type: ignore[call-overload]
 
 
 def set_dumpable(dumpable: bool) -> None:
     """A non-dumpable process hides its memory and descriptors from others of the same user."""
-    _checked(_libc.prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(dumpable), 0, 0, 0))
+    _checked(_prctl(_PR_SET_DUMPABLE, int(dumpable), 0, 0, 0))
 
 
 def handle_no_signals() -> None:
     """Remove all signal handlers. Process 1 gets only those it handles, so it then gets none."""
-    for number in signal.valid_signals():
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
+    for number in _signal.valid_signals():
+        if callable(_signal.getsignal(number)):
+            _signal.signal(number, _signal.SIG_DFL)
 
 
 def open_child_exits() -> int:
     """A signalfd that becomes readable when a child exits."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
-    mask = ctypes.create_string_buffer(128)
-    _libc.sigaddset(mask, int(signal.SIGCHLD))
-    return _checked(_libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGCHLD})
+    mask = (1 << _signal.SIGCHLD - 1).to_bytes(_SIGSET_BYTES, "little")
+    return _checked(_signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
 
 
 def _checked(result: int) -> int:
     if result < 0:
-        number = ctypes.get_errno()
+        number = _ctypes.get_errno()
         raise OSError(number, os.strerror(number))
     return result

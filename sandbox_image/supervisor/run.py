@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
 import time
 
 from supervisor import channel as frames
@@ -101,7 +101,7 @@ class ProgramRun:
         assert self._status is not None
         code = os.waitstatus_to_exitcode(self._status)
         # After a stall, output may be missing even though the main process ended by itself.
-        was_stopped = code == -signal.SIGKILL or self._stopped_for == "stall"
+        was_stopped = code == -_signal.SIGKILL or self._stopped_for == "stall"
         return {
             "exit_code": code if code >= 0 else None,
             "signal": -code if code < 0 else None,
@@ -252,7 +252,7 @@ class ProgramRun:
 def _kill_all() -> None:
     """Kill every process of the container but this one."""
     try:  # noqa: SIM105 - contextlib is not worth its import time here.
-        os.kill(-1, signal.SIGKILL)
+        os.kill(-1, _signal.SIGKILL)
     except ProcessLookupError:
         pass
 

@@ -8,12 +8,17 @@ import builtins
 import os
 import sys
 
+from supervisor.shutdown import QuickExit
 
-def run_script(argv: "list[str]", echo_last: bool) -> None:
+
+def run_script(argv: "list[str]", echo_last: bool, may_exit_quickly: bool = False) -> None:
     """Run `argv[0]` as `__main__`. With `echo_last`, print the value of a final expression."""
     path = os.path.abspath(argv[0])
+    quick_exit = QuickExit() if may_exit_quickly else None
     try:
         _execute(path, _become_main(path, argv), echo_last)
+        if quick_exit:
+            quick_exit.take_if_safe()
         return
     except SystemExit:
         raise
@@ -52,6 +57,7 @@ def _become_main(path: str, argv: "list[str]") -> "dict[str, object]":
     sys.path[0] = os.path.dirname(path)
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
     # A new module, because gc.freeze() would keep the old one's objects from being finalized.
+    del sys.modules["__main__"]  # The new one comes last, so any later import shows.
     main = sys.modules["__main__"] = type(sys)("__main__")
     scope = vars(main)
     scope.update(__loader__=loader, __annotations__={}, __builtins__=builtins)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import gc
-import json
 import os
 import sys
 
 from supervisor import channel as frames
-from supervisor import fd_cache, files, linux
+from supervisor import fd_cache, files, linux, payloads
 from supervisor.cgroup import Cgroup
 from supervisor.channel import Channel
 from supervisor.checkpoint import Checkpoint
@@ -64,9 +63,9 @@ class Supervisor:
         while True:
             kind, payload = self._session.next_frame() if self._session else self._channel.receive()
             if kind == frames.FILE:
-                files.receive_file(self._channel, json.loads(payload))
+                files.receive_file(self._channel, payloads.load(payload))
             elif kind == frames.RUN:
-                step = json.loads(payload)
+                step = payloads.load(payload)
                 (self._call if step["call"] else self._run)(step)
             elif kind == frames.LOAD:
                 _load(payload.decode().split())

@@ -19,7 +19,7 @@ from sandpool_worker.sandbox.interface import (
 from sandpool_worker.sandbox.placeholders import PIP_ENV, expand_command, expand_env, startup_env
 
 # Importing these takes longer than most cases do, and has no side effects.
-_COMMON_MODULES = ("bisect", "copy", "heapq", "math", "mmap", "random", "string", "typing")
+_COMMON_MODULES = ("bisect", "copy", "heapq", "json", "math", "mmap", "random", "string", "typing")
 _WORTH_PRELOADING = 10
 
 
