@@ -19,6 +19,28 @@ APPARMOR_PROFILE = "sandpool"
 CORE_LIMIT_BYTES = 1
 """Only 1, and not 0, also stops a dump that the host pipes to a handler. seccomp keeps it at 1."""
 
+# Docker and Kubernetes add the like of these four to every container. Other engines take them here.
+MASKED_PATHS = (
+    # The kernel's memory, and the keys and timers of the host's processes.
+    *("/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/timer_stats"),
+    *("/proc/latency_stats", "/proc/sched_debug"),
+    # The host's hardware and firmware.
+    *("/proc/acpi", "/proc/asound", "/proc/scsi", "/sys/firmware"),
+    # Counters from which a program could infer its neighbours' work.
+    *("/proc/interrupts", "/sys/devices/virtual/powercap"),
+    "/sys/devices/system/cpu/cpu*/thermal_throttle",
+)
+"""Patterns of the paths that look empty."""
+READ_ONLY_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
+"""Writing to these would reconfigure the host."""
+DEVICES = {
+    **{"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9)},
+    **{"tty": (5, 0), "ptmx": (5, 2), "pts": (136, None)},
+}
+"""The major and minor numbers of the only devices that open."""
+SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0"}
+"""A program may serve on port 80 of its own loopback."""
+
 _ENV = {
     "HOME": "/tmp",
     "USER": "sandbox",
