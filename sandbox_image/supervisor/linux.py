@@ -30,8 +30,8 @@ class _Libc:
     _handle = _ctypes.dlopen(None, os.RTLD_LOCAL)  # type: ignore[arg-type]
 
 
-_prctl = _Function(("prctl", _Libc))  # type: ignore[call-overload]
-_signalfd = _Function(("signalfd", _Libc))  # type: ignore[call-overload]
+_prctl = _Function(("prctl", _Libc))  # type: ignore[arg-type]
+_signalfd = _Function(("signalfd", _Libc))  # type: ignore[arg-type]
 
 
 def set_dumpable(dumpable: bool) -> None:

@@ -34,8 +34,14 @@ MASKED_PATHS = (
 READ_ONLY_PATHS = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
 """Writing to these would reconfigure the host."""
 DEVICES = {
-    **{"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9)},
-    **{"tty": (5, 0), "ptmx": (5, 2), "pts": (136, None)},
+    "null": (1, 3),
+    "zero": (1, 5),
+    "full": (1, 7),
+    "random": (1, 8),
+    "urandom": (1, 9),
+    "tty": (5, 0),
+    "ptmx": (5, 2),
+    "pts": (136, None),
 }
 """The major and minor numbers of the only devices that open."""
 SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0"}
