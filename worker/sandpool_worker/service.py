@@ -55,7 +55,7 @@ def run_worker(
     set_up_logging(settings, "sandpool_worker", name)
     logging.captureWarnings(True)
     runtimes = load_runtimes(settings.runtimes)
-    engine = connect_engine(settings)
+    engine = connect_engine(settings, prefetch=not builds)
     redis = Connection(settings)
     installation = redis.run(fleet.installation_id(), _REDIS_LOADING_TIMEOUT_S)
     for warning in (*engine.host.warnings, *redis.run(fleet.redis_warnings())):

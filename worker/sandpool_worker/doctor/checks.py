@@ -16,7 +16,7 @@ from sandpool.store.address import redis_url, without_secrets
 from sandpool.store.connection import Connection
 from sandpool_worker.doctor import probes
 from sandpool_worker.doctor.probes import ProbeJob
-from sandpool_worker.engines import connect_engine, engine_name
+from sandpool_worker.engines import connect_engine, engine_name, suggest_engines
 from sandpool_worker.sandbox.engine import Engine, Finding
 from sandpool_worker.sandbox.interface import EngineError
 from sandpool_worker.sandbox.policy import Guard
@@ -34,11 +34,12 @@ def run_checks(settings: Settings, runtime_name: str) -> Iterator[Finding]:
         engine = connect_engine(settings)
     except SandpoolError as error:
         name = engine_name(settings)
-        yield Finding.from_message(name, "fail", error)
+        yield Finding.from_message(name.removeprefix("the "), "fail", error)
         yield from _check_stores(settings)
         yield Finding("limits and guards", "note", f"Not checked, since they need {name}.")
         return
     yield from engine.diagnose(runtimes)
+    yield from suggest_engines(settings)
     yield from _check_stores(settings)
     try:
         images, now = engine.find_images(runtimes), datetime.now(UTC)

@@ -33,7 +33,7 @@ def build_layer(
     if host.files:
         steps = (Copy(tuple(host.files.items())), *steps, Run(("rm", "-rf", HOST_DIR)))
     image_env: dict[str, str] = {}
-    with _idle_container(api, layer, parent) as container:
+    with idle_container(api, parent, layer.name, installs=layer.installs) as container:
         for step in steps:
             env = image_env | _BUILD_ENV | host.env
             match step:
@@ -77,19 +77,24 @@ def _execute(
 
 
 @contextmanager
-def _idle_container(api: docker.APIClient, layer: Layer, parent: str) -> Iterator[str]:
-    """A container that exits when its stdin closes, so that it cannot outlive this process."""
-    waiter = ["sh", "-c", "read _"] if layer.installs else ["python3", "-c", "input()"]
-    network = _host_network(api) if layer.installs else "none"
+def idle_container(
+    api: docker.APIClient, image: str, purpose: str, *, installs: bool = False
+) -> Iterator[str]:
+    """A container that exits when its stdin closes, so that it cannot outlive this process.
+
+    One that `installs` packages has a network, and its image may lack Python.
+    """
+    waiter = ["sh", "-c", "read _"] if installs else ["python3", "-c", "input()"]
+    network = _host_network(api) if installs else "none"
     container_id = api.create_container(
-        parent,
+        image,
         entrypoint=waiter[:1],
         command=waiter[1:],
         user="0:0",
         stdin_open=True,
-        labels={LAYER_LABEL: layer.name},
+        labels={LAYER_LABEL: purpose},
         healthcheck={"test": ["NONE"]},
-        network_disabled=not layer.installs,
+        network_disabled=not installs,
         # These would become part of the image.
         use_config_proxy=False,
         host_config=api.create_host_config(auto_remove=True, network_mode=network),

@@ -1,13 +1,10 @@
 """Translates sandbox/policy.py, which gives the reasons, into Docker's container options."""
 
-from typing import Any
-
 from sandpool.models.runtime import Runtime
+from sandpool_worker.engines.options import Options, merge
 from sandpool_worker.sandbox import policy
 from sandpool_worker.sandbox.engine import ContainerSpec, Resources
 from sandpool_worker.sandbox.policy import Guard
-
-Options = dict[str, Any]
 
 LABEL_PREFIX = "sandpool."
 NETWORK = "sandpool"
@@ -34,12 +31,12 @@ def container_config(spec: ContainerSpec, size: Resources, *, apparmor: bool) ->
         "NetworkDisabled": offline,
         **dict.fromkeys(("OpenStdin", "AttachStdin", "AttachStdout", "AttachStderr"), True),
     }
-    return _merge(config, *guard_options(spec, size, apparmor=apparmor).values())
+    return merge(config, *guard_options(spec, size, apparmor=apparmor).values())
 
 
 def update_config(size: Resources) -> Options:
     """The body of Docker's update request."""
-    return dict(_merge(*_cgroup_options(size).values())["HostConfig"])
+    return dict(merge(*_cgroup_options(size).values())["HostConfig"])
 
 
 def guard_options(spec: ContainerSpec, size: Resources, *, apparmor: bool) -> dict[Guard, Options]:
@@ -95,16 +92,3 @@ def _mount(inside: str, outside: str) -> Options:
         return mount | {"Type": "volume"}
     # A recursive bind would bring along the mounts below the folder, and those are writable.
     return mount | {"Type": "bind", "BindOptions": {"NonRecursive": True}}
-
-
-def _merge(*parts: Options) -> Options:
-    """Combine options. Dicts are merged and lists joined; otherwise the last value wins."""
-    merged: Options = {}
-    for part in parts:
-        for key, value in part.items():
-            if isinstance(value, dict):
-                value = _merge(merged.get(key, {}), value)
-            elif isinstance(value, list):
-                value = merged.get(key, []) + value
-            merged[key] = value
-    return merged

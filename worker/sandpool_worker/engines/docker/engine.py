@@ -17,6 +17,7 @@ from sandpool_worker.docker_daemon import DOCKER_ERRORS, as_unavailable, connect
 from sandpool_worker.engines.docker import checks, config
 from sandpool_worker.engines.docker.config import LABEL_PREFIX, NETWORK
 from sandpool_worker.engines.docker.container import DockerContainer, as_engine_error
+from sandpool_worker.engines.gvisor import GVISOR
 from sandpool_worker.images import build_images, find_images
 from sandpool_worker.sandbox.engine import (
     Capabilities,
@@ -35,15 +36,6 @@ _REMOVAL_TIMEOUT_S = 5
 _ISOLATED = {"com.docker.network.bridge.enable_icc": "false"}
 # The operator's firewall rules rely on this name.
 _INTERFACE = {"com.docker.network.bridge.name": "sandpool0"}
-_GVISOR = Capabilities(
-    resizable=False,
-    shows_cgroup=False,
-    measures_cpu=False,
-    missing_guards=frozenset({Guard.SECCOMP, Guard.SUPERVISOR}),
-    kernel_bytes=48 * 2**20,
-    kernel_tasks=96,
-    tasks_per_process=16,  # gVisor dies if the host refuses it a thread.
-)
 
 
 class DockerEngine:
@@ -62,7 +54,7 @@ class DockerEngine:
         self._remover = ThreadPoolExecutor(4, thread_name_prefix="remove")
 
     def capabilities(self, runtime: Runtime) -> Capabilities:
-        base = Capabilities() if config.uses_host_kernel(runtime) else _GVISOR
+        base = Capabilities() if config.uses_host_kernel(runtime) else GVISOR
         return replace(base, missing_guards=base.missing_guards | self._missing_guards)
 
     def find_images(self, runtimes: Mapping[str, Runtime]) -> dict[str, Image]:

@@ -1,0 +1,170 @@
+"""Starts and removes one worker's containers, and owns what they share on the host."""
+
+import itertools
+import json
+import logging
+import shutil
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from sandpool.settings import Settings
+from sandpool_worker.engines.oci import launcher as inside
+from sandpool_worker.engines.oci.cgroups import Cgroup
+from sandpool_worker.engines.oci.children import ZombieReaper, await_exit, spawn
+from sandpool_worker.engines.oci.config import Placement, bundle_config, rlimits
+from sandpool_worker.engines.oci.container import OciContainer, as_engine_error
+from sandpool_worker.engines.oci.launcher import Launcher
+from sandpool_worker.engines.oci.leftovers import PREFIX, CgroupRecord
+from sandpool_worker.engines.oci.programs import PID_FILE, Program
+from sandpool_worker.engines.oci.roots import Root
+from sandpool_worker.engines.oci.users import HostUser, HostUsers
+from sandpool_worker.sandbox.engine import Capabilities, ContainerSpec, Resources
+from sandpool_worker.sandbox.interface import EngineError
+
+logger = logging.getLogger(__name__)
+
+_START_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything that decides how one container is started."""
+
+    spec: ContainerSpec
+    size: Resources
+    capabilities: Capabilities
+    program: Program
+    root: Root
+    apparmor_profile: str | None
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A container, and what must not be given to another while it exists."""
+
+    container: OciContainer
+    request: Request
+    user: HostUser
+
+
+class Lifecycle:
+    """A cgroup below `parent`, a mount namespace and host users. Creating it raises `OSError`."""
+
+    def __init__(
+        self, name: str, parent: Cgroup, settings: Settings, programs: Iterable[Program]
+    ) -> None:
+        folder = settings.oci_dir
+        self.cgroup = parent.child(PREFIX + name)
+        self.users = HostUsers(folder / "users", settings.oci_first_uid)
+        self._numbers = itertools.count(1)
+        self._held: dict[str, _Held] = {}
+        self._stuck: set[OciContainer] = set()
+        self._zombies = ZombieReaper()
+        with ExitStack() as stack:
+            record = CgroupRecord(folder / "workers", PREFIX + name, self.cgroup)
+            stack.callback(lambda: record.close(removed=not self.cgroup.exists()))
+            stack.callback(self.users.close)
+            stack.callback(self.cgroup.remove)
+            self.cgroup.create_as_parent()
+            paths = {program.path for program in programs}
+            self._launcher = Launcher(folder / "roots", self.cgroup, paths)
+            stack.callback(self._launcher.close)
+            self._cleanup = stack.pop_all()
+
+    def start(self, request: Request) -> OciContainer:
+        """Raises `EngineError`, and then leaves nothing behind."""
+        with as_engine_error("start a container"):
+            held = self._hold(request)
+            container = held.container
+            try:
+                with container.streams[0], container.streams[1]:
+                    self.cgroup.child(container.name).create()
+                    container.resize(request.size)
+                    self._submit(partial(self._launch, held)).result()
+            except Exception:
+                container.destroy(force=True)
+                raise
+        return container
+
+    def sweep(self) -> int:
+        """Try again to remove the containers that would not go, and return how many those are."""
+        self._zombies.reap({held.container.pid for held in self._held.copy().values()})
+        stuck = [self._stuck.pop() for _ in range(len(self._stuck))]
+        for container in stuck:
+            self._remove_later(container)
+        return len(stuck)
+
+    def close(self) -> None:
+        """Return once every container is gone, those of running jobs included."""
+        self._launcher.finish()
+        try:
+            self._cleanup.close()
+            for held in self._held.copy().values():
+                held.container.kill()
+                held.container.reap()
+        except OSError as error:
+            logger.warning("Cannot remove this worker's containers: %s", error)
+
+    def _hold(self, request: Request) -> _Held:
+        # The number comes first, since a name such as `memory.max` is taken in a cgroup.
+        name = f"{next(self._numbers)}-{request.spec.runtime.name}"
+        cgroup, size = self.cgroup.child(name), request.size
+        container = OciContainer(name, cgroup, size, request.capabilities, self._remove_later)
+        held = self._held[name] = _Held(container, request, self.users.take())
+        return held
+
+    def _submit(self, work: Callable[[], None]) -> Future[None]:
+        try:
+            return self._launcher.submit(work)
+        except RuntimeError as error:
+            raise EngineError("The worker is stopping, or can start no thread.") from error
+
+    def _launch(self, held: _Held) -> None:
+        """Runs in the launcher's namespace."""
+        container, request, program = held.container, held.request, held.request.program
+        bundle = inside.BUNDLES / container.name
+        place = Placement(
+            program=program,
+            rootfs=inside.ROOTS / request.root.name / "rootfs",
+            image_env=request.root.env,
+            user=held.user,
+            cgroup=self._launcher.cgroup.child(container.name),
+            cgroup_name=container.name,
+            apparmor_profile=request.apparmor_profile,
+        )
+        bundle.mkdir()
+        (bundle / "config.json").write_text(json.dumps(bundle_config(request.spec, place)))
+        argv = program.command(inside.STATE, bundle, place.cgroup, rlimits(request.spec))
+        container.pid = spawn(argv, *container.streams)
+        if not program.detaches:
+            return
+        if not (ending := await_exit(container.pid, _START_TIMEOUT_S, reap=True)):
+            raise EngineError(f"{program.kind} did not start a container in time.")
+        container.pid = None
+        if ending.si_status:
+            raise EngineError(program.failure(container.diagnostics()))
+        container.pid = int((bundle / PID_FILE).read_bytes())
+
+    def _remove_later(self, container: OciContainer) -> None:
+        container.kill()
+        try:
+            self._submit(partial(self._remove, container))
+        except EngineError:  # `close` or `sweep` removes it.
+            self._stuck.add(container)
+
+    def _remove(self, container: OciContainer) -> None:
+        """Runs in the launcher's namespace. It does the work of the runtime's `delete`."""
+        name = container.name
+        try:
+            container.reap()
+            self._launcher.cgroup.child(name).remove()
+            for path in (inside.BUNDLES / name, inside.STATE / name):
+                shutil.rmtree(path, ignore_errors=True)
+        except OSError as error:
+            logger.warning("Cannot yet remove a container: %s", error)
+            self._stuck.add(container)
+        else:
+            self.users.give_back(self._held.pop(name).user)
