@@ -62,7 +62,10 @@ def run_worker(
         logger.warning("%s", warning)
     sizing = size_worker(settings, engine.host)
     labels = WorkerLabels(settings.namespace, installation, name)
-    with closing(PooledProvider(engine, labels, runtimes, sizing.warm)) as provider:
+    grows = settings.warm is None
+    with closing(
+        PooledProvider(engine, labels, runtimes, sizing.warm, warm_grows=grows)
+    ) as provider:
         Worker(settings, name, runtimes, provider, sizing, builds=builds).serve(on_ready)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from sandpool_worker.sandbox import pool as pool_module
 from sandpool_worker.sandbox.interface import EngineError
-from sandpool_worker.sandbox.pool import WarmPool
+from sandpool_worker.sandbox.pool import PoolKey, WarmPool
 from tests.support.waiting import eventually
 
 
@@ -23,10 +23,10 @@ class Box:
 class Yard:
     """A pool of three, its clock, and every sandbox that it has made."""
 
-    def __init__(self):
+    def __init__(self, grows):
         self.now = 0.0
         self.made = []
-        self.pool = WarmPool(3, 2, lambda: self.now)
+        self.pool = WarmPool(3, 2, lambda: self.now, grows=grows)
 
     def make(self, key):
         self.made.append(box := Box(key))
@@ -37,17 +37,17 @@ class Yard:
             box.taken = True
         return box
 
-    def settles_at(self, keys):
-        def waiting():
-            return sorted(box.key for box in self.made if not (box.closed or box.taken))
+    def waiting(self):
+        return sorted(box.key for box in self.made if not (box.closed or box.taken))
 
-        eventually(lambda: waiting() == list(keys) and len(self.pool) == len(keys))
+    def settles_at(self, keys):
+        eventually(lambda: self.waiting() == list(keys) and len(self.pool) == len(keys))
 
 
 @pytest.fixture
-def yard(monkeypatch):
+def yard(request, monkeypatch):
     monkeypatch.setattr(pool_module, "_POLL_S", 0.01)
-    yard = Yard()
+    yard = Yard(grows=getattr(request, "param", False))
     yield yard
     yard.pool.close()
     yard.pool.join()
@@ -74,6 +74,33 @@ def test_the_capacity_is_shared_with_most_for_the_busiest(yard):
         yard.take(key)
 
     yard.settles_at("aab")
+
+
+def key_of(runtime, disk_mb=1):
+    return PoolKey(runtime, "image", disk_mb, None)
+
+
+@pytest.mark.parametrize("yard", [True], indirect=True)
+def test_a_growing_pool_serves_each_of_eight_runtimes_that_take_turns(yard):
+    keys = [key_of(runtime) for runtime in "abcdefgh"]
+    for key in keys:
+        yard.take(key)
+
+    for key in keys * 2:
+        eventually(lambda key=key: key in yard.waiting() and len(yard.pool) == 10)
+        assert yard.take(key)
+
+    yard.now += 1000
+    yard.settles_at([])
+
+
+@pytest.mark.parametrize("yard", [True], indirect=True)
+def test_many_sizes_of_one_runtime_neither_grow_the_pool_nor_push_out_another(yard):
+    yard.take(key_of("quiet"))
+    for disk_mb in [*range(20)] * 2:
+        yard.take(key_of("busy", disk_mb))
+
+    yard.settles_at([*(key_of("busy", disk_mb) for disk_mb in (17, 18, 19)), key_of("quiet")])
 
 
 def test_the_pool_follows_demand_and_keeps_one_only_for_a_permanent_key(yard):

@@ -62,6 +62,9 @@ class _Demand:
 class WarmPool:
     """Shares at most `capacity` sandboxes among the keys that were asked for lately.
 
+    A pool that `grows` has room for one more for each further runtime, so that runtimes which take
+    turns do not push one another out.
+
     Starting a sandbox slows the running programs, so only `refillers` start at once. While
     `nothing_runs`, up to three times as many start for a key that has run dry.
     """
@@ -72,7 +75,10 @@ class WarmPool:
         refillers: int,
         clock: Callable[[], float] = time.monotonic,
         nothing_runs: Callable[[], bool] = lambda: False,
+        *,
+        grows: bool = False,
     ) -> None:
+        self._grows = grows
         self._nothing_runs = nothing_runs
         self._capacity = capacity
         self._now = clock
@@ -175,9 +181,15 @@ class WarmPool:
         now = self._now()
         self.retain(lambda key: self._demands[key].is_wanted(now))
         wants = {
-            demand: 1 + sum(now - at < _RECENT_S for at in demand.asked_at)
-            for demand in reversed(self._demands.values())
+            key: 1 + sum(now - at < _RECENT_S for at in demand.asked_at)
+            for key, demand in reversed(self._demands.items())
         }
-        order = sorted(wants, key=lambda each: -wants[each])
-        turns = [each for turn in range(self._capacity) for each in order if turn < wants[each]]
-        return Counter(turns[: self._capacity])
+        order = sorted(wants, key=lambda key: -wants[key])
+        capacity = self._capacity
+        if self._grows:
+            # Each runtime's busiest key leads, or one runtime's many sizes could fill the pool.
+            leaders = {key.runtime: key for key in reversed(order)}
+            order.sort(key=lambda key: leaders[key.runtime] != key)
+            capacity += max(0, len(leaders) - 1)
+        turns = [key for turn in range(self._capacity) for key in order if turn < wants[key]]
+        return Counter(self._demands[key] for key in turns[:capacity])

@@ -21,10 +21,20 @@ _PRELOADED_BYTES = 256 * MIB
 
 
 class PooledProvider:
-    """The `SandboxProvider` over an engine. It keeps at most `warm` sandboxes waiting."""
+    """The `SandboxProvider` over an engine.
+
+    It keeps at most `warm` sandboxes waiting. With `warm_grows`, it adds one for each further
+    runtime that jobs have used lately.
+    """
 
     def __init__(
-        self, engine: Engine, labels: WorkerLabels, runtimes: Mapping[str, Runtime], warm: int
+        self,
+        engine: Engine,
+        labels: WorkerLabels,
+        runtimes: Mapping[str, Runtime],
+        warm: int,
+        *,
+        warm_grows: bool = False,
     ) -> None:
         self.engine_name = engine.name
         self._engine = engine
@@ -35,7 +45,7 @@ class PooledProvider:
         self._handed_out: WeakSet[SupervisedSandbox] = WeakSet()
         self._lock = threading.Lock()
         refillers = max(1, engine.host.cpus // 2)  # Running jobs keep half of the cores.
-        self._pool = WarmPool(warm, refillers, nothing_runs=self._nothing_runs)
+        self._pool = WarmPool(warm, refillers, nothing_runs=self._nothing_runs, grows=warm_grows)
 
     def available_runtimes(self) -> set[str]:
         self._images = images = self._engine.find_images(self._runtimes)

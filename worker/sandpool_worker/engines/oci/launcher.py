@@ -79,8 +79,9 @@ def _make_namespace(roots: Path, cgroup: Cgroup, programs: Iterable[Path]) -> in
 
 
 def _bind_read_only(source: Path, target: Path) -> None:
+    """With no further flag, which runsc could not keep. No root has a device or a setuid file."""
     linux.mount(source, target, MS_BIND)
-    linux.mount("", target, MS_BIND | linux.MS_REMOUNT | MS_RDONLY | MS_NOSUID | MS_NODEV)
+    linux.mount("", target, MS_BIND | linux.MS_REMOUNT | MS_RDONLY)
 
 
 def _replace_cgroups(cgroup: Cgroup) -> None:
