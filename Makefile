@@ -26,7 +26,7 @@ test-unit: venv ## Run the tests that need neither Docker nor Redis, in under a 
 	$(BIN)/pytest tests/unit -n auto $(ARGS)
 
 bench: ## Measure sandpool beside its peers (ARGS="--share 0.2 small" for a part, in short)
-	@deploy/setup.sh demo
+	@deploy/setup.sh bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: venv ## Check style, formatting, types and the layers

@@ -16,7 +16,9 @@ import redis
 from sandpool import Client
 from sandpool.settings import Settings
 from sandpool_worker.docker_daemon import connect
+from sandpool_worker.engines.oci.leftovers import remove_leftovers
 from tests.support.loopback import free_port, wait_until
+from tests.support.oci import sandbox_cgroups
 
 Process = subprocess.Popen[bytes]
 
@@ -102,6 +104,11 @@ class Installation:
             worker.wait(120)
 
     def containers(self, worker_name: str | None = None) -> list[str]:
+        """Those of either engine."""
+        cgroups = sandbox_cgroups(self.namespace, worker_name)
+        return [*self._docker_containers(worker_name), *map(str, cgroups)]
+
+    def _docker_containers(self, worker_name: str | None = None) -> list[str]:
         labels = [f"sandpool.namespace={self.namespace}"]
         labels += [f"sandpool.worker={worker_name}"] if worker_name else []
         with connect() as api:
@@ -121,7 +128,8 @@ class Installation:
             server.wait()
         self.client.close()
         self.kill_redis()
-        for container in self.containers() if had_workers else ():
+        remove_leftovers(self.settings.oci_dir / "workers")
+        for container in self._docker_containers() if had_workers else ():
             with connect() as api, suppress(OSError):  # Most are leaving by themselves.
                 api.remove_container(container, force=True)
 

@@ -22,6 +22,7 @@ Usage: deploy/setup.sh COMMAND
 
   demo         what running jobs needs: .venv, Redis and a running Docker daemon
   test         the same, and the tools that only tests use
+  bench        as demo, and the programs that the benchmark compares
   venv         .venv alone; set PYTHON to choose the interpreter for a new one
   constraints  rewrite constraints.txt from .venv
   apparmor     install and load the AppArmor profile, on a host that has AppArmor
@@ -75,6 +76,11 @@ case "$*" in
     ensure_venv
     ensure_services
     ensure_test_tools
+    ;;
+  bench)
+    ensure_venv
+    ensure_services
+    ensure_benchmark_tools
     ;;
   venv) ensure_venv ;;
   constraints) write_constraints ;;

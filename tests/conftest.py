@@ -11,6 +11,7 @@ from sandpool_worker.docker_daemon import connect
 from sandpool_worker.images import build_images
 from tests.support.fleet import Fleet
 from tests.support.jobs import PATIENCE_S
+from tests.support.tools import tool
 from tests.support.waiting import eventually, missing
 
 
@@ -18,6 +19,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--engine", choices=get_args(EngineName), default="docker", help="for every worker"
     )
+    parser.addoption("--oci-runtime", default="crun", help="for the OCI engine")
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +27,16 @@ def engine_name(request):
     return request.config.getoption("engine")
 
 
+@pytest.fixture(scope="session")
+def oci_runtime(request):
+    """The path of the OCI engine's runtime."""
+    if os.geteuid() != 0:
+        missing("The OCI engine needs root. Run this as root.")
+    return tool(request.config.getoption("oci_runtime"))
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_settings(tmp_path_factory, engine_name):
+def _own_settings(request, tmp_path_factory, engine_name):
     """No test reads the developer's settings, or touches their `sandpool up`."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("SANDPOOL_")]:
@@ -34,6 +44,8 @@ def _own_settings(tmp_path_factory, engine_name):
         patch.setenv("SANDPOOL_HOME", str(tmp_path_factory.mktemp("home")))
         if engine_name != "docker":
             patch.setenv("SANDPOOL_ENGINE", engine_name)
+        if engine_name == "oci":
+            patch.setenv("SANDPOOL_OCI_RUNTIME", request.getfixturevalue("oci_runtime"))
         yield
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from benchmarks import machine
 from benchmarks.installation import installation
-from benchmarks.speed import footprint, latency, load, throughput
+from benchmarks.speed import footprint, latency, load, oci, throughput
 from benchmarks.speed.lab import Lab
 from benchmarks.speed.peers import DockerRun, packages
+from sandpool.runtimes import load_runtimes
 from tests.support.loopback import wait_until
 
 _PARTS = {
@@ -16,6 +17,10 @@ _PARTS = {
     "small": latency.small_job,
     "sustained": throughput.sustained,
     "eval": throughput.evals,
+    "oci-sustained": oci.sustained,
+    "oci-latency": oci.latency,
+    "oci-eval": oci.evals,
+    "runtimes": load.runtimes_in_turn,
     "load": load.offered_load,
     "priority": load.beside_an_eval,
     "growth": footprint.growth,
@@ -35,7 +40,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.parts) - _PARTS.keys():
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(_PARTS)}")
-    docker = DockerRun("python", "python-data", "cpp")
+    docker = DockerRun(*load_runtimes())
     with (
         tempfile.TemporaryDirectory(prefix="sandpool-speed-") as folder,
         packages(Path(folder, "peers.log")) as peers,

@@ -31,14 +31,14 @@ def small_job(lab: Lab) -> Iterator[Row]:
         lab.client.session() as session,
         httpx.Client(base_url=lab.site.start_api(), trust_env=False) as http,
     ):
-        job, web, call, docker, epic, bare = _take_turns(
+        job, web, call, docker, epic, bare = take_turns(
             lab.rounds(100),
-            _small(lambda: lab.client.run(SMALL).stdout),
-            _small(through_http),
-            _small(lambda: session.run(SMALL).stdout),
-            _small(partial(docker_small, lab)),
+            small_timer(lambda: lab.client.run(SMALL).stdout),
+            small_timer(through_http),
+            small_timer(lambda: session.run(SMALL).stdout),
+            small_timer(partial(docker_small, lab)),
             epicbox,
-            _small(partial(bare_python, SMALL)),
+            small_timer(partial(bare_python, SMALL)),
         )
     peers = f"`docker run` {spread(docker)}; epicbox {spread(epic)}; bare Python {spread(bare)}"
     yield _faster("One small job", job, peers, docker, 12)
@@ -55,7 +55,7 @@ def plot(lab: Lab) -> Iterator[Row]:
         output = lab.docker("python-data", ["sh", "-c", "python3 - && cat plot.png"], PLOT.encode())
         check(output[: len(PLOT_ANSWER) + 4], PLOT_ANSWER.encode() + PNG)
 
-    job, docker = _take_turns(lab.rounds(20), partial(timed, ours), partial(timed, theirs))
+    job, docker = take_turns(lab.rounds(20), partial(timed, ours), partial(timed, theirs))
     yield _faster("pandas and a plot", job, f"`docker run` {spread(docker)}", docker, 4)
 
 
@@ -64,7 +64,9 @@ def from_nothing(lab: Lab) -> Iterator[Row]:
     env["SANDPOOL_HOME"] = str(lab.folder / "home")
     argv = [sys.executable, "-m", "sandpool", "run", "-c", SMALL]
     command = partial(subprocess.check_output, argv, env=env, stdin=subprocess.DEVNULL, text=True)
-    ours, docker = _take_turns(lab.rounds(10), _small(command), _small(partial(docker_small, lab)))
+    ours, docker = take_turns(
+        lab.rounds(10), small_timer(command), small_timer(partial(docker_small, lab))
+    )
     ratio = median(ours) / median(docker)
     yield Row(
         "`sandpool run` from nothing",
@@ -80,11 +82,11 @@ def docker_small(lab: Lab) -> str:
     return lab.docker("python", ["python3", "-"], SMALL.encode()).decode()
 
 
-def _small(run: Callable[[], object]) -> Timer:
+def small_timer(run: Callable[[], object]) -> Timer:
     return partial(timed, lambda: check(run(), SMALL_ANSWER))
 
 
-def _take_turns(rounds: int, *timers: Timer) -> list[list[float]]:
+def take_turns(rounds: int, *timers: Timer) -> list[list[float]]:
     seconds: list[list[float]] = [[] for _ in timers]
     for _ in range(_WARM_UP_ROUNDS + rounds):
         for timer, own in zip(timers, seconds, strict=True):

@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.installation import installation
 from benchmarks.speed.lab import Lab, Row, p99, settle, spread, timed
-from benchmarks.speed.programs import SMALL, SMALL_ANSWER, check
+from benchmarks.speed.programs import SMALL, SMALL_ANSWER, SMALL_IN_EACH_RUNTIME, check
 from benchmarks.speed.throughput import check_verdicts, write_samples
+from sandpool import Client
 from sandpool.grading import evaluate
-from tests.support.loopback import wait_until
+from tests.support.loopback import free_port, wait_until
 
 _JOBS_AT_EACH_RATE = 100
 _OVERLOADED_S = 1
@@ -37,7 +42,7 @@ def offered_load(lab: Lab) -> Iterator[Row]:
     points = []
     slots = lab.client.status().workers[0].slots
     for rate in range(slots, 12 * slots, slots):
-        seconds = _arrivals(lab, rate)
+        seconds = arrivals(lab.client, rate, lab.rounds(_JOBS_AT_EACH_RATE))
         points.append((rate, median(seconds), p99(seconds)))
         yield Row(f"Small jobs offered at {rate}/s", spread(seconds))
         if median(seconds) > _OVERLOADED_S:
@@ -47,14 +52,14 @@ def offered_load(lab: Lab) -> Iterator[Row]:
         drawn.files["chart.png"].save(lab.chart)
 
 
-def _arrivals(lab: Lab, rate: float) -> list[float]:
+def arrivals(client: Client, rate: float, jobs: int) -> list[float]:
     """Jobs come whether or not earlier ones have ended, and are timed from when they were due."""
 
     def run(due: float) -> float:
-        check(lab.client.run(SMALL).stdout, SMALL_ANSWER)
+        check(client.run(SMALL).stdout, SMALL_ANSWER)
         return time.perf_counter() - due
 
-    jobs, chance = lab.rounds(_JOBS_AT_EACH_RATE), random.Random(1)
+    chance = random.Random(1)
     offsets = sorted(chance.uniform(0, jobs / rate) for _ in range(jobs))
     settle()
     with ThreadPoolExecutor(jobs) as pool:
@@ -63,6 +68,33 @@ def _arrivals(lab: Lab, rate: float) -> list[float]:
             time.sleep(max(0, started + offset - time.perf_counter()))
             running.append(pool.submit(run, started + offset))
         return [each.result() for each in running]
+
+
+def runtimes_in_turn(lab: Lab) -> Iterator[Row]:
+    """Reads from a worker's metrics how many jobs found a sandbox waiting."""
+    port, hits = free_port(), []
+    with installation() as site:
+        site.start_worker(SANDPOOL_METRICS_PORT=str(port))
+        for _ in range(3):
+            for runtime, code in SMALL_IN_EACH_RUNTIME.items():
+                check(site.client.run(code, runtime=runtime).stdout, SMALL_ANSWER)
+                settle()
+            hits.append(_warm_hits(port))
+    jobs = len(SMALL_IN_EACH_RUNTIME)
+    yield Row(
+        f"{jobs} runtimes in turn, three times",
+        f"A sandbox was waiting for {hits[0]} of the first {jobs} jobs, and for "
+        f"{hits[2] - hits[0]} of the next {2 * jobs}",
+        target="every later job",
+        met=hits[2] - hits[0] == 2 * jobs,
+    )
+
+
+def _warm_hits(port: int) -> int:
+    text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+    samples = (each for family in text_string_to_metric_families(text) for each in family.samples)
+    hits = (each for each in samples if each.name.endswith("pool_requests_total"))
+    return int(sum(each.value for each in hits if each.labels["result"] == "hit"))
 
 
 def beside_an_eval(lab: Lab) -> Iterator[Row]:

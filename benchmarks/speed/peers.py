@@ -1,6 +1,7 @@
 """The other ways to run a program."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -42,6 +43,15 @@ def bare_python(code: str) -> str:
     """Without `site`, whose cost depends on what this machine has installed."""
     python = Path(sys.base_prefix, "bin", "python3")
     return subprocess.check_output([python, "-I", "-S", "-c", code], text=True)
+
+
+def bubblewrap(root: Path, code: str) -> str:
+    """New namespaces around a cold Python in our own image, with no cgroup, seccomp or queue."""
+    options = ["--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--ro-bind", root, "/"]
+    options += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/workspace"]
+    argv = ["bwrap", *options, "python3", "-c", code]
+    env = {"PATH": f"/usr/local/bin:{os.defpath}", "LANG": "C.UTF-8"}
+    return subprocess.check_output(list(map(str, argv)), env=env, text=True)
 
 
 class Packages:

@@ -4,6 +4,17 @@ import random
 
 SMALL = "print(6 * 7)"
 SMALL_ANSWER = "42\n"
+_SMALL_C = '#include <stdio.h>\nint main() { puts("42"); }'
+SMALL_IN_EACH_RUNTIME = {
+    "python": SMALL,
+    "bash": "echo 42",
+    "python-data": SMALL,
+    "c": _SMALL_C,
+    "cpp": _SMALL_C,
+    "javascript": "console.log(6 * 7)",
+    "java": "class Main { public static void main(String[] a) { System.out.println(42); } }",
+    "multi-file": "echo 42",
+}
 
 PLOT = """
 import matplotlib.pyplot as plt

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -16,11 +16,11 @@ from benchmarks.machine import busy_s
 from benchmarks.speed.lab import Lab, Row, ms, settle, timed, times
 from benchmarks.speed.latency import docker_small
 from benchmarks.speed.programs import SMALL, SMALL_ANSWER, check, sorting_cases, submission
-from sandpool import Case, Job
+from sandpool import Case, Client, Job
 from sandpool.grading import evaluate
 
 _CORES = os.cpu_count() or 1
-_AT_ONCE = (_CORES, 2 * _CORES, 4 * _CORES)
+AT_ONCE = (_CORES, 2 * _CORES, 4 * _CORES)
 """A peer is credited with its best rate among these."""
 _EMPTY_THE_POOL = 8 * _CORES
 _COMPILE = "cat > main.cpp && g++ -std=gnu++23 -O2 -pthread -pipe -o main main.cpp"
@@ -28,12 +28,7 @@ _COMPILE = "cat > main.cpp && g++ -std=gnu++23 -O2 -pthread -pipe -o main main.c
 
 def sustained(lab: Lab) -> Iterator[Row]:
     count = lab.rounds(30 * _CORES)
-
-    def docker_rate(at_once: int) -> float:
-        started = time.perf_counter()
-        with ThreadPoolExecutor(at_once) as pool:
-            check(set(pool.map(docker_small, [lab] * count)), {SMALL_ANSWER})
-        return count / (time.perf_counter() - started)
+    docker_rate = partial(peer_rate, partial(docker_small, lab), count)
 
     def epicbox_rate(at_once: int) -> float:
         image = lab.docker.images["python"]
@@ -41,7 +36,7 @@ def sustained(lab: Lab) -> Iterator[Row]:
         check(set(answers), {SMALL_ANSWER})
         return count / seconds
 
-    rounds = [(docker_rate(n), epicbox_rate(n), *_our_rate(lab, 2 * count)) for n in _AT_ONCE]
+    rounds = [(docker_rate(n), epicbox_rate(n), *our_rate(lab.client, 2 * count)) for n in AT_ONCE]
     docker, epicbox, ours, machine_s = zip(*rounds, strict=True)
     rate = median(ours)
     yield Row(
@@ -54,9 +49,16 @@ def sustained(lab: Lab) -> Iterator[Row]:
     )
 
 
-def _our_rate(lab: Lab, count: int) -> tuple[float, float]:
+def peer_rate(run: Callable[[], str], count: int, at_once: int) -> float:
+    started = time.perf_counter()
+    with ThreadPoolExecutor(at_once) as pool:
+        check(set(pool.map(lambda _: run(), range(count))), {SMALL_ANSWER})
+    return count / (time.perf_counter() - started)
+
+
+def our_rate(client: Client, count: int) -> tuple[float, float]:
     """Jobs a second, and the machine's CPU time for each, once the pool has run dry."""
-    answers = (result.stdout for result in lab.client.map([SMALL] * (_EMPTY_THE_POOL + count)))
+    answers = (result.stdout for result in client.map([SMALL] * (_EMPTY_THE_POOL + count)))
     check(set(islice(answers, _EMPTY_THE_POOL)), {SMALL_ANSWER})
     before_s = busy_s()
     seconds = timed(lambda: check(set(answers), {SMALL_ANSWER}))
@@ -85,12 +87,16 @@ def check_verdicts(samples: Path, expected: list[bool]) -> None:
 
 
 def evals(lab: Lab) -> Iterator[Row]:
+    yield eval_row(lab, lab.client, "820 HumanEval samples", 2.5)
+
+
+def eval_row(lab: Lab, client: Client, work: str, target: float) -> Row:
     ours, theirs, expected = [], [], [True, True, False, False, False] * 164
     for _ in range(lab.rounds(3)):
         samples, problems = write_samples(lab, [None, None, *["    return None\n"] * 3])
         settle()
         started = time.perf_counter()
-        scored = evaluate(samples, problems, k=1, client=lab.client)
+        scored = evaluate(samples, problems, k=1, client=client)
         ours.append(820 / (time.perf_counter() - started))
         check(round(scored.pass_at_k["pass@1"], 9), 0.4)
         check_verdicts(samples, expected)
@@ -100,13 +106,13 @@ def evals(lab: Lab) -> Iterator[Row]:
         check_verdicts(samples, expected)
         theirs.append(820 / seconds)
     ratio = median(ours) / median(theirs)
-    yield Row(
-        "820 HumanEval samples",
+    return Row(
+        work,
         f"{median(ours):.0f}/s",
         f"`human-eval` {median(theirs):.0f}/s",
         times(ratio),
-        "2.5\N{MULTIPLICATION SIGN}",
-        ratio >= 2.5,
+        f"{target:g}\N{MULTIPLICATION SIGN}",
+        ratio >= target,
     )
 
 

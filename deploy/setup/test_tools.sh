@@ -14,6 +14,17 @@ ensure_test_tools() {
   ensure_conda_tool weed seaweedfs
   ensure_conda_tool helm kubernetes-helm
   ensure_compose
+  ensure_crun
+}
+
+ensure_benchmark_tools() {
+  ensure_debian_tool bwrap bubblewrap
+  ensure_crun
+}
+
+# Debian 12's crun is much slower than a current one.
+ensure_crun() {
+  [[ ! -d $SYSROOT/sys/fs/cgroup ]] || ensure_conda_tool crun crun
 }
 
 # ensure_debian_tool COMMAND PACKAGE. Only the files are wanted: nothing is registered with Docker.

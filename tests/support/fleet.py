@@ -7,6 +7,8 @@ import uuid
 from sandpool import Client
 from sandpool.settings import Settings
 from sandpool_worker.docker_daemon import connect
+from sandpool_worker.engines.oci.leftovers import remove_leftovers
+from tests.support.oci import sandbox_cgroups
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
 
@@ -103,8 +105,10 @@ class Fleet:
             timeout=150,
         )
 
-    def containers(self, **labels):
-        return containers_of(self.namespace, **labels)
+    def containers(self, worker=None):
+        """Docker's records, and the cgroups of the OCI engine."""
+        labels = {"worker": worker} if worker else {}
+        return containers_of(self.namespace, **labels) + sandbox_cgroups(self.namespace, worker)
 
     def close(self):
         """Stop everything, and check that no container is left."""
@@ -113,11 +117,13 @@ class Fleet:
                 worker.signal(signal.SIGQUIT)
             for worker in self.workers:
                 worker.stop()
+            if any(worker.process.returncode < 0 for worker in self.workers):
+                remove_leftovers(self.settings.oci_dir / "workers")  # As the next worker would.
             if self.workers:
                 eventually(lambda: not self.containers(), 60)
         finally:
             self.client.close()
             self.redis.kill()
-            for container in self.containers() if self.workers else ():
+            for container in containers_of(self.namespace) if self.workers else ():
                 with connect() as api:
                     api.remove_container(container["Id"], force=True)

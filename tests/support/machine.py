@@ -13,7 +13,7 @@ HARMLESS_TOOLS = (
 )
 OPTIONAL_TOOLS = (
     "redis-server mmdebstrap apparmor_parser runsc shellcheck systemd-analyze docker-registry "
-    "promtool weed helm"
+    "promtool weed helm crun bwrap"
 )
 _NOT_COMMITTED = shutil.ignore_patterns(".env", "__pycache__")
 

@@ -1,8 +1,14 @@
 """Programs that go on until the test lets them end, so that no test depends on speed."""
 
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
 from sandpool import Limits
 from sandpool_worker.docker_daemon import connect
 from tests.support.fleet import containers_of
+from tests.support.oci import processes_in, sandbox_cgroups
 from tests.support.waiting import until_output
 
 HELD = """
@@ -40,6 +46,10 @@ def release(fleet):
 
 def release_in(namespace):
     # Only a container with a program in it has a second process. A warm one must stay untouched.
+    for processes in map(processes_in, sandbox_cgroups(namespace)):
+        if len(processes) > 1:
+            with suppress(OSError):
+                _create_as_its_user(Path(f"/proc/{max(processes)}/root/tmp"), "go")
     with connect() as api:
         for container in containers_of(namespace):
             try:
@@ -47,3 +57,13 @@ def release_in(namespace):
                     api.exec_start(api.exec_create(container["Id"], ["touch", "/tmp/go"]), True)
             except OSError:
                 continue  # It was starting, or leaving.
+
+
+def _create_as_its_user(folder, name):
+    """Root has no id in a sandbox's user namespace, and so can create no file there."""
+    owner, fd = folder.stat(), os.open(folder, os.O_RDONLY)
+    try:
+        argv = ["touch", f"/proc/self/fd/{fd}/{name}"]
+        subprocess.run(argv, user=owner.st_uid, group=owner.st_gid, pass_fds=[fd])
+    finally:
+        os.close(fd)

@@ -19,7 +19,7 @@ LONGEST_DRAIN_S = 60 + max(
 
 
 def tool(name):
-    path = f"{CHECKOUT}/.venv/tools/bin{os.pathsep}{os.environ['PATH']}"
+    path = f"{CHECKOUT}/.venv/tools/bin{os.pathsep}{os.environ['PATH']}{os.pathsep}/usr/sbin"
     return shutil.which(name, path=path) or missing(
         f"{name} is not installed. Install it, or run `deploy/setup.sh test`, which needs "
         "micromamba for conda-forge's programs."
