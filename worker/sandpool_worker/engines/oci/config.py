@@ -102,11 +102,14 @@ def _user_namespace(place: Placement) -> Options:
 @functools.cache
 def _seccomp(kind: Kind) -> Options:
     profile = json.loads(policy.seccomp_profile())
-    options = _linux(seccomp={key: profile[key] for key in ("defaultAction", "syscalls")})
-    if kind == "crun":  # Its own translation would answer newer calls with EPERM.
-        compiled = base64.b64encode(compile_filter()).decode()
-        options["annotations"] = {"run.oci.seccomp_bpf_data": compiled}
-    return options
+    if kind != "crun":
+        return _linux(seccomp={key: profile[key] for key in ("defaultAction", "syscalls")})
+    # crun's own translation would answer newer calls with EPERM. Should it ever ignore ours, it is
+    # left with a profile that allows nothing.
+    annotations = {"run.oci.seccomp_bpf_data": base64.b64encode(compile_filter()).decode()}
+    return {"annotations": annotations} | _linux(
+        seccomp={"defaultAction": profile["defaultAction"]}
+    )
 
 
 @functools.cache
@@ -143,7 +146,8 @@ def _cgroup_mounts(place: Placement) -> list[Options]:
         return []
     cgroup = place.cgroup
     mounts = [] if cgroup.is_v2 else [_mount(str(MOUNT_POINT), "tmpfs", f"{_INERT},mode=555")]
-    for controller, folder in cgroup.folders.items():
+    for controller in sorted(cgroup.folders.keys() - {"devices"}):
+        folder = cgroup.folders[controller]
         target = MOUNT_POINT if controller == UNIFIED else MOUNT_POINT / controller
         mounts.append(_mount(str(target), "bind", f"bind,ro,{_INERT}") | {"source": str(folder)})
     return mounts

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import secrets
 import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -27,6 +28,9 @@ from sandpool_worker.sandbox.interface import EngineError
 logger = logging.getLogger(__name__)
 
 _START_TIMEOUT_S = 120
+_KEPT_CONFIGS = 256
+_ANY_NAME = secrets.token_hex(16)
+"""Stands for the container's name in a kept config.json."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Lifecycle:
         self._numbers = itertools.count(1)
         self._held: dict[str, _Held] = {}
         self._stuck: set[OciContainer] = set()
+        self._configs: dict[tuple[object, ...], str] = {}
         self._zombies = ZombieReaper()
         with ExitStack() as stack:
             record = CgroupRecord(folder / "workers", PREFIX + name, self.cgroup)
@@ -125,19 +130,13 @@ class Lifecycle:
     def _launch(self, held: _Held) -> None:
         """Runs in the launcher's namespace."""
         container, request, program = held.container, held.request, held.request.program
-        bundle = inside.BUNDLES / container.name
-        place = Placement(
-            program=program,
-            rootfs=inside.ROOTS / request.root.name / "rootfs",
-            image_env=request.root.env,
-            user=held.user,
-            cgroup=self._launcher.cgroup.child(container.name),
-            cgroup_name=container.name,
-            apparmor_profile=request.apparmor_profile,
+        bundle, cgroup = (
+            inside.BUNDLES / container.name,
+            self._launcher.cgroup.child(container.name),
         )
         bundle.mkdir()
-        (bundle / "config.json").write_text(json.dumps(bundle_config(request.spec, place)))
-        argv = program.command(inside.STATE, bundle, place.cgroup, rlimits(request.spec))
+        (bundle / "config.json").write_text(self._config(held))
+        argv = program.command(inside.STATE, bundle, cgroup, rlimits(request.spec))
         container.pid = spawn(argv, *container.streams)
         if not program.detaches:
             return
@@ -147,6 +146,25 @@ class Lifecycle:
         if ending.si_status:
             raise EngineError(program.failure(container.diagnostics()))
         container.pid = int((bundle / PID_FILE).read_bytes())
+
+    def _config(self, held: _Held) -> str:
+        """Its config.json. Building one takes half a millisecond, so the texts are kept."""
+        request, spec = held.request, held.request.spec
+        key = spec.runtime.name, spec.disk_mb, request.root.name, held.user.namespace_fd
+        if not (text := self._configs.get(key)):
+            place = Placement(
+                program=request.program,
+                rootfs=inside.ROOTS / request.root.name / "rootfs",
+                image_env=request.root.env,
+                user=held.user,
+                cgroup=self._launcher.cgroup.child(_ANY_NAME),
+                cgroup_name=_ANY_NAME,
+                apparmor_profile=request.apparmor_profile,
+            )
+            if len(self._configs) >= _KEPT_CONFIGS:
+                self._configs.clear()
+            text = self._configs[key] = json.dumps(bundle_config(spec, place))
+        return text.replace(_ANY_NAME, held.container.name)
 
     def _remove_later(self, container: OciContainer) -> None:
         container.kill()
