@@ -1,9 +1,14 @@
 BIN := .venv/bin
 DEPLOY_TESTS := tests/acceptance/deploy tests/acceptance/benchmarks
+OCI_TESTS := tests/integration/oci
+ENGINE_TESTS := tests/contract/engines tests/integration/cases tests/integration/sessions \
+	tests/acceptance/benchmarks/test_chaos.py
+RUNC_TESTS := tests/contract/engines/test_hardening.py tests/contract/engines/test_limits.py \
+	$(OCI_TESTS)/test_like_docker.py
 
 # Targets share one virtual environment and one package manager.
 .NOTPARALLEL:
-.PHONY: help demo test test-unit test-deploy test-all bench lint format check constraints venv
+.PHONY: help demo test test-unit test-deploy test-oci test-all test-vm bench lint format check constraints venv
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -14,13 +19,22 @@ demo: ## Set up this machine, then run an example job
 
 test: ## Set up this machine, then run the tests (ARGS="-k name" goes to pytest)
 	@deploy/setup.sh test
-	$(BIN)/pytest $(addprefix --ignore=,$(DEPLOY_TESTS)) $(ARGS)
+	$(BIN)/pytest $(addprefix --ignore=,$(DEPLOY_TESTS) $(OCI_TESTS)) $(ARGS)
 
 test-deploy: ## Test Compose, Helm, systemd and the alerts, and whole fleets under faults
 	@deploy/setup.sh test
 	$(BIN)/pytest $(DEPLOY_TESTS) $(ARGS)
 
-test-all: test test-deploy ## Run test, then test-deploy
+test-oci: ## Test the OCI engine, as root: on crun, and its limits and guards on runc too
+	@deploy/setup.sh test
+	$(BIN)/pytest --engine oci $(OCI_TESTS) $(ENGINE_TESTS) $(ARGS)
+	$(BIN)/pytest --engine oci --oci-runtime runc $(RUNC_TESTS) $(ARGS)
+
+test-all: test test-oci test-deploy ## Run test, test-oci and test-deploy
+
+test-vm: ## Test both engines in a Debian 13 guest, with cgroup v2 and AppArmor. Not part of CI
+	@deploy/setup.sh vm
+	tests/vm/run.sh $(ARGS)
 
 test-unit: venv ## Run the tests that need neither Docker nor Redis, in under a minute
 	$(BIN)/pytest tests/unit -n auto $(ARGS)

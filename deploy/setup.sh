@@ -23,6 +23,7 @@ Usage: deploy/setup.sh COMMAND
   demo         what running jobs needs: .venv, Redis and a running Docker daemon
   test         the same, and the tools that only tests use
   bench        as demo, and the programs that the benchmark compares
+  vm           as demo, and QEMU
   venv         .venv alone; set PYTHON to choose the interpreter for a new one
   constraints  rewrite constraints.txt from .venv
   apparmor     install and load the AppArmor profile, on a host that has AppArmor
@@ -81,6 +82,11 @@ case "$*" in
     ensure_venv
     ensure_services
     ensure_benchmark_tools
+    ;;
+  vm)
+    ensure_venv
+    ensure_services
+    ensure_debian_tool qemu-system-x86_64 qemu-system-x86
     ;;
   venv) ensure_venv ;;
   constraints) write_constraints ;;

@@ -25,7 +25,8 @@ def test_make_demo_stops_when_the_set_up_does(machine: Machine) -> None:
 
 
 @pytest.mark.parametrize(
-    ("failing", "status"), [("nothing", 0), ("lint", 1), ("test", 1), ("test-deploy", 1)]
+    ("failing", "status"),
+    [("nothing", 0), ("lint", 1), ("test", 1), ("test-oci", 1), ("test-deploy", 1)],
 )
 def test_ci_runs_lint_and_tests_and_fails_if_any_does(
     machine: Machine, failing: str, status: int
@@ -33,7 +34,7 @@ def test_ci_runs_lint_and_tests_and_fails_if_any_does(
     machine.command("make", f'[ "$CI" = true ] && [ "$1" != {failing} ]')
 
     assert machine.run("bash", ".ci/run").returncode == status
-    assert machine.calls("make") == ["make lint", "make test", "make test-deploy"]
+    assert machine.calls("make") == ["make lint", "make test", "make test-oci", "make test-deploy"]
 
 
 def test_an_unknown_subcommand_prints_the_usage_and_does_nothing(machine: Machine) -> None:
@@ -47,7 +48,7 @@ def test_an_unknown_subcommand_prints_the_usage_and_does_nothing(machine: Machin
 def test_shellcheck_finds_nothing() -> None:
     if not shutil.which("shellcheck"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("shellcheck is not installed")
-    scripts = [".ci/run", *REPOSITORY.glob("deploy/**/*.sh")]
+    scripts = [".ci/run", *REPOSITORY.glob("deploy/**/*.sh"), *REPOSITORY.glob("tests/vm/*.sh")]
 
     result = subprocess.run(
         ["shellcheck", *scripts], cwd=REPOSITORY, capture_output=True, text=True

@@ -11,7 +11,7 @@ from sandpool.assets import asset
 from sandpool.errors import EngineUnavailable
 from sandpool.formatting import MIB
 from sandpool.settings import Settings
-from sandpool_worker.engines.oci.cgroups import MOUNT_POINT, Cgroup, own_cgroup
+from sandpool_worker.engines.oci.cgroups import MOUNT_POINT, UNIFIED, Cgroup, own_cgroup
 from sandpool_worker.engines.oci.programs import default_program
 from sandpool_worker.sandbox.engine import Finding
 from sandpool_worker.sandbox.interface import Host
@@ -33,9 +33,9 @@ REMEDIES: dict[Guard | None, str] = {
     None: "Update crun or runc, and check that SANDPOOL_OCI_RUNTIME names no wrapper.",
 }
 _DELEGATE = (
-    "start the worker with `systemd-run --scope -p Delegate=yes`, or with `Delegate=yes` in its "
-    "unit, and check that the kernel's command line disables no controller."
+    "start it with `systemd-run --scope -p Delegate=yes`, or with `Delegate=yes` in its unit"
 )
+_ENABLE = f"{_DELEGATE}, and check that the kernel's command line disables no controller."
 _APPARMOR_ENABLED = Path("/sys/module/apparmor/parameters/enabled")
 _APPARMOR_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
 
@@ -63,7 +63,7 @@ def check_controllers(cgroup: Cgroup) -> None:
     """Raises `EngineUnavailable` if an essential limit could not be set below this cgroup."""
     needed = {"memory", "pids"} if cgroup.is_v2 else {"memory", "pids", "cpuacct", "devices"}
     if lacking := ", ".join(sorted(needed - cgroup.controllers())):
-        raise EngineUnavailable(f"The worker's cgroup lacks the controllers {lacking}; {_DELEGATE}")
+        raise EngineUnavailable(f"The worker's cgroup lacks the controllers {lacking}; {_ENABLE}")
 
 
 def make_private(folder: Path) -> None:
@@ -108,12 +108,17 @@ def assess(cgroup: Cgroup) -> Assessment:
             "off, or boot with `swapaccount=1`."
         )
     if not cgroup.has("cpu", "cpu.max" if cgroup.is_v2 else "cpu.cfs_quota_us"):
-        warnings[Guard.CPU] = f"The `cpus` limit has no controller to enforce it; {_DELEGATE}"
+        warnings[Guard.CPU] = f"The `cpus` limit has no controller to enforce it; {_ENABLE}"
     profile = _apparmor_profile()
     missing = frozenset(warnings).union(() if profile else [Guard.APPARMOR])
     if profile and profile != APPARMOR_PROFILE:
         warnings[Guard.APPARMOR] = (
             f"The sandpool AppArmor profile is not loaded, so Docker's is used; {_load_profile()}"
+        )
+    if cgroup.is_v2 and _systemd_may_interfere(cgroup.folders[UNIFIED].parent):
+        warnings[Guard.MEMORY] = (
+            "systemd has not delegated the worker's cgroup, and may stop its unit when a job runs "
+            f"out of memory; {_DELEGATE}."
         )
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory_mb = min(memory_bytes, cgroup.inherited_memory_bytes()) // MIB
@@ -133,6 +138,12 @@ def offer(settings: Settings) -> Iterator[Finding]:
     detail = f"This host has {program.kind} {program.version}, and could start sandboxes faster."
     command = "`sandpool doctor --engine oci`" + (" as root" if os.geteuid() else "")
     yield Finding(CHECK, "note", detail, f"Try {command}, then set SANDPOOL_ENGINE=oci.")
+
+
+def _systemd_may_interfere(folder: Path) -> bool:
+    """A login session is not stopped for an OOM kill. systemd 251 and later mark delegation."""
+    is_unit = folder.suffix in (".service", ".scope") and not folder.name.startswith("session-")
+    return is_unit and not any(name.endswith(".delegate") for name in os.listxattr(folder))
 
 
 def _is_supported() -> bool:

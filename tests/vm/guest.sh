@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# What the guest of run.sh does, as root, with the checkout in /src and the images on /dev/vdc.
+set -euo pipefail
+cd /src
+export CI=true HOME=/root PATH=/opt/sandpool/bin:$PATH PYTHONUNBUFFERED=1
+
+pip install --quiet --no-index --no-deps --no-build-isolation --editable .
+apparmor_parser --replace --skip-cache profiles/apparmor
+docker load --quiet </dev/vdc
+uname -sr
+docker info --format 'Docker {{.ServerVersion}}, cgroup v{{.CgroupVersion}}, {{.Driver}}'
+
+status=0
+run() {
+  echo "guest: pytest $*"
+  pytest --quiet --color=no --numprocesses "$(nproc)" "$@" || status=1
+}
+
+mapfile -t arguments <arguments
+if ((${#arguments[@]})); then
+  run "${arguments[@]}"
+else
+  run tests/contract/engines tests/integration/doctor
+  run --engine oci tests/contract/engines tests/integration/{doctor,sessions} \
+    tests/integration/oci --ignore tests/integration/oci/test_runsc.py
+  run --engine oci --oci-runtime runc tests/contract/engines
+  run tests/vm
+fi
+((status)) || echo "guest: every test passed"

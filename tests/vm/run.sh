@@ -1,0 +1,97 @@
+#!/usr/bin/env bash
+# Runs the engines' tests in a Debian 13 guest, which has systemd, cgroup v2, overlay2 and AppArmor.
+# Any arguments replace the commands of guest.sh with one run of pytest.
+#
+# The guest has no network. Its disk is made once, in .venv/vm; delete that for a new one. Each run
+# passes it the checkout and the images as tar files on further disks, and then drops its changes.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+VM=$PWD/.venv/vm
+PYTHON=.venv/bin/python
+PACKAGES=(
+  linux-image-cloud-amd64 systemd-sysv dbus udev apparmor iproute2 iptables procps ca-certificates
+  docker.io docker-cli crun runc redis-server python3 python3-pip python3-venv
+)
+
+die() {
+  echo "test-vm: $*" >&2
+  exit 1
+}
+
+make_disk() {
+  local root=$VM/root mirror
+  mirror=$($PYTHON -c "
+from sandpool_worker.images.apt_sources import debian_sources
+print(*(source.uri for source in debian_sources()[:1]))")
+  echo "test-vm: Making the guest's disk."
+  rm -rf --one-file-system "$VM"
+  mkdir -p "$VM"
+  mmdebstrap --quiet --variant=apt --include="${PACKAGES[*]}" trixie "$root" ${mirror:+"$mirror"}
+  $PYTHON -m pip download --quiet --disable-pip-version-check --dest "$root/wheels" \
+    --python-version 3.13 --only-binary :all: --constraint constraints.txt '.[dev]' editables
+  chroot "$root" python3 -m venv /opt/sandpool
+  chroot "$root" sh -c '/opt/sandpool/bin/pip install --quiet --no-index --no-deps /wheels/*.whl'
+  rm -r "$root/wheels"
+  echo guest >"$root/etc/hostname"
+  printf '127.0.0.1 localhost guest\n::1 localhost\n' >"$root/etc/hosts"
+  : >"$root/etc/resolv.conf"
+  cat >"$root/etc/systemd/system/sandpool-guest-tests.service" <<'UNIT'
+[Unit]
+Wants=docker.service
+After=docker.service
+SuccessAction=poweroff
+FailureAction=poweroff
+
+[Service]
+Type=exec
+Delegate=yes
+TasksMax=infinity
+StandardOutput=file:/dev/ttyS1
+ExecStart=sh -c 'mkdir /src && tar -C /src -xf /dev/vdb && exec /src/tests/vm/guest.sh'
+UNIT
+  cp "$root"/boot/vmlinuz-* "$VM/kernel"
+  cp "$root"/boot/initrd.img-* "$VM/initrd"
+  mkfs.ext4 -q -d "$root" "$VM/disk.new" 24G >/dev/null
+  rm -rf --one-file-system "$root"
+  mv "$VM/disk.new" "$VM/disk"
+  cksum constraints.txt "$0" >"$VM/made-from"
+}
+
+pack_checkout() {
+  if (($#)); then printf '%s\n' "$@"; fi >"$VM/arguments"
+  git ls-files -z --cached --others --exclude-standard |
+    tar --create --file "$VM/checkout.tar" --ignore-failed-read --null --files-from - \
+      --directory "$VM" arguments
+}
+
+pack_images() {
+  local tags
+  mapfile -t tags < <(.venv/bin/sandpool build --all | sed -n 's/.* is ready: //p' | sort -u)
+  ((${#tags[@]})) || die "The images could not be built."
+  docker save --output "$VM/images.tar" "${tags[@]}"
+}
+
+boot() {
+  # KVM where it works, and otherwise emulation, which is many times slower.
+  qemu-system-x86_64 -accel kvm -accel tcg,thread=multi -cpu max -smp "$(nproc)" -m 6G \
+    -nodefaults -display none -nic none -no-reboot -device virtio-rng-pci \
+    -kernel "$VM/kernel" -initrd "$VM/initrd" \
+    -append 'root=/dev/vda rw console=ttyS0 panic=-1 systemd.unit=sandpool-guest-tests.service' \
+    -drive "file=$VM/disk,format=raw,if=virtio,snapshot=on" \
+    -drive "file=$VM/checkout.tar,format=raw,if=virtio,readonly=on" \
+    -drive "file=$VM/images.tar,format=raw,if=virtio,readonly=on" \
+    -serial "file:$VM/console.log" -serial stdio </dev/null | tee "$VM/tests.log"
+}
+
+[[ $(uname -sm) == "Linux x86_64" && $EUID == 0 ]] || die "It needs root, on x86-64 Linux."
+for program in qemu-system-x86_64 mmdebstrap mkfs.ext4; do
+  command -v $program >/dev/null || die "$program is missing. Run \`deploy/setup.sh vm\`."
+done
+cksum constraints.txt "$0" | cmp --silent - "$VM/made-from" || make_disk
+trap 'rm -f "$VM/images.tar"' EXIT
+pack_checkout "$@"
+pack_images
+boot
+grep --quiet '^guest: every test passed' "$VM/tests.log" ||
+  die "Not every test passed. The guest's console is in $VM/console.log."
