@@ -21,8 +21,7 @@ if ((${#arguments[@]})); then
   run "${arguments[@]}"
 else
   run tests/contract/engines tests/integration/doctor
-  run --engine oci tests/contract/engines tests/integration/{doctor,sessions} \
-    tests/integration/oci --ignore tests/integration/oci/test_runsc.py
+  run --engine oci tests/contract/engines tests/integration/{doctor,sessions} tests/integration/oci
   run --engine oci --oci-runtime runc tests/contract/engines
   run tests/vm
 fi

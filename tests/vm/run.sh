@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the engines' tests in a Debian 13 guest, which has systemd, cgroup v2, overlay2 and AppArmor.
+# It is emulated, which works anywhere. ACCEL=kvm is many times faster on a host that has KVM.
 # Any arguments replace the commands of guest.sh with one run of pytest.
 #
 # The guest has no network. Its disk is made once, in .venv/vm; delete that for a new one. Each run
@@ -55,7 +56,11 @@ UNIT
   mkfs.ext4 -q -d "$root" "$VM/disk.new" 24G >/dev/null
   rm -rf --one-file-system "$root"
   mv "$VM/disk.new" "$VM/disk"
-  cksum constraints.txt "$0" >"$VM/made-from"
+  recipe >"$VM/made-from"
+}
+
+recipe() {
+  { declare -p PACKAGES && declare -f make_disk && cat constraints.txt; } | cksum
 }
 
 pack_checkout() {
@@ -73,8 +78,7 @@ pack_images() {
 }
 
 boot() {
-  # KVM where it works, and otherwise emulation, which is many times slower.
-  qemu-system-x86_64 -accel kvm -accel tcg,thread=multi -cpu max -smp "$(nproc)" -m 6G \
+  qemu-system-x86_64 -accel "${ACCEL:-tcg,thread=multi}" -cpu Nehalem -smp "$(nproc)" -m 6G \
     -nodefaults -display none -nic none -no-reboot -device virtio-rng-pci \
     -kernel "$VM/kernel" -initrd "$VM/initrd" \
     -append 'root=/dev/vda rw console=ttyS0 panic=-1 systemd.unit=sandpool-guest-tests.service' \
@@ -88,7 +92,7 @@ boot() {
 for program in qemu-system-x86_64 mmdebstrap mkfs.ext4; do
   command -v $program >/dev/null || die "$program is missing. Run \`deploy/setup.sh vm\`."
 done
-cksum constraints.txt "$0" | cmp --silent - "$VM/made-from" || make_disk
+recipe | cmp --silent - "$VM/made-from" || make_disk
 trap 'rm -f "$VM/images.tar"' EXIT
 pack_checkout "$@"
 pack_images

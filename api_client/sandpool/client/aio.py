@@ -40,10 +40,14 @@ class AsyncClient(AsyncKeyMethods, AsyncOwnerMethods, AsyncUsageMethods):
 
     @classmethod
     def local(
-        cls, *, slots: int | None = None, runtimes: str | os.PathLike[str] | None = None
+        cls,
+        *,
+        slots: int | None = None,
+        runtimes: str | os.PathLike[str] | None = None,
+        engine: str | None = None,
     ) -> Self:
         """A client with a private Redis and worker, which start on first use."""
-        return cls._with_stack(slots, runtimes)
+        return cls._with_stack(slots, runtimes, engine)
 
     async def run(
         self, job: Job | str, /, *, timeout: float | None = None, **fields: Unpack[JobFields]

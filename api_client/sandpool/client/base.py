@@ -83,9 +83,11 @@ class BaseClient:
         return client
 
     @classmethod
-    def _with_stack(cls, slots: int | None, runtimes: str | os.PathLike[str] | None) -> Self:
+    def _with_stack(
+        cls, slots: int | None, runtimes: str | os.PathLike[str] | None, engine: str | None
+    ) -> Self:
         """A client of a private stack that has not been started."""
-        stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes))
+        stack = LocalStack.private(load_settings(slots=slots, runtimes=runtimes, engine=engine))
         client = cls.__new__(cls)
         client._attach(RedisTransport(stack.settings, stack), stack)
         return client

@@ -35,13 +35,17 @@ class Client(KeyMethods, OwnerMethods, UsageMethods):
 
     @classmethod
     def local(
-        cls, *, slots: int | None = None, runtimes: str | os.PathLike[str] | None = None
+        cls,
+        *,
+        slots: int | None = None,
+        runtimes: str | os.PathLike[str] | None = None,
+        engine: str | None = None,
     ) -> Self:
         """A client with a private Redis and worker, which stop when it is closed.
 
         A missing image is built on first use. Files of results stay readable after the close.
         """
-        client = cls._with_stack(slots, runtimes)
+        client = cls._with_stack(slots, runtimes, engine)
         assert client._stack is not None
         client._stack.start()
         return client

@@ -1,4 +1,6 @@
-"""`oci_runtime = "runsc"`, with a Docker daemon of these tests' own."""
+"""`oci_runtime = "runsc"`, on the OCI engine or on a Docker daemon of these tests' own."""
+
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -27,20 +29,19 @@ NEW_USER_NAMESPACE = "import ctypes; print(ctypes.CDLL(None).unshare(0x10000000)
 
 
 @pytest.fixture(scope="module")
-def target(docker_api, base_images, tmp_path_factory):
-    daemon = PrivateDocker()
-    try:
-        daemon.await_ready()
-        daemon.copy_image(docker_api, base_images["python"].tag)
-        fleet = Fleet(tmp_path_factory.mktemp("gvisor"))
-        try:
-            (file := fleet.folder / "runtimes.toml").write_text(RUNTIMES)
-            fleet.start_worker(runtimes=file, env={"DOCKER_HOST": daemon.host})
-            yield fleet.client
-        finally:
-            fleet.close()
-    finally:
-        daemon.stop()
+def target(docker_api, base_images, engine_name, tmp_path_factory):
+    with ExitStack() as stack:
+        env = {}
+        if engine_name == "docker":
+            daemon = PrivateDocker()
+            stack.callback(daemon.stop)
+            daemon.await_ready()
+            daemon.copy_image(docker_api, base_images["python"].tag)
+            env["DOCKER_HOST"] = daemon.host
+        fleet = stack.enter_context(closing(Fleet(tmp_path_factory.mktemp("gvisor"))))
+        (file := fleet.folder / "runtimes.toml").write_text(RUNTIMES)
+        fleet.start_worker(runtimes=file, env=env)
+        yield fleet.client
 
 
 @runs(
@@ -136,10 +137,7 @@ def test_cases_start_clean_and_go_on_after_one_that_ends_the_container(result):
     assert result.attempts == 1
 
 
-@pytest.mark.parametrize(
-    ("job", "answer"),
-    [(python(NEW_USER_NAMESPACE), "0\n"), (program("filtered", NEW_USER_NAMESPACE), "-1\n")],
-    ids=["default", "oci-seccomp"],
-)
-def test_our_seccomp_profile_applies_only_if_runsc_is_told_to_load_it(result, answer):
-    assert result.stdout == answer
+def test_our_seccomp_profile_applies_only_if_runsc_is_told_to_load_it(target, engine_name):
+    assert target.run(python(NEW_USER_NAMESPACE)).stdout == "0\n"
+    if engine_name == "docker":  # Only its daemon has a runsc with that option.
+        assert target.run(program("filtered", NEW_USER_NAMESPACE)).stdout == "-1\n"

@@ -16,7 +16,7 @@ from sandpool_worker.engines.docker import config
 from sandpool_worker.images import build_images, origin
 from sandpool_worker.images.layer import Layer
 from sandpool_worker.images.recipe import top_layer
-from tests.support.fleet import Fleet
+from tests.support.fleet import Fleet, containers_of
 from tests.support.jobs import PATIENCE_S, program, runs
 from tests.support.waiting import eventually, missing, until_output
 
@@ -287,4 +287,6 @@ def test_a_running_worker_moves_to_a_rebuilt_image(operator, docker_api, monkeyp
     build_images(docker_api, [operator.runtimes["own"]], refresh=True, progress=print)
 
     eventually(lambda: operator.client.run(job, timeout=PATIENCE_S).stdout != before, 120)
-    eventually(lambda: old.id not in {each["ImageID"] for each in operator.containers()}, 120)
+    eventually(
+        lambda: old.id not in {each["ImageID"] for each in containers_of(operator.namespace)}, 120
+    )

@@ -46,7 +46,7 @@ def run_checks(settings: Settings, runtime_name: str) -> Iterator[Finding]:
         for name in runtimes:
             yield describe_image(name, now - images[name].created_at if name in images else None)
         # A private stack, since a shared queue could send the jobs to another host.
-        with Client.local(runtimes=settings.runtimes) as client:
+        with Client.local(runtimes=settings.runtimes, engine=settings.engine) as client:
             yield from _run_probes(client, engine, runtime)
     except (SandpoolError, EngineError) as error:
         yield Finding.from_message("limits and guards", "fail", error)

@@ -38,6 +38,13 @@ def await_exit(pid: int, timeout_s: float, *, reap: bool) -> "os.waitid_result |
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | (0 if reap else os.WNOWAIT))
 
 
+def reap_group(group: int) -> None:
+    """Reap what has ended in a runtime's process group. crun leaves a zombie at every start."""
+    with suppress(ChildProcessError):
+        while os.waitid(os.P_PGID, group, os.WEXITED | os.WNOHANG):
+            pass
+
+
 class ZombieReaper:
     """Reaps the adopted processes that nothing waits for, such as the helpers of a killed runsc."""
 
@@ -62,9 +69,9 @@ def _children() -> list[int]:
 
 
 def _is_strange_zombie(pid: int) -> bool:
-    """The programs that the worker runs for itself are root's, and it wants their exit codes."""
+    """The programs that the worker runs for itself share its session, and have their own waiter."""
     try:
-        ending = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
+        ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        return ended and os.getsid(pid) != os.getsid(0)
+    except OSError:
         return False
-    return ending is not None and ending.si_uid != 0

@@ -14,7 +14,7 @@ from functools import partial
 from sandpool.settings import Settings
 from sandpool_worker.engines.oci import launcher as inside
 from sandpool_worker.engines.oci.cgroups import Cgroup
-from sandpool_worker.engines.oci.children import ZombieReaper, await_exit, spawn
+from sandpool_worker.engines.oci.children import ZombieReaper, await_exit, reap_group, spawn
 from sandpool_worker.engines.oci.config import Placement, bundle_config, rlimits
 from sandpool_worker.engines.oci.container import OciContainer, as_engine_error
 from sandpool_worker.engines.oci.launcher import Launcher
@@ -142,6 +142,7 @@ class Lifecycle:
             return
         if not (ending := await_exit(container.pid, _START_TIMEOUT_S, reap=True)):
             raise EngineError(f"{program.kind} did not start a container in time.")
+        reap_group(container.pid)
         container.pid = None
         if ending.si_status:
             raise EngineError(program.failure(container.diagnostics()))

@@ -28,6 +28,7 @@ def unpack(archive: IO[bytes], root: Path, first_uid: int) -> None:
     for name, text in _NAME_FILES.items():
         if (root / name).resolve() == root.resolve() / name:
             (root / name).write_text(text)
+            (root / name).chmod(0o644)
 
 
 def _adapted(
