@@ -25,7 +25,9 @@ class _FakeControls(BaseClient):
         self._attach(transport)
 
     @classmethod
-    def local(cls, *, slots: int | None = None, runtimes: _RuntimesFile = None) -> Self:
+    def local(
+        cls, *, slots: int | None = None, runtimes: _RuntimesFile = None, engine: str | None = None
+    ) -> Self:
         """Another fake, so that code which asks for an embedded stack starts none."""
         return cls(runtimes=runtimes)
 
