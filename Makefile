@@ -2,6 +2,7 @@ BIN := .venv/bin
 DEPLOY_TESTS := tests/acceptance/deploy tests/acceptance/benchmarks
 OCI_TESTS := tests/integration/oci
 ENGINE_TESTS := tests/contract/engines tests/integration/cases tests/integration/sessions \
+	tests/integration/docker/test_gvisor.py tests/integration/docker/test_operator_runtimes.py \
 	tests/acceptance/benchmarks/test_chaos.py
 RUNC_TESTS := tests/contract/engines/test_hardening.py tests/contract/engines/test_limits.py \
 	$(OCI_TESTS)/test_like_docker.py
