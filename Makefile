@@ -5,7 +5,7 @@ ENGINE_TESTS := tests/contract/engines tests/integration/cases tests/integration
 	tests/integration/docker/test_gvisor.py tests/integration/docker/test_operator_runtimes.py \
 	tests/acceptance/benchmarks/test_chaos.py
 RUNC_TESTS := tests/contract/engines/test_hardening.py tests/contract/engines/test_limits.py \
-	$(OCI_TESTS)/test_like_docker.py
+	$(OCI_TESTS)/test_like_docker.py $(OCI_TESTS)/test_shared_files.py
 
 # Targets share one virtual environment and one package manager.
 .NOTPARALLEL:

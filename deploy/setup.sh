@@ -87,6 +87,7 @@ case "$*" in
     ensure_venv
     ensure_services
     ensure_debian_tool qemu-system-x86_64 qemu-system-x86
+    ensure_debian_tool runsc runsc
     ;;
   venv) ensure_venv ;;
   constraints) write_constraints ;;

@@ -18,7 +18,7 @@ from benchmarks.speed.programs import SMALL, SMALL_ANSWER, check
 from benchmarks.speed.throughput import AT_ONCE, eval_row, our_rate, peer_rate
 from sandpool import Client
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.engines.oci.programs import Program, find_program
+from sandpool_worker.engines.oci.oci_runtimes import OciRuntime, find_oci_runtime
 from sandpool_worker.engines.oci.roots import Roots
 from sandpool_worker.images.recipe import top_layer
 from tests.support.loopback import wait_until
@@ -31,14 +31,14 @@ _UNPACKED_WITHIN_S = 600
 Part = Callable[[Lab], Iterator[Row]]
 
 
-def _program(name: str) -> Program | None:
-    return find_program(f"{sys.prefix}/tools/bin/{name}") or find_program(name)
+def _oci_runtime(name: str) -> OciRuntime | None:
+    return find_oci_runtime(f"{sys.prefix}/tools/bin/{name}") or find_oci_runtime(name)
 
 
 def _if_possible(part: Part) -> Part:
     @functools.wraps(part)
     def guarded(lab: Lab) -> Iterator[Row]:
-        if os.geteuid() == 0 and shutil.which("bwrap") and all(map(_program, _TARGETS)):
+        if os.geteuid() == 0 and shutil.which("bwrap") and all(map(_oci_runtime, _TARGETS)):
             yield from part(lab)
         else:
             yield Row("The OCI engine", "Not measured: it needs root, crun, runc and bubblewrap")
@@ -49,10 +49,10 @@ def _if_possible(part: Part) -> Part:
 @contextmanager
 def _client(lab: Lab, name: str) -> Iterator[Client]:
     """Of an installation with one worker on this OCI runtime, which has unpacked every image."""
-    program = _program(name)
-    assert program
+    oci_runtime = _oci_runtime(name)
+    assert oci_runtime
     with installation() as site:
-        site.start_worker(SANDPOOL_ENGINE="oci", SANDPOOL_OCI_RUNTIME=str(program.path))
+        site.start_worker(SANDPOOL_ENGINE="oci", SANDPOOL_OCI_RUNTIME=str(oci_runtime.path))
         check(site.client.run(SMALL).stdout, SMALL_ANSWER)
         tags = {top_layer(runtime).tag for runtime in load_runtimes().values()}
         wait_until(lambda: all(map(_roots(lab).newest, tags)), "the roots", _UNPACKED_WITHIN_S)
@@ -89,9 +89,9 @@ def sustained(lab: Lab) -> Iterator[Row]:
     peers = f"bubblewrap {max(bwrap):.0f}/s; bare Python {max(bare):.0f}/s"
     for (name, target), runs in zip(_TARGETS.items(), ours, strict=True):
         rate, machine_s = map(median, zip(*runs, strict=True))
-        program = _program(name)
+        oci_runtime = _oci_runtime(name)
         yield Row(
-            f"Sustained jobs on {name} {program and program.version}",
+            f"Sustained jobs on {name} {oci_runtime and oci_runtime.version}",
             f"{rate:.1f}/s ({ms(machine_s)} of the machine's CPU each)",
             f"The Docker engine {docker_rate:.1f}/s; {peers}",
             "; ".join(times(rate / other) for other in (docker_rate, max(bwrap), max(bare))),

@@ -14,7 +14,8 @@ from tests.support.waiting import eventually, missing
 
 
 class PrivateDocker:
-    def __init__(self):
+    def __init__(self, **options):
+        """`options` are further keys of its daemon.json."""
         if os.geteuid() != 0 or not all(map(shutil.which, ("runsc", "dockerd", "unshare"))):
             missing("The gVisor tests need root, dockerd and runsc.")
         # Not pytest's folder: the path of a socket has to be short.
@@ -39,7 +40,7 @@ class PrivateDocker:
             "bridge": "none",
             **dict.fromkeys(("iptables", "ip-forward", "ip-masq"), False),
         }
-        (folder / "daemon.json").write_text(json.dumps(config))
+        (folder / "daemon.json").write_text(json.dumps(config | options))
         # In the machine's network namespace, a daemon without a bridge would delete docker0.
         argv = ["unshare", "--net", "--mount", "dockerd", f"--config-file={folder}/daemon.json"]
         with (folder / "log").open("wb") as log:

@@ -6,7 +6,11 @@ export CI=true HOME=/root PATH=/opt/sandpool/bin:$PATH PYTHONUNBUFFERED=1
 
 pip install --quiet --no-index --no-deps --no-build-isolation --editable .
 apparmor_parser --replace --skip-cache profiles/apparmor
-docker load --quiet </dev/vdc
+mount /dev/vdc /mnt
+for folder in docker sandpool-oci; do
+  mount --bind --mkdir /mnt/$folder /var/lib/$folder
+done
+systemctl start docker
 uname -sr
 docker info --format 'Docker {{.ServerVersion}}, cgroup v{{.CgroupVersion}}, {{.Driver}}'
 

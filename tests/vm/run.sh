@@ -4,7 +4,7 @@
 # Any arguments replace the commands of guest.sh with one run of pytest.
 #
 # The guest has no network. Its disk is made once, in .venv/vm; delete that for a new one. Each run
-# passes it the checkout and the images as tar files on further disks, and then drops its changes.
+# passes it the checkout and the images on further disks, and then drops its changes.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -39,8 +39,6 @@ print(*(source.uri for source in debian_sources()[:1]))")
   : >"$root/etc/resolv.conf"
   cat >"$root/etc/systemd/system/sandpool-guest-tests.service" <<'UNIT'
 [Unit]
-Wants=docker.service
-After=docker.service
 SuccessAction=poweroff
 FailureAction=poweroff
 
@@ -70,13 +68,6 @@ pack_checkout() {
       --directory "$VM" arguments
 }
 
-pack_images() {
-  local tags
-  mapfile -t tags < <(.venv/bin/sandpool build --all | sed -n 's/.* is ready: //p' | sort -u)
-  ((${#tags[@]})) || die "The images could not be built."
-  docker save --output "$VM/images.tar" "${tags[@]}"
-}
-
 boot() {
   qemu-system-x86_64 -accel "${ACCEL:-tcg,thread=multi}" -cpu Nehalem -smp "$(nproc)" -m 6G \
     -nodefaults -display none -nic none -no-reboot -device virtio-rng-pci \
@@ -84,7 +75,7 @@ boot() {
     -append 'root=/dev/vda rw console=ttyS0 panic=-1 systemd.unit=sandpool-guest-tests.service' \
     -drive "file=$VM/disk,format=raw,if=virtio,snapshot=on" \
     -drive "file=$VM/checkout.tar,format=raw,if=virtio,readonly=on" \
-    -drive "file=$VM/images.tar,format=raw,if=virtio,readonly=on" \
+    -drive "file=$VM/images,format=raw,if=virtio,snapshot=on" \
     -serial "file:$VM/console.log" -serial stdio </dev/null | tee "$VM/tests.log"
 }
 
@@ -93,9 +84,8 @@ for program in qemu-system-x86_64 mmdebstrap mkfs.ext4; do
   command -v $program >/dev/null || die "$program is missing. Run \`deploy/setup.sh vm\`."
 done
 recipe | cmp --silent - "$VM/made-from" || make_disk
-trap 'rm -f "$VM/images.tar"' EXIT
 pack_checkout "$@"
-pack_images
+$PYTHON -m tests.vm.image_disk "$VM/images"
 boot
 grep --quiet '^guest: every test passed' "$VM/tests.log" ||
   die "Not every test passed. The guest's console is in $VM/console.log."

@@ -6,10 +6,14 @@ import grp
 import json
 import os
 import pwd
+import signal
 import socket
 import stat
 import sys
 from pathlib import Path
+
+# Docker gives these a mode that depends on its version. /dev/core is a link to a masked path.
+ENGINES_OWN = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/core")
 
 
 def attempt(action):
@@ -21,13 +25,12 @@ def attempt(action):
 
 def status():
     fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    wanted = ("Uid", "Gid", "Groups", "Umask", "Cap", "NoNewPrivs", "SigIgn", "SigBlk", "PPid")
+    wanted = ("Uid", "Gid", "Groups", "Umask", "Cap", "NoNewPrivs", "SigBlk", "PPid")
     return {name: text.split() for name, text in fields.items() if name.startswith(wanted)}
 
 
 def described(pattern):
-    """Some runtimes add /dev/core, a link to a path that is masked."""
-    found = {path: os.lstat(path) for path in glob.glob(pattern) if path != "/dev/core"}
+    found = {path: os.lstat(path) for path in glob.glob(pattern) if path not in ENGINES_OWN}
     return {path: [stat.filemode(info.st_mode), info.st_rdev] for path, info in found.items()}
 
 
@@ -62,6 +65,7 @@ if __name__ == "__main__":
     limits = Path("/proc/self/limits").read_text().splitlines()
     portrait = {
         "status": status(),
+        "ignored signals": [n for n in range(1, 32) if signal.getsignal(n) == signal.SIG_IGN],
         "environment": dict(os.environ),
         "names": names(),
         "devices": described("/dev/*") | described("/dev/pts/*"),

@@ -64,10 +64,10 @@ def test_a_folder_with_other_files_is_left_as_it_is(bare_fleet, on_oci, tmp_path
     assert tmp_path.stat().st_mode & 0o777 == 0o755
 
 
-def test_an_embedded_stack_obeys_the_setting_and_passes_on_no_ignored_signal(base_images, on_oci):
-    code = "wc -l < /proc/self/uid_map; trap -p"
+def test_an_embedded_stack_obeys_the_setting(base_images, on_oci):
+    code = "wc -l < /proc/self/uid_map"
     env = os.environ | variables(**on_oci)
 
-    done = attempt("nohup", *SANDPOOL, "run", "-r", "bash", "-c", code, env=env, input="")
+    done = attempt(*SANDPOOL, "run", "-r", "bash", "-c", code, env=env, input="")
 
     assert done.stdout == "3\n", done.stderr

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import json
+import signal
 from contextlib import closing
 from pathlib import Path
 
@@ -17,7 +18,7 @@ CODE = Path(__file__).with_name("self_portrait.py").read_text()
 FUTURE_CALL = 900
 SAME = (
     *("status", "environment", "names", "devices", "files", "owners", "limits", "sizes"),
-    *("apparmor", "cgroup", "refused calls"),
+    *("ignored signals", "apparmor", "cgroup", "refused calls"),
 )
 
 
@@ -35,7 +36,11 @@ def portraits(base_images, on_oci, tmp_path_factory):
     job, found = Job(code=CODE, args=list(map(str, calls_never_allowed()))), []
     for settings in ({"engine": "docker"}, on_oci):
         with closing(Fleet(tmp_path_factory.mktemp("portrait"))) as fleet:
-            fleet.start_worker(warm=0, **settings)
+            before = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # As under nohup.
+            try:
+                fleet.start_worker(warm=0, **settings)
+            finally:
+                signal.signal(signal.SIGHUP, before)
             result = fleet.client.run(job, timeout=PATIENCE_S)
             assert result.ok, result.stderr
             found.append(json.loads(result.stdout))

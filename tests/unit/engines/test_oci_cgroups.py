@@ -84,10 +84,12 @@ def apparmor(tmp_path, monkeypatch):
             monkeypatch.setattr(checks, f"_APPARMOR_{name}", path)
         monkeypatch.setattr(checks.shutil, "which", lambda name, path: name)
 
+    monkeypatch.setattr(checks, "_undelegated_unit", lambda: None)
+    monkeypatch.setattr(checks, "_SELINUX_ENFORCE", tmp_path / "absent")
     return pretend
 
 
-WHOLE = {"cgroup.controllers": "cpu memory pids", "cpu.max": "", "memory.swap.max": ""}
+WHOLE = {"cgroup.controllers": "cpu memory pids", "cpu.max": "max 100000", "memory.swap.max": ""}
 
 
 def test_a_guard_that_the_kernel_lacks_is_declared_with_a_warning(tmp_path, apparmor):
@@ -99,22 +101,25 @@ def test_a_guard_that_the_kernel_lacks_is_declared_with_a_warning(tmp_path, appa
     assert len(found.host.warnings) == 2
 
 
-def test_the_worker_counts_only_the_memory_that_its_service_may_use(tmp_path, apparmor):
+def test_the_worker_counts_only_what_its_service_may_use(tmp_path, apparmor):
     apparmor(None)
-    v2(tmp_path, {"memory.max": str(300 * 2**20)})
+    v2(tmp_path, {"memory.max": str(300 * 2**20), "cpu.max": "50000 100000", "pids.max": "900"})
+    own = {"memory.max": "max", "cpu.max": "max 100000", "pids.max": "max"}
 
-    found = checks.assess(v2(tmp_path / "ours", WHOLE | {"memory.max": "max"}))
+    host = checks.assess(v2(tmp_path / "ours", WHOLE | own)).host
 
-    assert (found.host.memory_mb, found.host.warnings) == (300, [])
+    (warning,) = host.warnings
+    assert (host.memory_mb, host.cpus) == (300, 1)
+    assert "allows 900 processes in all" in warning
 
 
-def test_a_unit_that_systemd_has_not_delegated_gets_a_warning(tmp_path, apparmor):
+def test_a_unit_that_systemd_has_not_delegated_gets_a_warning(tmp_path, apparmor, monkeypatch):
     apparmor(None)
-    (unit := tmp_path / "backend.service").mkdir()
+    monkeypatch.setattr(checks, "_undelegated_unit", lambda: "backend.service")
 
-    (warning,) = checks.assess(v2(unit / "ours", WHOLE)).host.warnings
+    (warning,) = checks.assess(v2(tmp_path, WHOLE)).host.warnings
 
-    assert "may stop its unit when a job runs out of memory" in warning
+    assert "backend.service, and may stop it when a job runs out of memory" in warning
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from sandpool.runtimes import load_runtimes
 from sandpool_worker.engines.oci.cgroups import UNIFIED, Cgroup
 from sandpool_worker.engines.oci.config import Placement, bundle_config, guard_options, rlimits
-from sandpool_worker.engines.oci.programs import Program
+from sandpool_worker.engines.oci.oci_runtimes import OciRuntime
 from sandpool_worker.engines.oci.users import HostUser
 from sandpool_worker.sandbox import policy
 from sandpool_worker.sandbox.engine import ContainerSpec, Image, WorkerLabels
@@ -21,10 +21,17 @@ CGROUP = Cgroup({UNIFIED: Path("/sys/fs/cgroup/one")})
 
 
 def place(kind):
-    user = HostUser([(0, 70000, 1000)], [(0, 70000, 65536)], 9, None)
-    program = Program(kind, Path("/bin", kind), "1")
+    user = HostUser(90000, 70000, [(0, 70000, 1000)], [(0, 70000, 65536)], 9, None)
+    program = OciRuntime(kind, Path("/bin", kind), "1")
     return Placement(
-        program, Path("/root"), ["HOME=/root", "A=b=c"], user, CGROUP, "one", "sandpool"
+        program,
+        Path("/root"),
+        Path("/dev"),
+        ["HOME=/root", "A=b=c"],
+        user,
+        CGROUP,
+        "one",
+        "sandpool",
     )
 
 
@@ -61,14 +68,13 @@ def test_only_scratch_space_and_the_kernels_own_filesystems_are_writable():
         "/tmp",
         "/dev/shm",
         "/proc",
-        "/dev",
         "/dev/pts",
         "/dev/mqueue",
     }
 
 
 def test_runc_inherits_the_resource_limits_that_its_configuration_lacks():
-    argv = place("runc").program.command(Path("/s"), Path("/b/one"), CGROUP, rlimits(SPEC))
+    argv = place("runc").oci_runtime.command(Path("/s"), Path("/b/one"), CGROUP, rlimits(SPEC))
 
     assert argv[:3] == ["prlimit", "--core=1", f"--nofile={policy.max_open_files(SPEC.runtime)}"]
 
@@ -77,6 +83,6 @@ def test_runc_inherits_the_resource_limits_that_its_configuration_lacks():
     "stderr", ["no such file\n", 'a warning\ntime="1" level=error msg="no such file"\n']
 )
 def test_a_runtimes_failure_is_one_plain_sentence(stderr):
-    message = place("runc").program.failure(stderr)
+    message = place("runc").oci_runtime.failure(stderr)
 
     assert message == "runc could not start a container: no such file."

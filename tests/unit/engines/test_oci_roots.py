@@ -89,9 +89,12 @@ def test_two_workers_unpack_an_image_once_and_neither_sees_part_of_it(roots):
     assert seen == [(None, None)]
 
 
-def test_an_export_that_breaks_off_leaves_nothing_and_the_next_try_works(roots):
+@pytest.mark.parametrize(
+    "cut_at", [3000, 512, 600], ids=["in-a-file", "between-two", "in-a-header"]
+)
+def test_an_export_that_breaks_off_leaves_nothing_and_the_next_try_works(roots, cut_at):
     with pytest.raises(EngineError, match="tag could not be unpacked"):
-        roots.unpack(image(), export_of(cut_at=3000))
+        roots.unpack(image(), export_of(cut_at=cut_at))
 
     assert (folders(roots), roots.find(image())) == ([], None)
     assert roots.unpack(image(), export_of())
@@ -174,6 +177,7 @@ def test_a_link_to_a_hosts_path_stays_a_link_and_changes_nothing_there(roots, tm
     export = export_of(
         entry("etc/hostname", tarfile.SYMTYPE, linkname=str(victim)),
         entry("again", tarfile.LNKTYPE, linkname="etc/hostname"),
+        entry("later", size=10),
     )
 
     rootfs = roots.folder / roots.unpack(image(), export).name / "rootfs"

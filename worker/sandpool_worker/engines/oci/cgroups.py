@@ -8,12 +8,14 @@ So a limit on the worker's service also bounds its sandboxes. A hybrid host is t
 """
 
 import errno
+import math
 import os
 import signal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sandpool_worker.sandbox.engine import Resources
 
@@ -26,6 +28,14 @@ _V1_CONTROLLERS = (*LIMITING, "cpuacct", "cpuset", "devices")
 _LEAF = "sandpool-processes"
 _CPU_PERIOD_US = 100_000
 _REMOVAL_TIMEOUT_S = 5
+
+
+class Ceiling(NamedTuple):
+    """What a cgroup and its children can use together. Each is infinite if nothing limits it."""
+
+    memory_bytes: float
+    cpus: float
+    processes: float
 
 
 class Cgroup:
@@ -53,14 +63,18 @@ class Cgroup:
     def has(self, controller: str, name: str) -> bool:
         return controller in self.controllers() and os.path.exists(self._file(controller, name))
 
-    def inherited_memory_bytes(self) -> int:
-        """The lowest memory limit of it and its ancestors, which is huge if there is none."""
-        name = "memory.max" if self.is_v2 else "memory.limit_in_bytes"
-        limits = [2**63]
-        for folder in Path(self._file("memory", name)).parents:
-            with suppress(FileNotFoundError, ValueError):
-                limits.append(int(_read(folder / name)))
-        return min(limits)
+    def ceiling(self) -> Ceiling:
+        """The lowest limits of it and its ancestors."""
+        memory = self._upwards("memory", "memory.max" if self.is_v2 else "memory.limit_in_bytes")
+        if self.is_v2:
+            cpu = self._upwards("cpu", "cpu.max")
+        else:
+            cpu = self._upwards("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        return Ceiling(
+            memory_bytes=min((limit for (limit,) in memory), default=math.inf),
+            cpus=min((quota / period for quota, period in cpu if quota > 0), default=math.inf),
+            processes=min((n for (n,) in self._upwards("pids", "pids.max")), default=math.inf),
+        )
 
     def create(self) -> None:
         for folder in self._distinct():
@@ -80,7 +94,7 @@ class Cgroup:
 
     def set_limits(self, size: Resources, *, swap: bool, cpu: bool) -> None:
         """`swap` and `cpu` say whether this kernel can limit them."""
-        old, self._size = self._size, size
+        old = self._size
         if not old or old.memory_bytes != size.memory_bytes:
             for name, value in self._memory_files(size, old, swap).items():
                 _write(self._file("memory", name), value)
@@ -88,6 +102,7 @@ class Cgroup:
             _write(self._file("pids", "pids.max"), size.processes)
         if cpu and (not old or old.cpus != size.cpus):
             self._set_cpu(round(size.cpus * _CPU_PERIOD_US))
+        self._size = size
 
     def cpu_s(self) -> float:
         if self.is_v2:
@@ -124,19 +139,17 @@ class Cgroup:
             _write(self._file("cpu", "cpu.cfs_quota_us"), quota_us)
         except OSError as error:
             # v1 refuses more than an ancestor has. That smaller quota then applies.
-            if error.errno != errno.EINVAL or not self._an_ancestor_has_less(quota_us):
+            above = Cgroup({"cpu": self.folders["cpu"].parent}).ceiling()
+            if error.errno != errno.EINVAL or above.cpus * _CPU_PERIOD_US >= quota_us:
                 raise
             _write(self._file("cpu", "cpu.cfs_quota_us"), -1)
 
-    def _an_ancestor_has_less(self, quota_us: int) -> bool:
-        for folder in self.folders["cpu"].parents:
-            with suppress(FileNotFoundError):
-                quota, period = (
-                    int(_read(folder / f"cpu.cfs_{n}_us")) for n in ("quota", "period")
-                )
-                if 0 < quota * _CPU_PERIOD_US / period < quota_us:
-                    return True
-        return False
+    def _upwards(self, controller: str, *names: str) -> Iterator[list[int]]:
+        """The numbers in these files, for it and each ancestor that has them."""
+        if self.is_v2 or controller in self.folders:
+            for folder in Path(self._file(controller, "any")).parents:
+                with suppress(FileNotFoundError, ValueError):  # Such as "max".
+                    yield [int(word) for name in names for word in _read(folder / name).split()]
 
     def _file(self, controller: str, name: str) -> str:
         return f"{self.folders[UNIFIED if self.is_v2 else controller]}/{name}"

@@ -1,21 +1,27 @@
 """Checks which guards this host lets the OCI engine enforce, and holds the doctor's remedies."""
 
+import math
 import os
 import platform
+import re
 import shutil
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sandpool.assets import asset
 from sandpool.errors import EngineUnavailable
 from sandpool.formatting import MIB
+from sandpool.models.limits import CEILINGS
 from sandpool.settings import Settings
-from sandpool_worker.engines.oci.cgroups import MOUNT_POINT, UNIFIED, Cgroup, own_cgroup
-from sandpool_worker.engines.oci.programs import default_program
+from sandpool_worker.engines.oci.cgroups import MOUNT_POINT, Cgroup, own_cgroup
+from sandpool_worker.engines.oci.oci_runtimes import OciRuntime, default_oci_runtime
 from sandpool_worker.sandbox.engine import Finding
 from sandpool_worker.sandbox.interface import Host
 from sandpool_worker.sandbox.policy import APPARMOR_PROFILE, Guard
+from sandpool_worker.sandbox.seccomp import compile_filter
 
 CHECK = "OCI engine"
 """The name of its rows in `sandpool doctor`."""
@@ -33,9 +39,11 @@ REMEDIES: dict[Guard | None, str] = {
     None: "Update crun or runc, and check that SANDPOOL_OCI_RUNTIME names no wrapper.",
 }
 _DELEGATE = (
-    "start it with `systemd-run --scope -p Delegate=yes`, or with `Delegate=yes` in its unit"
+    "start the worker with `systemd-run --scope -p Delegate=yes -p TasksMax=infinity`, or give its "
+    "unit those two settings"
 )
 _ENABLE = f"{_DELEGATE}, and check that the kernel's command line disables no controller."
+_SELINUX_ENFORCE = Path("/sys/fs/selinux/enforce")
 _APPARMOR_ENABLED = Path("/sys/module/apparmor/parameters/enabled")
 _APPARMOR_PROFILES = Path("/sys/kernel/security/apparmor/profiles")
 
@@ -57,6 +65,14 @@ def check_system() -> None:
         raise EngineUnavailable(
             f"The OCI engine needs root, to make cgroups and mounts; run this as root, {OR_DOCKER}"
         )
+
+
+def check_helpers(oci_runtime: OciRuntime) -> None:
+    """Raises `EngineUnavailable` if something that this OCI runtime needs from us is missing."""
+    if oci_runtime.kind == "crun":
+        compile_filter()
+    if oci_runtime.inherits_rlimits and not shutil.which("prlimit", path=os.defpath):
+        raise EngineUnavailable("runc needs prlimit here; install util-linux, or crun.")
 
 
 def check_controllers(cgroup: Cgroup) -> None:
@@ -111,19 +127,32 @@ def assess(cgroup: Cgroup) -> Assessment:
         warnings[Guard.CPU] = f"The `cpus` limit has no controller to enforce it; {_ENABLE}"
     profile = _apparmor_profile()
     missing = frozenset(warnings).union(() if profile else [Guard.APPARMOR])
-    if profile and profile != APPARMOR_PROFILE:
-        warnings[Guard.APPARMOR] = (
-            f"The sandpool AppArmor profile is not loaded, so Docker's is used; {_load_profile()}"
-        )
-    if cgroup.is_v2 and _systemd_may_interfere(cgroup.folders[UNIFIED].parent):
-        warnings[Guard.MEMORY] = (
-            "systemd has not delegated the worker's cgroup, and may stop its unit when a job runs "
-            f"out of memory; {_DELEGATE}."
-        )
+    ceiling = cgroup.ceiling()
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    memory_mb = min(memory_bytes, cgroup.inherited_memory_bytes()) // MIB
-    host = Host(len(os.sched_getaffinity(0)), memory_mb, list(warnings.values()))
-    return Assessment(host, missing, profile)
+    memory_mb = int(min(memory_bytes, ceiling.memory_bytes)) // MIB
+    cpus = math.ceil(min(len(os.sched_getaffinity(0)), ceiling.cpus))
+    advice = _advice(profile, ceiling.processes, cpus, is_v2=cgroup.is_v2)
+    return Assessment(Host(cpus, memory_mb, [*warnings.values(), *advice]), missing, profile)
+
+
+def _advice(profile: str | None, processes: float, cpus: int, *, is_v2: bool) -> Iterator[str]:
+    """Warnings about this host that take no guard away."""
+    if profile and profile != APPARMOR_PROFILE:
+        yield f"The sandpool AppArmor profile is not loaded, so Docker's is used; {_load_profile()}"
+    if _SELINUX_ENFORCE.exists():
+        yield (
+            "The OCI engine gives sandboxes no SELinux label; if your Docker does, and you rely on "
+            "that, set SANDPOOL_ENGINE=docker."
+        )
+    if processes < 2 * cpus * CEILINGS.processes:
+        yield (
+            f"The worker's cgroup allows {processes:.0f} processes in all, which a few jobs could "
+            f"use up; {_DELEGATE}."
+        )
+    unit = _undelegated_unit()
+    if unit and not (is_v2 and unit.startswith("session-")):  # An OOM kill never stops a session.
+        harm = "stop it when a job runs out of memory" if is_v2 else "move jobs out of their limits"
+        yield f"systemd has not delegated {unit}, and may {harm}; {_DELEGATE}."
 
 
 def offer(settings: Settings) -> Iterator[Finding]:
@@ -131,19 +160,27 @@ def offer(settings: Settings) -> Iterator[Finding]:
     if not _is_supported():
         return
     try:
-        program = default_program(settings.oci_runtime)
+        oci_runtime = default_oci_runtime(settings.oci_runtime)
         check_controllers(own_cgroup())
     except (EngineUnavailable, OSError):
         return
-    detail = f"This host has {program.kind} {program.version}, and could start sandboxes faster."
+    detail = (
+        f"This host has {oci_runtime.kind} {oci_runtime.version}, and could start sandboxes faster."
+    )
     command = "`sandpool doctor --engine oci`" + (" as root" if os.geteuid() else "")
     yield Finding(CHECK, "note", detail, f"Try {command}, then set SANDPOOL_ENGINE=oci.")
 
 
-def _systemd_may_interfere(folder: Path) -> bool:
-    """A login session is not stopped for an OOM kill. systemd 251 and later mark delegation."""
-    is_unit = folder.suffix in (".service", ".scope") and not folder.name.startswith("session-")
-    return is_unit and not any(name.endswith(".delegate") for name in os.listxattr(folder))
+def _undelegated_unit() -> str | None:
+    """The systemd unit that this process is in, unless its cgroups are its own to manage."""
+    units = re.findall(r"[^/\n]+\.(?:service|scope)\b", Path("/proc/self/cgroup").read_text())
+    if not (units and Path("/run/systemd/system").is_dir()):
+        return None
+    argv = ["systemctl", "show", "--value", "--property=Delegate", "--", units[-1]]
+    with suppress(OSError, subprocess.SubprocessError):
+        if subprocess.check_output(argv, stderr=subprocess.DEVNULL, timeout=10).strip() == b"no":
+            return str(units[-1])
+    return None
 
 
 def _is_supported() -> bool:

@@ -6,7 +6,6 @@ import socket
 import subprocess
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 
 from sandpool_worker.engines.oci import linux
 
@@ -38,11 +37,15 @@ def await_exit(pid: int, timeout_s: float, *, reap: bool) -> "os.waitid_result |
     return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | (0 if reap else os.WNOWAIT))
 
 
-def reap_group(group: int) -> None:
-    """Reap what has ended in a runtime's process group. crun leaves a zombie at every start."""
-    with suppress(ChildProcessError):
-        while os.waitid(os.P_PGID, group, os.WEXITED | os.WNOHANG):
-            pass
+def reap_helpers() -> None:
+    """Reap the process that crun leaves at each start.
+
+    It is in another session than ours, and unlike a runtime or a container it does not lead one.
+    """
+    for pid in _children():
+        with suppress(OSError):
+            if os.getsid(pid) not in (pid, os.getsid(0)):
+                os.waitpid(pid, os.WNOHANG)
 
 
 class ZombieReaper:
@@ -53,7 +56,7 @@ class ZombieReaper:
 
     def reap(self, awaited: Collection[int | None]) -> None:
         """A zombie goes once two calls in a row have found it, since its waiter may be slow."""
-        found = {pid for pid in _children() if pid not in awaited and _is_strange_zombie(pid)}
+        found = {pid for pid in _children() if pid not in awaited and _is_adopted_zombie(pid)}
         for pid in found & self._suspects:
             with suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)
@@ -63,12 +66,13 @@ class ZombieReaper:
 def _children() -> list[int]:
     """The kernel gives an orphan to the main thread."""
     try:
-        return list(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as file:
+            return list(map(int, file.readall().split()))
     except FileNotFoundError:
         return []
 
 
-def _is_strange_zombie(pid: int) -> bool:
+def _is_adopted_zombie(pid: int) -> bool:
     """The programs that the worker runs for itself share its session, and have their own waiter."""
     try:
         ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None

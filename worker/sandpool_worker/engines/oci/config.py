@@ -4,12 +4,13 @@ import base64
 import functools
 import glob
 import json
+import platform
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from sandpool_worker.engines.oci.cgroups import MOUNT_POINT, UNIFIED, Cgroup
-from sandpool_worker.engines.oci.programs import Kind, Program
+from sandpool_worker.engines.oci.oci_runtimes import Kind, OciRuntime
 from sandpool_worker.engines.oci.users import HostUser, IdMap
 from sandpool_worker.engines.options import Options, merge
 from sandpool_worker.sandbox import policy
@@ -27,8 +28,9 @@ _MOST_TERMINALS = 128
 class Placement(NamedTuple):
     """What the host gives one container."""
 
-    program: Program
+    oci_runtime: OciRuntime
     rootfs: Path
+    dev: Path
     image_env: Sequence[str]
     user: HostUser
     cgroup: Cgroup
@@ -58,23 +60,29 @@ def guard_options(spec: ContainerSpec, place: Placement) -> dict[Guard, Options]
         Guard.NON_ROOT: _process(user=user) | _user_namespace(place),
         Guard.NO_CAPABILITIES: _process(capabilities={name: [] for name in _CAPABILITY_SETS}),
         Guard.NO_NEW_PRIVILEGES: _process(noNewPrivileges=True),
-        Guard.SECCOMP: _seccomp(place.program.kind),
+        Guard.SECCOMP: _seccomp(place.oci_runtime.kind),
         Guard.APPARMOR: _process(apparmorProfile=profile) if profile else {},
-        Guard.GUEST_KERNEL: {},  # By the choice of program.
+        Guard.GUEST_KERNEL: {},  # By the choice of OCI runtime.
         Guard.SUPERVISOR: _namespaces("pid"),
         Guard.ENVIRONMENT: _process(env=_env(spec, place)) | {"hostname": policy.HOSTNAME},
         Guard.NAMESPACES: _namespaces("mount", "ipc", "uts", "cgroup"),
         Guard.NETWORK: merge(_namespaces("network"), _linux(sysctl=policy.SYSCTLS)),
-        Guard.DEVICES: merge(_kernel_files(), {"mounts": _cgroup_mounts(place)}),
+        Guard.DEVICES: merge(_dev(place), _kernel_files(), {"mounts": _cgroup_mounts(place)}),
         Guard.READ_ONLY_ROOT: {"root": {"readonly": True}, "mounts": covers},
         Guard.SCRATCH: {"mounts": [_mount(path, "tmpfs", scratch[path]) for path in scratch]},
         Guard.VOLUMES: {},  # A runtime that has any runs on Docker.
-        **dict.fromkeys((Guard.MEMORY, Guard.NO_SWAP, Guard.CPU, Guard.PROCESSES), in_cgroup),
+        Guard.MEMORY: in_cgroup | _process(oomScoreAdj=_oom_score_adj()),
+        **dict.fromkeys((Guard.NO_SWAP, Guard.CPU, Guard.PROCESSES), in_cgroup),
         Guard.NO_CORE_DUMPS: _rlimit("core", spec, place),
         Guard.OPEN_FILES: _rlimit("nofile", spec, place),
         Guard.NO_LOG: _process(terminal=False),  # Its streams are the worker's own sockets.
         Guard.CLEANUP: {},  # The supervisor ends with its channel. leftovers.py does the rest.
     }
+
+
+def _oom_score_adj() -> int:
+    """If the OOM killer is to spare the worker, no job may inherit that."""
+    return max(0, int(Path("/proc/self/oom_score_adj").read_text()))
 
 
 def _env(spec: ContainerSpec, place: Placement) -> list[str]:
@@ -90,7 +98,7 @@ def _user_namespace(place: Placement) -> Options:
     user = place.user
     # gVisor keeps its own quotas, and cannot join a user namespace.
     namespace = {"type": "user"} | (
-        {} if place.program.kind == "runsc" else {"path": user.namespace_path}
+        {} if place.oci_runtime.kind == "runsc" else {"path": user.namespace_path}
     )
     return _linux(
         namespaces=[namespace],
@@ -103,7 +111,9 @@ def _user_namespace(place: Placement) -> Options:
 def _seccomp(kind: Kind) -> Options:
     profile = json.loads(policy.seccomp_profile())
     if kind != "crun":
-        return _linux(seccomp={key: profile[key] for key in ("defaultAction", "syscalls")})
+        # Without the architecture, an older runc answers newer calls with EPERM.
+        own = {"architectures": [f"SCMP_ARCH_{platform.machine().upper()}"]}
+        return _linux(seccomp={key: profile[key] for key in ("defaultAction", "syscalls")} | own)
     # crun's own translation would answer newer calls with EPERM. Should it ever ignore ours, it is
     # left with a profile that allows nothing.
     annotations = {"run.oci.seccomp_bpf_data": base64.b64encode(compile_filter()).decode()}
@@ -112,13 +122,19 @@ def _seccomp(kind: Kind) -> Options:
     )
 
 
+def _dev(place: Placement) -> Options:
+    """Left to itself, a runtime would bind the host's own devices. gVisor makes its own."""
+    if place.oci_runtime.kind == "runsc":
+        return {"mounts": [_mount("/dev", "tmpfs", "nosuid,mode=755,size=65536k")]}
+    return {"mounts": [_mount("/dev", "bind", "bind,ro,nosuid") | {"source": str(place.dev)}]}
+
+
 @functools.cache
 def _kernel_files() -> Options:
-    """/proc, /dev and /sys, without their dangerous parts."""
+    """/proc, /sys and the mounts in /dev, without their dangerous parts."""
     terminals = f"newinstance,ptmxmode=0666,mode=0620,gid=5,max={_MOST_TERMINALS}"
     mounts = [
         _mount("/proc", "proc", _INERT),
-        _mount("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
         _mount("/dev/pts", "devpts", f"nosuid,noexec,{terminals}"),
         _mount("/dev/mqueue", "mqueue", _INERT),
         _mount("/sys", "sysfs", f"ro,{_INERT}"),
@@ -142,7 +158,7 @@ def _kernel_files() -> Options:
 
 def _cgroup_mounts(place: Placement) -> list[Options]:
     """Its own cgroup, to read. gVisor has none to show."""
-    if place.program.kind == "runsc":
+    if place.oci_runtime.kind == "runsc":
         return []
     cgroup = place.cgroup
     mounts = [] if cgroup.is_v2 else [_mount(str(MOUNT_POINT), "tmpfs", f"{_INERT},mode=555")]
@@ -162,7 +178,7 @@ def _namespaces(*kinds: str) -> Options:
 
 
 def _rlimit(name: str, spec: ContainerSpec, place: Placement) -> Options:
-    if place.program.inherits_rlimits:
+    if place.oci_runtime.inherits_rlimits:
         return {}
     limit = rlimits(spec)[name]
     return _process(rlimits=[{"type": f"RLIMIT_{name.upper()}", "soft": limit, "hard": limit}])

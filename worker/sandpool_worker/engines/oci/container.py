@@ -6,14 +6,17 @@ import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from sandpool_worker.engines.oci.cgroups import Cgroup
-from sandpool_worker.engines.oci.children import await_exit
+from sandpool_worker.engines.oci.children import await_exit, reap_helpers, spawn
+from sandpool_worker.engines.oci.oci_runtimes import OciRuntime
 from sandpool_worker.sandbox.engine import Capabilities, CauseOfDeath, Resources
 from sandpool_worker.sandbox.interface import EngineError
 from sandpool_worker.sandbox.policy import Guard
 from sandpool_worker.sandbox.protocol import BrokenChannel, ChannelTimeout
 
+_START_TIMEOUT_S = 120
 _SEND_TIMEOUT_S = 30
 _DIAGNOSTICS_BYTES = 4096
 _READ_BYTES = 96 * 1024  # A larger buffer would be mapped and unmapped for each read.
@@ -43,13 +46,12 @@ class OciContainer:
         self.size = size
         self.capabilities = capabilities
         self.pid: int | None = None
-        """The child that ends when the container does. It is ours until `reap`."""
+        """The child to kill and reap: the OCI runtime for as long as it runs, then process 1."""
         self._cgroup = cgroup
         self._on_destroy: Callable[[OciContainer], None] | None = on_destroy
         self._channel, their_channel = socket.socketpair()
         self._errors, their_errors = socket.socketpair()
-        self.streams = their_channel, their_errors
-        """Its stdin and stdout, and its stderr. The caller closes them after the start."""
+        self._their_ends = their_channel, their_errors
         self._channel.settimeout(_SEND_TIMEOUT_S)
         self._errors.setblocking(False)
         self._readable = select.poll()
@@ -57,6 +59,20 @@ class OciContainer:
             self._readable.register(each, select.POLLIN)
         self._diagnostics = b""
         self._ended = False
+
+    def launch(self, argv: list[str], oci_runtime: OciRuntime, pid_file: Path) -> None:
+        """Run the OCI runtime's command. Raises `OSError` or `EngineError`."""
+        with self._their_ends[0] as channel, self._their_ends[1] as errors:
+            self.pid = spawn(argv, channel, errors)
+        if not oci_runtime.detaches:
+            return
+        if not (ending := await_exit(self.pid, _START_TIMEOUT_S, reap=True)):
+            raise EngineError(f"{oci_runtime.kind} did not start a container in time.")
+        self.pid = None
+        reap_helpers()
+        if ending.si_status:
+            raise EngineError(oci_runtime.failure(self.diagnostics()))
+        self.pid = int(pid_file.read_bytes())
 
     def send(self, data: bytes) -> None:
         try:
@@ -117,7 +133,7 @@ class OciContainer:
         """The supervisor has nothing to save, so it is always killed."""
         on_destroy, self._on_destroy = self._on_destroy, None
         if on_destroy:
-            for each in (self._channel, self._errors):
+            for each in (self._channel, self._errors, *self._their_ends):
                 each.close()
             on_destroy(self)
 

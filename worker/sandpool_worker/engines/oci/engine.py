@@ -19,7 +19,12 @@ from sandpool_worker.engines.oci.container import OciContainer, as_engine_error
 from sandpool_worker.engines.oci.images import UnpackedImages
 from sandpool_worker.engines.oci.leftovers import remove_leftovers
 from sandpool_worker.engines.oci.lifecycle import Lifecycle, Request
-from sandpool_worker.engines.oci.programs import KINDS, Program, default_program, find_program
+from sandpool_worker.engines.oci.oci_runtimes import (
+    KINDS,
+    OciRuntime,
+    default_oci_runtime,
+    find_oci_runtime,
+)
 from sandpool_worker.engines.oci.roots import Roots
 from sandpool_worker.sandbox.engine import (
     Capabilities,
@@ -30,7 +35,6 @@ from sandpool_worker.sandbox.engine import (
     WorkerLabels,
 )
 from sandpool_worker.sandbox.policy import Guard
-from sandpool_worker.sandbox.seccomp import compile_filter
 
 
 class OciEngine:
@@ -44,11 +48,10 @@ class OciEngine:
     def __init__(self, settings: Settings, *, prefetch: bool = False) -> None:
         checks.check_system()
         self._settings = settings
-        self._default = default_program(settings.oci_runtime)
-        self._programs: dict[str | None, Program | None] = {None: self._default}
-        self._programs[self._default.kind] = self._default
-        if self._default.kind == "crun":
-            compile_filter()
+        self._default = default_oci_runtime(settings.oci_runtime)
+        self._oci_runtimes: dict[str | None, OciRuntime | None] = {None: self._default}
+        self._oci_runtimes[self._default.kind] = self._default
+        checks.check_helpers(self._default)
         self._lifecycle: Lifecycle | None = None
         self._lock = threading.Lock()
         try:
@@ -70,11 +73,11 @@ class OciEngine:
             return "a network"
         if runtime.volumes:
             return "volumes"
-        return None if self._program(runtime) else f"the OCI runtime {runtime.oci_runtime!r}"
+        return None if self._oci_runtime(runtime) else f"the OCI runtime {runtime.oci_runtime!r}"
 
     def capabilities(self, runtime: Runtime) -> Capabilities:
-        program = self._program(runtime)
-        base = GVISOR if program and program.kind == "runsc" else Capabilities()
+        oci_runtime = self._oci_runtime(runtime)
+        base = GVISOR if oci_runtime and oci_runtime.kind == "runsc" else Capabilities()
         return replace(base, missing_guards=base.missing_guards | self._assessment.missing_guards)
 
     def find_images(self, runtimes: Mapping[str, Runtime]) -> dict[str, Image]:
@@ -85,12 +88,12 @@ class OciEngine:
         self._images.build(runtime, progress)
 
     def start(self, spec: ContainerSpec, size: Resources) -> OciContainer:
-        program = self._program(spec.runtime)
-        assert program
+        oci_runtime = self._oci_runtime(spec.runtime)
+        assert oci_runtime
         with as_engine_error("prepare for a container"):
             root, lifecycle = self._images.root(spec.image), self._lifecycle_of(spec.labels)
         capabilities, profile = self.capabilities(spec.runtime), self._assessment.apparmor_profile
-        return lifecycle.start(Request(spec, size, capabilities, program, root, profile))
+        return lifecycle.start(Request(spec, size, capabilities, oci_runtime, root, profile))
 
     def remove_orphans(self, labels: WorkerLabels, live_workers: Collection[str]) -> int:
         """A lock shows which of this host's workers live, whatever their installation."""
@@ -104,12 +107,12 @@ class OciEngine:
                 self._lifecycle.close()
 
     def diagnose(self, runtimes: Mapping[str, Runtime]) -> Iterator[Finding]:
-        host, program, check = self.host, self._default, checks.CHECK
+        host, oci_runtime, check = self.host, self._default, checks.CHECK
         layout = "v2" if self._parent.is_v2 else "v1"
-        detail = f"{program.kind} {program.version}, cgroup {layout}"
+        detail = f"{oci_runtime.kind} {oci_runtime.version}, cgroup {layout}"
         yield Finding(check, "ok", f"{detail}, {host.cpus} cores, {host.memory_mb} MB.")
         yield from (Finding.from_message(check, "warn", each) for each in host.warnings)
-        if program.kind == "runc" and not self._settings.oci_runtime:
+        if oci_runtime.kind == "runc" and not self._settings.oci_runtime:
             yield Finding(check, "note", "crun starts sandboxes faster.", "Install crun.")
 
     @staticmethod
@@ -119,17 +122,17 @@ class OciEngine:
     def _try_host(self) -> checks.Assessment:
         """Make and remove all that containers share, so that a worker which cannot stops now."""
         with closing(self._new_lifecycle(f"trial.{os.getpid()}-{secrets.token_hex(4)}")) as trial:
-            trial.users.give_back(trial.users.take())
+            trial.try_host()
             return checks.assess(trial.cgroup)
 
-    def _program(self, runtime: Runtime) -> Program | None:
+    def _oci_runtime(self, runtime: Runtime) -> OciRuntime | None:
         name = runtime.oci_runtime
-        if name not in self._programs:
+        if name not in self._oci_runtimes:
             try:
-                self._programs[name] = find_program(name) if name in KINDS else None
+                self._oci_runtimes[name] = find_oci_runtime(name) if name in KINDS else None
             except EngineUnavailable:
-                self._programs[name] = None
-        return self._programs[name]
+                self._oci_runtimes[name] = None
+        return self._oci_runtimes[name]
 
     def _lifecycle_of(self, labels: WorkerLabels) -> Lifecycle:
         with self._lock:
@@ -141,5 +144,5 @@ class OciEngine:
             return self._lifecycle
 
     def _new_lifecycle(self, name: str) -> Lifecycle:
-        programs = [program for program in self._programs.values() if program]
-        return Lifecycle(name, self._parent, self._settings, programs)
+        oci_runtimes = [each for each in self._oci_runtimes.values() if each]
+        return Lifecycle(name, self._parent, self._settings, oci_runtimes)

@@ -94,7 +94,8 @@ class UnpackedImages:
         if not self._docker_is_down:
             logger.warning("Going on with the images that are unpacked. %s", error)
         self._docker_is_down = True
-        self._held = {root.image.id: root for root in roots.values()}
+        held = self._held
+        self._held = {root.image.id: held.get(root.image.id, root) for root in roots.values()}
         return {tag: root.image for tag, root in roots.items()}
 
     def _work_in_background(self, missing: list[Image]) -> None:

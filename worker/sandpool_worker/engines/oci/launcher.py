@@ -3,7 +3,7 @@
 There the OCI runtime sees:
 
 - a tmpfs for bundles and its own state, which vanishes with the worker however that ends;
-- the unpacked roots, read-only, at a path that a user namespace's root can reach;
+- each sandbox's root and /dev, at a path that a user namespace's root can reach;
 - the worker's cgroup for sandboxes as the top of /sys/fs/cgroup. So one path names a sandbox's
   cgroup in every layout, the runtime can change nothing above it, and crun sees no hybrid layout,
   which it would refuse.
@@ -12,7 +12,8 @@ The rest of the worker, and the host, see none of these mounts.
 """
 
 import os
-from collections.abc import Callable, Iterable
+import stat
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -23,7 +24,10 @@ from sandpool_worker.engines.oci.linux import MS_BIND, MS_NODEV, MS_NOSUID, MS_R
 
 # Covered, since every host has it and no runtime needs it: a folder of ours would stay behind.
 _TOP = Path("/dev/shm")
-ROOTS, BUNDLES, STATE, CGROUPS = (_TOP / name for name in ("roots", "bundles", "state", "cgroup"))
+_FOLDERS = [
+    _TOP / name for name in ("roots", "users", "empty", "bundles", "state", "cgroup", "opt")
+]
+ROOTS, USERS, EMPTY, BUNDLES, STATE, CGROUPS, _PREFIXES = _FOLDERS
 _THREADS = 256
 """A ceiling. One is made only when all the others are busy."""
 
@@ -34,8 +38,13 @@ class Launcher:
     """Runs functions in the namespace. Creating it raises `OSError`."""
 
     def __init__(self, roots: Path, cgroup: Cgroup, programs: Iterable[Path]) -> None:
+        self.aliases = {
+            path: _PREFIXES / str(number) / path.relative_to(path.parent.parent)
+            for number, path in enumerate(programs)
+        }
+        """The path at which to run each of these OCI runtimes."""
         with ThreadPoolExecutor(1) as thread:
-            self._namespace = thread.submit(_make_namespace, roots, cgroup, programs).result()
+            self._namespace = thread.submit(_make_namespace, roots, cgroup, self.aliases).result()
         self.cgroup = _as_seen_inside(cgroup)
         """The given cgroup, with its folders inside the namespace."""
         self._threads = ThreadPoolExecutor(_THREADS, "launch", initializer=self._enter)
@@ -59,29 +68,45 @@ class Launcher:
         linux.leave_session_keyring()
 
 
-def _make_namespace(roots: Path, cgroup: Cgroup, programs: Iterable[Path]) -> int:
+def _make_namespace(roots: Path, cgroup: Cgroup, aliases: Mapping[Path, Path]) -> int:
     linux.unshare(linux.CLONE_NEWNS)
     os.umask(0o022)
     linux.mount("", Path("/"), linux.MS_REC | linux.MS_SLAVE)  # Nothing below reaches the host.
     roots_fd = os.open(roots, os.O_PATH)
     try:
-        linux.mount("tmpfs", _TOP, MS_NOSUID | MS_NODEV, "tmpfs", "mode=755")
-        for folder in (ROOTS, BUNDLES, STATE, CGROUPS):
+        linux.mount("tmpfs", _TOP, MS_NOSUID, "tmpfs", "mode=755")
+        for folder in _FOLDERS:
             folder.mkdir()
-        _bind_read_only(Path(f"/proc/thread-self/fd/{roots_fd}"), ROOTS)
+        linux.mount(f"/proc/thread-self/fd/{roots_fd}", ROOTS, MS_BIND)
     finally:
         os.close(roots_fd)
     _replace_cgroups(cgroup)
-    # A runtime otherwise copies itself at each start, so that no container can overwrite it.
-    for program in programs:
-        _bind_read_only(program, program)
+    _replace_null()
+    for program, alias in aliases.items():
+        _make_alias(program, alias)
     return os.open("/proc/thread-self/ns/mnt", os.O_RDONLY)
 
 
-def _bind_read_only(source: Path, target: Path) -> None:
-    """With no further flag, which runsc could not keep. No root has a device or a setuid file."""
-    linux.mount(source, target, MS_BIND)
-    linux.mount("", target, MS_BIND | linux.MS_REMOUNT | MS_RDONLY)
+def _replace_null() -> None:
+    """crun masks a file with its own /dev/null, on which a job could watch the host's programs."""
+    null = _TOP / "null"
+    os.mknod(null, stat.S_IFCHR, os.stat(os.devnull).st_rdev)
+    null.chmod(0o666)
+    linux.mount(null, Path(os.devnull), MS_BIND)
+
+
+def _make_alias(program: Path, alias: Path) -> None:
+    """Show an OCI runtime at another path, read-only, with any libraries that lie beside it.
+
+    A runtime that is writable copies itself at each start, so that no container can overwrite it.
+    And some distributions give /usr/bin/crun an AppArmor label, which allows everything but which
+    crun adds to the sandbox's. Its processes could then no longer signal one another.
+    """
+    prefix = _PREFIXES / alias.relative_to(_PREFIXES).parts[0]
+    prefix.mkdir()
+    linux.mount(program.parent.parent, prefix, MS_BIND | linux.MS_REC)
+    linux.mount(program, alias, MS_BIND)
+    linux.mount("", alias, MS_BIND | linux.MS_REMOUNT | MS_RDONLY)
 
 
 def _replace_cgroups(cgroup: Cgroup) -> None:

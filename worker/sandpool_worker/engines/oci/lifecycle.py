@@ -8,18 +8,18 @@ import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sandpool.settings import Settings
-from sandpool_worker.engines.oci import launcher as inside
 from sandpool_worker.engines.oci.cgroups import Cgroup
-from sandpool_worker.engines.oci.children import ZombieReaper, await_exit, reap_group, spawn
+from sandpool_worker.engines.oci.children import ZombieReaper
 from sandpool_worker.engines.oci.config import Placement, bundle_config, rlimits
 from sandpool_worker.engines.oci.container import OciContainer, as_engine_error
-from sandpool_worker.engines.oci.launcher import Launcher
+from sandpool_worker.engines.oci.filesystems import Filesystem
+from sandpool_worker.engines.oci.launcher import BUNDLES, STATE, Launcher
 from sandpool_worker.engines.oci.leftovers import PREFIX, CgroupRecord
-from sandpool_worker.engines.oci.programs import PID_FILE, Program
+from sandpool_worker.engines.oci.oci_runtimes import PID_FILE, OciRuntime
 from sandpool_worker.engines.oci.roots import Root
 from sandpool_worker.engines.oci.users import HostUser, HostUsers
 from sandpool_worker.sandbox.engine import Capabilities, ContainerSpec, Resources
@@ -27,7 +27,6 @@ from sandpool_worker.sandbox.interface import EngineError
 
 logger = logging.getLogger(__name__)
 
-_START_TIMEOUT_S = 120
 _KEPT_CONFIGS = 256
 _ANY_NAME = secrets.token_hex(16)
 """Stands for the container's name in a kept config.json."""
@@ -40,7 +39,7 @@ class Request:
     spec: ContainerSpec
     size: Resources
     capabilities: Capabilities
-    program: Program
+    oci_runtime: OciRuntime
     root: Root
     apparmor_profile: str | None
 
@@ -58,23 +57,24 @@ class Lifecycle:
     """A cgroup below `parent`, a mount namespace and host users. Creating it raises `OSError`."""
 
     def __init__(
-        self, name: str, parent: Cgroup, settings: Settings, programs: Iterable[Program]
+        self, name: str, parent: Cgroup, settings: Settings, oci_runtimes: Iterable[OciRuntime]
     ) -> None:
         folder = settings.oci_dir
         self.cgroup = parent.child(PREFIX + name)
-        self.users = HostUsers(folder / "users", settings.oci_first_uid)
+        self._users = HostUsers(folder / "users", settings.oci_first_uid)
         self._numbers = itertools.count(1)
         self._held: dict[str, _Held] = {}
         self._stuck: set[OciContainer] = set()
         self._configs: dict[tuple[object, ...], str] = {}
+        self._filesystems: dict[int, Filesystem] = {}
         self._zombies = ZombieReaper()
         with ExitStack() as stack:
             record = CgroupRecord(folder / "workers", PREFIX + name, self.cgroup)
             stack.callback(lambda: record.close(removed=not self.cgroup.exists()))
-            stack.callback(self.users.close)
+            stack.callback(self._users.close)
             stack.callback(self.cgroup.remove)
             self.cgroup.create_as_parent()
-            paths = {program.path for program in programs}
+            paths = {each.path for each in oci_runtimes}
             self._launcher = Launcher(folder / "roots", self.cgroup, paths)
             stack.callback(self._launcher.close)
             self._cleanup = stack.pop_all()
@@ -85,14 +85,19 @@ class Lifecycle:
             held = self._hold(request)
             container = held.container
             try:
-                with container.streams[0], container.streams[1]:
-                    self.cgroup.child(container.name).create()
-                    container.resize(request.size)
-                    self._submit(partial(self._launch, held)).result()
+                self.cgroup.child(container.name).create()
+                container.resize(request.size)
+                self._submit(partial(self._launch, held)).result()
             except Exception:
                 container.destroy(force=True)
                 raise
         return container
+
+    def try_host(self) -> None:
+        """Make what a first container would need. Raises `OSError`."""
+        user = self._users.take()
+        self._users.give_back(user)
+        self._submit(partial(Filesystem, user)).result()
 
     def sweep(self) -> int:
         """Try again to remove the containers that would not go, and return how many those are."""
@@ -118,10 +123,10 @@ class Lifecycle:
         name = f"{next(self._numbers)}-{request.spec.runtime.name}"
         cgroup, size = self.cgroup.child(name), request.size
         container = OciContainer(name, cgroup, size, request.capabilities, self._remove_later)
-        held = self._held[name] = _Held(container, request, self.users.take())
+        held = self._held[name] = _Held(container, request, self._users.take())
         return held
 
-    def _submit(self, work: Callable[[], None]) -> Future[None]:
+    def _submit(self, work: Callable[[], object]) -> Future[object]:
         try:
             return self._launcher.submit(work)
         except RuntimeError as error:
@@ -129,33 +134,32 @@ class Lifecycle:
 
     def _launch(self, held: _Held) -> None:
         """Runs in the launcher's namespace."""
-        container, request, program = held.container, held.request, held.request.program
-        bundle, cgroup = (
-            inside.BUNDLES / container.name,
-            self._launcher.cgroup.child(container.name),
-        )
+        container, request = held.container, held.request
+        bundle = BUNDLES / container.name
+        filesystem = self._filesystem(held.user)
+        filesystem.show(request.root)
         bundle.mkdir()
-        (bundle / "config.json").write_text(self._config(held))
-        argv = program.command(inside.STATE, bundle, cgroup, rlimits(request.spec))
-        container.pid = spawn(argv, *container.streams)
-        if not program.detaches:
-            return
-        if not (ending := await_exit(container.pid, _START_TIMEOUT_S, reap=True)):
-            raise EngineError(f"{program.kind} did not start a container in time.")
-        reap_group(container.pid)
-        container.pid = None
-        if ending.si_status:
-            raise EngineError(program.failure(container.diagnostics()))
-        container.pid = int((bundle / PID_FILE).read_bytes())
+        (bundle / "config.json").write_text(self._config(held, filesystem))
+        path = request.oci_runtime.path
+        oci_runtime = replace(request.oci_runtime, path=self._launcher.aliases.get(path, path))
+        cgroup = self._launcher.cgroup.child(container.name)
+        argv = oci_runtime.command(STATE, bundle, cgroup, rlimits(request.spec))
+        container.launch(argv, oci_runtime, bundle / PID_FILE)
 
-    def _config(self, held: _Held) -> str:
+    def _filesystem(self, user: HostUser) -> Filesystem:
+        if user.uid not in self._filesystems:
+            self._filesystems[user.uid] = Filesystem(user)
+        return self._filesystems[user.uid]
+
+    def _config(self, held: _Held, filesystem: Filesystem) -> str:
         """Its config.json. Building one takes half a millisecond, so the texts are kept."""
         request, spec = held.request, held.request.spec
-        key = spec.runtime.name, spec.disk_mb, request.root.name, held.user.namespace_fd
+        key = spec.runtime.name, spec.disk_mb, request.root.name, held.user.uid
         if not (text := self._configs.get(key)):
             place = Placement(
-                program=request.program,
-                rootfs=inside.ROOTS / request.root.name / "rootfs",
+                oci_runtime=request.oci_runtime,
+                rootfs=filesystem.rootfs,
+                dev=filesystem.dev,
                 image_env=request.root.env,
                 user=held.user,
                 cgroup=self._launcher.cgroup.child(_ANY_NAME),
@@ -180,10 +184,10 @@ class Lifecycle:
         try:
             container.reap()
             self._launcher.cgroup.child(name).remove()
-            for path in (inside.BUNDLES / name, inside.STATE / name):
+            for path in (BUNDLES / name, STATE / name):
                 shutil.rmtree(path, ignore_errors=True)
         except OSError as error:
             logger.warning("Cannot yet remove a container: %s", error)
             self._stuck.add(container)
         else:
-            self.users.give_back(self._held.pop(name).user)
+            self._users.give_back(self._held.pop(name).user)

@@ -66,7 +66,6 @@ class Roots:
         self._first_uid = first_uid
         self._staging = folder / "staging"
         folder.mkdir(exist_ok=True)
-        folder.chmod(0o755)  # For the root of a user namespace. The parent keeps all others out.
 
     def find(self, image: Image) -> Root | None:
         return self._hold(self._name(image))
@@ -121,7 +120,6 @@ class Roots:
         self._clear_staging()
         try:
             staging.mkdir()
-            staging.chmod(0o755)
             with export() as (archive, env):
                 unpack(archive, staging / "rootfs", self._first_uid)
             record = _Record(

@@ -1,14 +1,14 @@
 """Turns an image's files into a root that a sandbox in a user namespace sees as under Docker."""
 
+import os
 import stat
 import tarfile
-import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from sandpool_worker.engines.oci.users import IDS
-from sandpool_worker.sandbox.policy import GID, HOSTNAME, UID
+from sandpool_worker.sandbox.policy import GID, HOSTNAME, UID, WORKSPACE
 
 _NOBODY = 65534
 # Docker's export has each as an empty, regular file.
@@ -20,46 +20,44 @@ _NAME_FILES = {
 
 def unpack(archive: IO[bytes], root: Path, first_uid: int) -> None:
     """Extract a container's export into the new folder `root`. Raises `OSError` or `TarError`."""
-    top = tarfile.TarInfo(".")
-    top.type, top.mode, top.mtime = tarfile.DIRTYPE, 0o755, time.time()
+    root.mkdir()
     with tarfile.open(fileobj=archive, mode="r|", bufsize=64 * 1024, errorlevel=2) as tar:
-        tar.extraction_filter = lambda entry, _: entry  # `_adapted` does the filtering.
-        tar.extractall(root, _adapted([top], tar, first_uid), numeric_owner=True)
+        tar.extraction_filter = lambda entry, _: entry  # `_safe_entries` does the filtering.
+        tar.extractall(root, _safe_entries(tar, first_uid), numeric_owner=True)
+        # tarfile also stops without a word where an archive was cut between two entries.
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("the export ended early")
+    root.chmod(0o755)
+    if os.geteuid() == 0:  # As tarfile does.
+        os.chown(root, first_uid, first_uid)
     for name, text in _NAME_FILES.items():
         if (root / name).resolve() == root.resolve() / name:
             (root / name).write_text(text)
             (root / name).chmod(0o644)
 
 
-def _adapted(
-    first: list[tarfile.TarInfo], tar: tarfile.TarFile, first_uid: int
-) -> Iterator[tarfile.TarInfo]:
-    links: set[PurePosixPath] = set()
-    for entries in (first, tar):
-        for entry in entries:
-            if entry.isdev():
-                continue
-            for name in (entry.name, entry.linkname) if entry.islnk() else (entry.name,):
-                _check_inside(PurePosixPath(name), links, follows=name == entry.name)
-            if entry.issym():
-                links.add(PurePosixPath(entry.name))
-            elif entry.islnk() and PurePosixPath(entry.linkname) in links:
-                # Setting this one's owner and mode would follow the link.
-                entry.type, entry.linkname = tarfile.SYMTYPE, tar.getmember(entry.linkname).linkname
-                links.add(PurePosixPath(entry.name))
-            _shift_owner(entry, first_uid)
-            yield entry
-
-
-def _check_inside(path: PurePosixPath, links: set[PurePosixPath], *, follows: bool) -> None:
-    passes_a_link = not links.isdisjoint(path.parents) or (follows and path in links)
-    if path.is_absolute() or ".." in path.parts or passes_a_link:
-        raise tarfile.TarError(f"{str(path)!r} leads out of the image")
+def _safe_entries(tar: tarfile.TarFile, first_uid: int) -> Iterator[tarfile.TarInfo]:
+    """The entries without devices, with their owners' ids on the host."""
+    symlinks: dict[PurePosixPath, str] = {}
+    for entry in tar:
+        if entry.isdev():
+            continue
+        path, target = PurePosixPath(entry.name), PurePosixPath(entry.linkname)
+        if entry.islnk() and target in symlinks:  # Setting its owner and mode would follow it.
+            entry.type, entry.linkname = tarfile.SYMTYPE, symlinks[target]
+        for each in (path, target) if entry.islnk() else (path,):
+            passes_a_symlink = any(part in symlinks for part in (each, *each.parents))
+            if each.is_absolute() or ".." in each.parts or passes_a_symlink:
+                raise tarfile.TarError(f"{str(each)!r} leads out of the image")
+        if entry.issym():
+            symlinks[path] = entry.linkname
+        _shift_owner(entry, first_uid)
+        yield entry
 
 
 def _shift_owner(entry: tarfile.TarInfo, first_uid: int) -> None:
     entry.mode &= ~(stat.S_ISUID | stat.S_ISGID)
-    if entry.uid == UID:
+    if entry.uid == UID and f"/{entry.name}" != WORKSPACE:  # runc would give its tmpfs that mode.
         # That user differs for each sandbox, but their group is the same.
         entry.uid, entry.gid = 0, GID
         entry.mode = entry.mode & ~stat.S_IRWXG | (entry.mode & stat.S_IRWXU) >> 3

@@ -40,6 +40,9 @@ sys.stdin.read()
 class HostUser:
     """A host uid that no other sandbox has, and the user namespace that maps to it."""
 
+    uid: int
+    root_id: int
+    """The host's id for root, and for root's group."""
     uid_map: IdMap
     gid_map: IdMap
     namespace_fd: int
@@ -98,4 +101,4 @@ class HostUsers:
                 text = "".join(f"{inside} {outside} {size}\n" for inside, outside, size in ranges)
                 Path(f"/proc/{creator.pid}/{name}").write_text(text)
             namespace_fd = os.open(f"/proc/{creator.pid}/ns/user", os.O_RDONLY)
-        return HostUser(uid_map, gid_map, namespace_fd, claim)
+        return HostUser(uid, first, uid_map, gid_map, namespace_fd, claim)

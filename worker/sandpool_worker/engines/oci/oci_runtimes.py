@@ -20,7 +20,7 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 
 
 @dataclass(frozen=True)
-class Program:
+class OciRuntime:
     """An OCI runtime on this host. "Runtime" alone means a language's, everywhere in sandpool."""
 
     kind: Kind
@@ -60,7 +60,7 @@ class Program:
         return f"{self.kind} could not start a container: {reason}."
 
 
-def find_program(name: str) -> Program | None:
+def find_oci_runtime(name: str) -> OciRuntime | None:
     """The runtime with this name or path, if it is installed. Raises `EngineUnavailable`."""
     if not (found := shutil.which(name) or shutil.which(name, path=_SYSTEM_PATH)):
         return None
@@ -72,15 +72,15 @@ def find_program(name: str) -> Program | None:
         raise EngineUnavailable(f"{found} does not start ({error}); install it again.") from None
     for kind in KINDS:
         if words[:2] == [kind.encode(), b"version"] and words[2:]:
-            return Program(kind, Path(found).resolve(), words[2].decode(errors="replace"))
+            return OciRuntime(kind, Path(found).resolve(), words[2].decode(errors="replace"))
     raise EngineUnavailable(f"{found} is not crun, runc or runsc; name one of those.")
 
 
-def default_program(chosen: str | None) -> Program:
+def default_oci_runtime(chosen: str | None) -> OciRuntime:
     """The operator's choice, else crun, else runc. Raises `EngineUnavailable`."""
     for name in [chosen] if chosen else ["crun", "runc"]:
-        if program := find_program(name):
-            return program
+        if oci_runtime := find_oci_runtime(name):
+            return oci_runtime
     if chosen:
         raise EngineUnavailable(
             f"There is no program {chosen!r}; install it, or correct SANDPOOL_OCI_RUNTIME."
