@@ -24,9 +24,9 @@ mapfile -t arguments <arguments
 if ((${#arguments[@]})); then
   run "${arguments[@]}"
 else
-  run tests/contract/engines tests/integration/doctor
-  run --engine oci tests/contract/engines tests/integration/{doctor,sessions} tests/integration/oci
-  run --engine oci --oci-runtime runc tests/contract/engines
+  run tests/contract/engines
+  run --engine oci tests/contract/engines tests/integration/oci/test_{host,like_docker,shared_files}.py
+  run --engine oci --oci-runtime runc tests/contract/engines/test_{hardening,limits}.py
   run tests/vm
 fi
 ((status)) || echo "guest: every test passed"

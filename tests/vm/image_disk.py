@@ -1,7 +1,7 @@
 """Makes the guest's disk of images, unless it is current: python -m tests.vm.image_disk PATH
 
 It holds Docker's overlay2 folder and the OCI engine's roots, since under emulation loading and
-unpacking them would take longer than the tests. The guest unpacks only the smallest itself.
+unpacking them would take longer than the tests.
 """
 
 import sys
@@ -48,7 +48,7 @@ def main(disk):
         path.unlink(missing_ok=True)
     with TemporaryDirectory(dir=disk.parent) as top:
         load(api, images, Path(top, "docker"))
-        unpack(images - {by_runtime["python"]}, Path(top, "sandpool-oci"))
+        unpack(images, Path(top, "sandpool-oci"))
         run("mkfs.ext4", "-q", "-d", top, disk, "16G")
     contents.write_text(ids)
 
