@@ -10,6 +10,8 @@ from supervisor import fd_cache, procfs
 _THRASHING_FAULTS = 500
 # About one second. An OOM kill at our own limit comes right after that limit is hit.
 _CHECKS_FROM_HIT_TO_KILL = 50
+# The kernel's index of a file's pages is charged too: 584 bytes for every 64 pages.
+_BYTES_PER_INDEX_BYTE = 450
 
 
 class Cgroup:
@@ -19,16 +21,31 @@ class Cgroup:
         self._root = root
         self._is_v2 = os.path.exists(f"{root}/cgroup.controllers")
         self._stat = "memory.stat" if self._is_v2 else "memory/memory.stat"
+        self._balloon_bytes = 0
+
+    def cpu_s(self) -> float:
+        """CPU time so far of all its processes, including any that nobody waited for."""
+        if self._is_v2:
+            return self._number("cpu.stat", "usage_usec") / 1e6
+        return self._number("cpuacct/cpuacct.usage") / 1e9
 
     def program_cpu_s(self) -> float:
-        """CPU time so far of all processes but this one, including any that nobody waited for."""
-        if self._is_v2:
-            total, per_second = self._number("cpu.stat", "usage_usec"), 1e6
-        else:
-            total, per_second = self._number("cpuacct/cpuacct.usage"), 1e9
-        if not total:
-            return procfs.cpu_s()
-        return total / per_second - time.process_time()
+        """As `cpu_s`, without this process."""
+        total_s = self.cpu_s()
+        return total_s - time.process_time() if total_s else procfs.cpu_s()
+
+    def set_balloon(self, size_bytes: int) -> None:
+        """Occupy this much memory, which lowers a limit that cannot itself be lowered."""
+        balloon = fd_cache.memory_file("balloon")
+        file_bytes = size_bytes - size_bytes // _BYTES_PER_INDEX_BYTE
+        os.ftruncate(balloon, file_bytes)
+        if size_bytes > self._balloon_bytes:
+            os.posix_fallocate(balloon, 0, file_bytes)
+        self._balloon_bytes = size_bytes
+
+    def kills_as_group(self) -> bool:
+        """Whether an OOM kill takes every process, this one included."""
+        return self._number("memory.oom.group") == 1
 
     def memory_kills(self) -> int:
         """How many processes any OOM killer has killed: this cgroup's, a parent's or the host's."""
@@ -52,6 +69,10 @@ class Cgroup:
         """How often a new process or thread was refused."""
         return self._number("pids.events" if self._is_v2 else "pids/pids.events", "max")
 
+    def tasks(self, figure: str = "current") -> int:
+        """Its processes and threads: `current`, or `peak`, which is 0 before Linux 6.1."""
+        return self._number(f"pids.{figure}" if self._is_v2 else f"pids/pids.{figure}")
+
     def major_faults(self) -> int:
         """How often a page had to be read from disk."""
         return self._number(self._stat, "pgmajfault")
@@ -60,11 +81,14 @@ class Cgroup:
         """Whether less than `room_bytes` is left for the page cache, which holds program code."""
         limit = self._number("memory.max" if self._is_v2 else "memory/memory.limit_in_bytes")
         most = limit - room_bytes
-        return limit > 0 and self._used_bytes() > most and self.held_bytes() > most
+        return limit > 0 and self._used_bytes() > most and self._unreclaimable_bytes() > most
 
     def held_bytes(self) -> int:
-        """Unreclaimable memory: what is in use, less the page cache."""
-        return max(0, self._used_bytes() - self._number(self._stat, "active_file", "inactive_file"))
+        """The memory in use, less the page cache and the balloon."""
+        return max(0, self._unreclaimable_bytes() - self._balloon_bytes)
+
+    def _unreclaimable_bytes(self) -> int:
+        return self._used_bytes() - self._number(self._stat, "active_file", "inactive_file")
 
     def _used_bytes(self) -> int:
         return self._number("memory.current" if self._is_v2 else "memory/memory.usage_in_bytes")
@@ -127,3 +151,30 @@ class CgroupMonitor:
             self._own_kills += new_kills
         else:
             self._host_kills += new_kills
+
+
+class UserLimitMonitor(CgroupMonitor):
+    """Monitors a run whose processes are limited by RLIMIT_NPROC, and not by the cgroup.
+
+    Nothing counts that limit's refusals, so it is named when the program is seen at it.
+    """
+
+    def __init__(self, cgroup: Cgroup, processes: int) -> None:
+        super().__init__(cgroup)
+        # With the supervisor. A program of one process is always at its limit, so is never told.
+        self._full = max(processes, 2) + 1
+        self._earlier_peak = cgroup.tasks("peak")
+        self._most_seen = 0
+
+    def out_of_memory(self) -> bool:
+        self._most_seen = max(self._most_seen, self._cgroup.tasks())
+        return super().out_of_memory()
+
+    def main_process_ended(self) -> None:
+        self._most_seen = max(self._most_seen, self._cgroup.tasks() + 1)
+
+    def counts(self) -> dict[str, int]:
+        counts, peak = super().counts(), self._cgroup.tasks("peak")
+        most = max(self._most_seen, peak if peak > self._earlier_peak else 0)
+        counts["refused_forks"] += most >= self._full
+        return counts

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # From the worker.
-RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
+RUN, STDIN, KILL, SAVE, RESET, LOAD, BALLOON = (bytes([kind]) for kind in b"RIKVWLM")
 # To the worker.
 READY, BEGUN, NO_COMMAND = (bytes([kind]) for kind in b"YBN")
 STDOUT, STDERR, FED, NOTICE, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEATXSZ")

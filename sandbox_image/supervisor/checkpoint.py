@@ -35,12 +35,13 @@ class Checkpoint:
         """Restore the files. Returns False if any difference remains: then no case may follow."""
         try:
             for mount in self._mounts:
-                os.chmod(mount, 0o700)
+                if _is_ours(os.fstat(mount)):
+                    os.chmod(mount, 0o700)
                 _empty(mount, ".")
             for entry in self._entries:
                 self._put_back(*entry)
             for mount, path, info, _ in reversed(self._entries):  # Children before parents.
-                if not stat.S_ISLNK(info.st_mode):
+                if _is_ours(info) and not stat.S_ISLNK(info.st_mode):
                     os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns), dir_fd=mount)
                     os.chmod(path, stat.S_IMODE(info.st_mode), dir_fd=mount)
             return _kernel_state(self._mounts) == self._kernel_state
@@ -73,6 +74,11 @@ class Checkpoint:
             os.close(file)
         elif path != ".":
             os.mkdir(path, dir_fd=mount)
+
+
+def _is_ours(info: os.stat_result) -> bool:
+    """A pod's mount may belong to root. No program can change its mode either."""
+    return info.st_uid == os.getuid()
 
 
 def _copy(source: int, start: int, size: int, target: int) -> None:

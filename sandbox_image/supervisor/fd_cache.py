@@ -18,6 +18,13 @@ def descriptor(path: str) -> int:
     return _descriptors[path]
 
 
+def memory_file(name: str) -> int:
+    """An anonymous file, which is closed in a program like the others."""
+    if name not in _descriptors:
+        _descriptors[name] = os.memfd_create(name)
+    return _descriptors[name]
+
+
 def text(path: str) -> bytes:
     """The current content of a small /proc or /sys file."""
     return os.pread(descriptor(path), 16384, 0)

@@ -7,7 +7,7 @@ import os
 import time
 
 from supervisor import channel as frames
-from supervisor.cgroup import Cgroup, CgroupMonitor
+from supervisor.cgroup import Cgroup, CgroupMonitor, UserLimitMonitor
 from supervisor.channel import CHUNK_BYTES, Channel
 from supervisor.child import become_program
 from supervisor.clock import ProgramClock
@@ -128,11 +128,17 @@ class ProgramRun:
         return now < end and self._cpu_s() < cpu_at_end_s + _LINGER_S and another_is_runnable()
 
     def _begin_measuring(self, older_threads: ThreadTimes) -> None:
-        guest = self._step["guest"]
-        self._monitor = GvisorMonitor(guest) if guest else CgroupMonitor(self._cgroup)
+        self._monitor = self._new_monitor()
         self._cpu_at_start = self._cgroup.program_cpu_s()
         self._clock = ProgramClock(self._step["cpus"], self._cpu_s, older_threads)
         self._started = self._ended = self._checked = self._clock.started
+
+    def _new_monitor(self) -> GvisorMonitor | CgroupMonitor:
+        if self._step["guest"]:
+            return GvisorMonitor(self._step["guest"])
+        if self._step["user_tasks"]:
+            return UserLimitMonitor(self._cgroup, self._step["processes"])
+        return CgroupMonitor(self._cgroup)
 
     def _poll(self) -> None:
         holding = time.monotonic() < self._quiet_until and self._channel.unsent_bytes < CHUNK_BYTES

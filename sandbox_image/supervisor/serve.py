@@ -69,6 +69,8 @@ class Supervisor:
                 (self._call if step["call"] else self._run)(step)
             elif kind == frames.LOAD:
                 _load(payload.decode().split())
+            elif kind == frames.BALLOON:
+                self._cgroup.set_balloon(int(payload))
             elif kind == frames.SAVE:
                 self._take_reserve()
                 self._checkpoint = Checkpoint(self._cgroup)

@@ -9,8 +9,9 @@ from sandpool.models.runtime import Runtime
 from sandpool_worker.sandbox.interface import Host
 from sandpool_worker.sandbox.policy import Guard
 
-CauseOfDeath = Literal["memory", "killed", "program"]
-"""An OOM kill ended the container, another SIGKILL did, or it broke the channel by itself."""
+CauseOfDeath = Literal["memory_limit", "memory", "killed", "program"]
+"""What ended the container: an OOM kill at its own limit, an OOM kill that may be the host's,
+another SIGKILL, or its own doing."""
 Verdict = Literal["ok", "note", "warn", "fail"]
 
 
@@ -70,6 +71,16 @@ class Capabilities:
     kernel_tasks: int = 0
     tasks_per_process: int = 1
     """The host's threads for each process in the container. `kernel_tasks` come on top."""
+    own_uid_tasks: int = 0
+    """If not 0, each container has a uid of its own, and RLIMIT_NPROC limits its processes in
+    place of a cgroup. This many tasks of that uid are ours, the supervisor among them."""
+    resize_may_fail: bool = False
+    """Whether a healthy container's machine may have no room to enlarge it."""
+    shows_images: bool = True
+    """If not, images are in a registry, and `find_images` knows only their names."""
+    outside_listener: tuple[str, int] | None = None
+    """Set if containers have a network interface that is blocked, and not absent. A program
+    would reach this address of the worker's but for that."""
 
 
 class Finding(NamedTuple):

@@ -128,6 +128,8 @@ class Host:
     cpus: int
     memory_mb: int
     warnings: list[str] = field(default_factory=list)
+    parallel_starts: int | None = None
+    """How many warm sandboxes to start at once, if that does not slow the running ones."""
 
 
 class SandboxProvider(Protocol):

@@ -9,6 +9,7 @@ sandbox_image/supervisor/. After one READY, each step goes:
 NO_COMMAND is the whole answer if the image lacks the step's command. Between steps,
 (FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each. A RUN can ask for
 that RESET itself. Before any file, LOAD has the supervisor import modules, and gets no answer.
+Nor does BALLOON, between steps, which says how much of the container's memory to keep from them.
 """
 
 import json
@@ -20,7 +21,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator
 
 from sandpool_worker.sandbox.engine import Container
 
-RUN, STDIN, KILL, SAVE, RESET, LOAD = (bytes([kind]) for kind in b"RIKVWL")
+RUN, STDIN, KILL, SAVE, RESET, LOAD, BALLOON = (bytes([kind]) for kind in b"RIKVWLM")
 READY, BEGUN, NO_COMMAND = (bytes([kind]) for kind in b"YBN")
 STDOUT, STDERR, FED, NOTICE, EXIT, OMITTED, DONE = (bytes([kind]) for kind in b"OEATXSZ")
 FILE, DATA = b"F", b"D"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from sandpool.formatting import MIB, escape_unprintable
 from sandpool.models.limits import Limits
 from sandpool_worker.sandbox import protocol
-from sandpool_worker.sandbox.engine import Container
+from sandpool_worker.sandbox.engine import Capabilities, Container
 from sandpool_worker.sandbox.file_collector import FileCollector, file_bounds
 from sandpool_worker.sandbox.interface import (
     CheckpointTooLarge,
@@ -31,6 +31,7 @@ _DRIFT_BYTES = 16 * MIB
 # EAGAIN, ENOMEM and ENFILE in the supervisor's traceback. Any other crash may be the program's
 # doing, since it can lower its supervisor's rlimits.
 _HOST_REFUSAL = re.compile(r"\[Errno (11|12|23)\]")
+_OOM_KILLS = ("memory_limit", "memory")
 
 
 class SupervisedSandbox:
@@ -75,6 +76,15 @@ class SupervisedSandbox:
         if self._container.capabilities.resizable and not fits:
             self._container.resize(wanted)
 
+    def try_fit(self, limits: Limits, further_bytes: int) -> bool:
+        """Whether it can take this step. If not, a new one might be placed where there is room."""
+        try:
+            if self._container.capabilities.resize_may_fail:
+                self.fit(limits, further_bytes)
+        except EngineError:
+            return False
+        return True
+
     def run(self, step: Step, observer: Observer) -> StepOutcome:
         self.in_step = True
         try:
@@ -118,7 +128,7 @@ class SupervisedSandbox:
     def _explain(self, error: BrokenChannel, monitor: StepMonitor) -> SandboxCrash:
         """Why the channel broke during a step. Raises `EngineError` if the fault may be ours."""
         if monitor.stopped_for in ("cancel", "flood"):  # That is the verdict, whatever came next.
-            return SandboxCrash(str(error), self._container.cause_of_death() == "memory")
+            return SandboxCrash(str(error), self._container.cause_of_death() in _OOM_KILLS)
         at_limit = monitor.notice.memory_full or bool(monitor.exit and monitor.exit.memory_kills)
         return SandboxCrash(str(error), self._died_of_memory(error, at_limit=at_limit))
 
@@ -132,13 +142,13 @@ class SupervisedSandbox:
         if self._shielded:
             if isinstance(error, ChannelTimeout):
                 raise EngineError(f"The sandbox or the connection to it stalled: {error}.")
-            if cause != "program" and not at_limit:
+            if cause in ("memory", "killed") and not at_limit:
                 raise EngineError(
                     "The container was killed below its memory limit; the worker's host may be out "
                     "of memory, so check SANDPOOL_WORKER_MEMORY_MB."
                 )
             return cause != "program"
-        return cause == "memory"
+        return cause in _OOM_KILLS
 
     def preload(self, modules: Iterable[str]) -> None:
         assert not self._has_run
@@ -185,7 +195,7 @@ class SupervisedSandbox:
         """Start the step. A short stdin is sent along, and is dropped from the step returned."""
         self.fit(step.limits, step.call.uploaded_bytes if step.call else _footprint(step.files))
         self._trusted_bytes += _footprint(step.files)
-        start = _run_frame(step, guest=not self._container.capabilities.shows_cgroup)
+        start = _run_frame(step, self._container.capabilities)
         if 0 < step.stdin.size_bytes <= protocol.CHUNK_BYTES:
             start += protocol.encode(protocol.STDIN, b"".join(step.stdin.chunks()))
             step = replace(step, stdin=LazyBytes.of(b""))
@@ -233,9 +243,11 @@ def _file_frames(files: Mapping[str, LazyBytes]) -> Iterable[bytes]:
             yield protocol.encode(protocol.DATA, piece)
 
 
-def _run_frame(step: Step, *, guest: bool) -> bytes:
-    """With `guest`, the supervisor has no cgroup, and limits memory and processes itself."""
-    own = {"memory_bytes": step.limits.memory_mb * MIB, "processes": step.limits.processes}
+def _run_frame(step: Step, capabilities: Capabilities) -> bytes:
+    """On a guest kernel the supervisor has no cgroup, and limits memory and processes itself."""
+    guest, processes = not capabilities.shows_cgroup, step.limits.processes
+    own = {"memory_bytes": step.limits.memory_mb * MIB, "processes": processes}
+    our_tasks = 1 if guest else capabilities.own_uid_tasks
     return protocol.encode_json(
         protocol.RUN,
         argv=step.argv,
@@ -250,6 +262,8 @@ def _run_frame(step: Step, *, guest: bool) -> bytes:
         cpu_s=step.limits.cpu_s,
         cpus=step.limits.cpus,
         open_files=step.limits.open_files,
+        processes=processes,
+        user_tasks=processes + our_tasks if our_tasks else None,
         then_reset=step.then_reset,
         guest=own if guest else None,
         collect=file_bounds(step.limits) if step.collect else None,
