@@ -1,22 +1,31 @@
 """The `SANDPOOL_*` variables. docs/configuration.md explains each."""
 
 import base64
+import json
 import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    IPvAnyAddress,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sandpool.errors import ConfigError
 from sandpool.models.paths import local_path
 
-EngineName = Literal["docker", "oci"]
+EngineName = Literal["docker", "oci", "kubernetes"]
 BlobLocation = Path | str
 """A directory, or an s3:// URL."""
 _Path = Annotated[Path, AfterValidator(lambda path: local_path(path).expanduser().absolute())]
+_DNS_LABEL = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"
 _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
@@ -65,6 +74,29 @@ def _standard_secret(secret: SecretStr) -> SecretStr:
     return secret
 
 
+def _json_of(container: type, item: type, example: str) -> AfterValidator:
+    """Checks JSON text. It stays text, so that a child process can be given it."""
+
+    def check(text: str) -> str:
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = None
+        items: Any = value.values() if isinstance(value, dict) else value
+        if not isinstance(value, container) or not all(isinstance(each, item) for each in items):
+            raise ValueError(f"it must be JSON such as {example}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _uid_range(text: str) -> str:
+    found = re.fullmatch(r"(\d{1,10})-(\d{1,10})", text, re.ASCII)
+    if not found or not 0 < int(found[1]) <= int(found[2]) - 999 < 2**31 - 999:
+        raise ValueError("it must be FIRST-LAST, with at least 1000 ids between 1 and 2147483647")
+    return text
+
+
 class Settings(BaseSettings):
     """One process's configuration."""
 
@@ -98,6 +130,22 @@ class Settings(BaseSettings):
     oci_runtime: str | None = None
     oci_dir: _Path = Path("/var/lib/sandpool-oci")
     oci_first_uid: Annotated[int, Field(ge=65536, le=2**31 - 2**17)] = 1_900_000_000
+
+    # The Kubernetes engine.
+    kubernetes_namespace: Annotated[str, Field(pattern=_DNS_LABEL)] = "sandpool-sandboxes"
+    kubernetes_repository: str | None = None
+    kubernetes_runtimes: str = "python,bash"
+    kubernetes_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    kubernetes_pull_secrets: str = ""
+    kubernetes_runtime_class: str | None = None
+    kubernetes_priority_class: str | None = None
+    kubernetes_node_selector: Annotated[str, _json_of(dict, str, '{"pool": "jobs"}')] = "{}"
+    kubernetes_tolerations: Annotated[str, _json_of(list, dict, '[{"key": "jobs"}]')] = "[]"
+    kubernetes_schedule_timeout_s: Annotated[float, Field(gt=0, le=3600)] = 15
+    kubernetes_seccomp_profile: str = "sandpool.json"
+    kubernetes_network: Annotated[Literal["auto", "policy", "seccomp"], _ANY_CASE] = "auto"
+    kubernetes_worker_address: IPvAnyAddress | None = None
+    kubernetes_uids: Annotated[str, AfterValidator(_uid_range)] = "1000000000-1799999999"
 
     flower_password: SecretStr | None = None
 

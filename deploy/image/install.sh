@@ -33,7 +33,8 @@ with open("pyproject.toml", "rb") as file:
     tables = tomllib.load(file)
 project = tables["project"]
 print(*tables["build-system"]["requires"], sep="\n")
-print(*project["dependencies"], *project["optional-dependencies"]["s3"], sep="\n")
+extras = project["optional-dependencies"]
+print(*project["dependencies"], *extras["kubernetes"], *extras["s3"], sep="\n")
 PYTHON
 /opt/venv/bin/pip install --no-cache-dir --disable-pip-version-check --no-input \
   --requirement requirements.txt --constraint constraints.txt

@@ -13,7 +13,7 @@ from sandpool_worker.sandbox.engine import Finding
 from sandpool_worker.sandbox.policy import Guard
 
 _PRELUDE = """\
-import ctypes, glob, os, signal, socket, sys, time
+import ctypes, glob, os, pwd, signal, socket, sys, time
 
 def refused(action):
     try:
@@ -126,7 +126,10 @@ GUARDS = (
     ProbeJob(
         "user",
         "The program is not root, and cannot become root.",
-        "print(os.getuid() == os.getgid() == 1000 and refused(lambda: os.setuid(0)))",
+        """
+        is_ours = pwd.getpwuid(os.getuid()).pw_name == "sandbox" and os.getgid() == 1000
+        print(is_ours and os.getuid() != 0 and refused(lambda: os.setuid(0)))
+        """,
     ),
     ProbeJob(
         "capabilities",
@@ -184,6 +187,15 @@ NO_NETWORK = ProbeJob(
     print(not any(flags(name) & 1 for _, name in socket.if_nameindex() if name != "lo"))
     """,
 )
+
+
+def no_network(listener: tuple[str, int] | None) -> ProbeJob:
+    """For a sandbox whose interface is blocked and not absent, a try at the worker's listener."""
+    if listener is None:
+        return NO_NETWORK
+    body = f"print(refused(lambda: socket.create_connection({listener!r}, 2)))"
+    return ProbeJob("network", "It cannot reach a listener in the worker.", body, Guard.NETWORK)
+
 
 SINGLE_USE = ProbeJob(
     "single use",

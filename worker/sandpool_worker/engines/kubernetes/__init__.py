@@ -1,0 +1,1 @@
+"""The engine that runs each sandbox as a Kubernetes pod."""
