@@ -43,7 +43,7 @@ def run_checks(settings: Settings, runtime_name: str) -> Iterator[Finding]:
     yield from _check_stores(settings)
     try:
         images, now = engine.find_images(runtimes), datetime.now(UTC)
-        for name in runtimes:
+        for name in runtimes if engine.capabilities(runtime).shows_images else ():
             yield describe_image(name, now - images[name].created_at if name in images else None)
         # A private stack, since a shared queue could send the jobs to another host.
         with Client.local(runtimes=settings.runtimes, engine=settings.engine) as client:
@@ -83,13 +83,13 @@ def _run_probes(client: Client, engine: Engine, runtime: Runtime) -> Iterator[Fi
     if runtime.network:
         yield Finding("network", "note", f"Runtime {runtime.name} has one; see docs/security.md.")
     else:
-        chosen.append(probes.NO_NETWORK)
+        chosen.append(probes.no_network(engine.capabilities(runtime).outside_listener))
     for probe, result in zip(chosen, client.map(map(job, chosen)), strict=True):
         yield judge_probe(engine, probe, result)
     result = client.run(Job(code=probes.CORE_DUMP_CODE, runtime=runtime.name))
     yield probes.judge_core_dumps(result, engine.name)
     if Guard.APPARMOR in engine.capabilities(runtime).missing_guards:
-        yield Finding("AppArmor", "note", "This host has none, so that layer is absent.")
+        yield Finding("AppArmor", "note", "The sandpool profile does not apply here.")
     else:
         yield judge_probe(engine, probes.APPARMOR, client.run(job(probes.APPARMOR)))
 

@@ -44,7 +44,8 @@ class PooledProvider:
         self._measured_bytes: dict[str, int] = {}
         self._handed_out: WeakSet[SupervisedSandbox] = WeakSet()
         self._lock = threading.Lock()
-        refillers = max(1, engine.host.cpus // 2)  # Running jobs keep half of the cores.
+        # Running jobs keep half of the cores.
+        refillers = engine.host.parallel_starts or max(1, engine.host.cpus // 2)
         self._pool = WarmPool(warm, refillers, nothing_runs=self._nothing_runs, grows=warm_grows)
 
     def available_runtimes(self) -> set[str]:
@@ -63,6 +64,10 @@ class PooledProvider:
         key, make = self._key_and_factory(runtime, limits, input_bytes)
         is_default = key == self._key_and_factory(runtime, runtime.limits, 0)[0]
         warm = self._pool.take(key, make, permanent=is_default)
+        first_step = runtime.compile_limits if runtime.compile else limits
+        if warm and not warm.try_fit(first_step, input_bytes):
+            warm.close()
+            warm = None
         sandbox = warm or make()
         sandbox.was_warm = warm is not None
         with self._lock:

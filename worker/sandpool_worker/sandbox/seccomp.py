@@ -35,13 +35,17 @@ class _Comparison(ctypes.Structure):
 @functools.cache
 def compile_filter() -> bytes:
     """The program, for this machine's architecture. Raises `EngineUnavailable`."""
+    return compile_profile(json.loads(seccomp_profile()))
+
+
+def compile_profile(profile: dict[str, Any]) -> bytes:
+    """As `compile_filter`, for a variant of the policy's profile."""
     try:
         library = ctypes.CDLL("libseccomp.so.2")
     except OSError:
         raise EngineUnavailable(
             "This host lacks libseccomp; install the package libseccomp2, or libseccomp."
         ) from None
-    profile = json.loads(seccomp_profile())
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(_action(profile["defaultAction"])))
     try:
