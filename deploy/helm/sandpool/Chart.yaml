@@ -1,7 +1,7 @@
 apiVersion: v2
 name: sandpool
-description: Run untrusted code as a durable job queue. Each worker has a privileged Docker daemon.
+description: Run untrusted code as a durable job queue, in single-use pods or containers.
 type: application
 version: 0.1.0
-# The daemon is a sidecar container, which starts before its worker and stops after it.
+# For the Docker engine's sidecar container. worker.engine=kubernetes needs 1.33.
 kubeVersion: ">=1.29.0-0"

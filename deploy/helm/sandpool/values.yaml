@@ -1,9 +1,11 @@
-# docs/kubernetes.md has the steps. Each worker's pod holds a privileged Docker daemon.
+# docs/kubernetes.md has the steps. Start by choosing worker.engine.
 
 # The service image, built from deploy/Dockerfile and pushed to your registry. Required.
 image: ""
+# For every container, the sandboxes' too.
 imagePullPolicy: IfNotPresent
 # A Secret of type kubernetes.io/dockerconfigjson, for the pods' images and the sandbox images.
+# With worker.engine=kubernetes, the sandboxes' namespace needs one of the same name.
 imagePullSecret: ""
 
 # There is no default secret. Name a Secret that you have made, or give the values, not both.
@@ -20,13 +22,37 @@ env:
   SANDPOOL_LOG_FORMAT: json
 
 sandboxes:
-  # The runtimes whose images each worker gets before it starts.
+  # The runtimes that the workers offer.
   # Onyx's and OpenAI's routes need python-data, and Judge0's each language that you offer.
   runtimes: [python, bash]
-  # Where `sandpool build --push` sent them. Without it, each new pod builds its own.
+  # Where `sandpool build --push` sent their images. Only the Docker engine can do without it:
+  # each new worker then builds its own.
   repository: ""
   # The text of a SANDPOOL_RUNTIMES file.
   runtimesToml: ""
+
+  # The rest is for worker.engine=kubernetes.
+  # By default the release's namespace and name, then -sandboxes. Put nothing else in it.
+  namespace: ""
+  # With false, make it yourself, with the label pod-security.kubernetes.io/enforce=restricted.
+  createNamespace: true
+  # A RuntimeClass with a kernel of its own, such as gVisor's or Kata's.
+  runtimeClassName: ""
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  # A file in each node's seccomp folder, used if it is there. RuntimeDefault looks for none.
+  seccompProfile: sandpool.json
+  # What keeps sandboxes off the network. `policy`: NetworkPolicy, or else the worker refuses to run.
+  # `seccomp`: they get no network socket, and so no loopback. `auto`: the first, else the second.
+  network: auto
+  # Where the sandboxes of a runtime with `network = true` may connect, as egress rules.
+  egress:
+    - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
+    - to:
+        - ipBlock:
+            cidr: 0.0.0.0/0
+            except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
 
 api:
   replicas: 2
@@ -41,8 +67,11 @@ api:
   placement: {}
 
 worker:
+  # kubernetes: each sandbox is a pod, and nothing is privileged.
+  # docker: each worker's pod holds a privileged Docker daemon, which requests the slots and memory.
+  engine: docker
   replicas: 2
-  # Given, because the daemon reports the whole node. The daemon's container requests this much.
+  # How many jobs each worker runs at once, and the memory that its jobs and sessions may hold.
   slots: 2
   memoryMb: 4096
   # A drain: 60 s to compile, 300 s to run, and time to store the files.
@@ -52,6 +81,7 @@ worker:
     limits: { memory: 1Gi }
   placement: {}
 
+# Only for worker.engine=docker.
 docker:
   image: docker:dind
   # Further flags of dockerd, such as --mtu=1450.
@@ -102,6 +132,9 @@ networkPolicy:
   metricsFrom: []
   # Besides this release's own pods, and KEDA's namespace if that is enabled.
   redisFrom: []
+  # With worker.engine=kubernetes, how workers reach the API server, as egress rules.
+  apiServer:
+    - ports: [{ port: 443 }, { port: 6443 }]
   # Where the API, workers and Flower may connect, besides DNS and the bundled Redis, as egress
   # rules. The exceptions are where clouds serve a node's credentials.
   egress:

@@ -46,3 +46,28 @@
 {{ include "sandpool.fromSecret" (list . "AWS_SECRET_ACCESS_KEY" "aws-secret-access-key" false) }}
 {{- end }}
 {{- end }}
+
+{{- define "sandpool.kubernetesEnv" -}}
+{{- $sandboxes := .Values.sandboxes -}}
+- { name: SANDPOOL_ENGINE, value: kubernetes }
+- name: SANDPOOL_KUBERNETES_WORKER_ADDRESS
+  valueFrom:
+    fieldRef: { fieldPath: status.podIP }
+{{- range $name, $value := dict
+  "NAMESPACE" (include "sandpool.sandboxNamespace" .)
+  "REPOSITORY" $sandboxes.repository
+  "RUNTIMES" (join "," $sandboxes.runtimes)
+  "PULL_POLICY" .Values.imagePullPolicy
+  "PULL_SECRETS" .Values.imagePullSecret
+  "NETWORK" $sandboxes.network
+  "SECCOMP_PROFILE" $sandboxes.seccompProfile
+  "RUNTIME_CLASS" $sandboxes.runtimeClassName
+  "PRIORITY_CLASS" $sandboxes.priorityClassName
+  "NODE_SELECTOR" (toJson $sandboxes.nodeSelector)
+  "TOLERATIONS" (toJson $sandboxes.tolerations)
+}}
+{{- if $value }}
+- { name: SANDPOOL_KUBERNETES_{{ $name }}, value: {{ quote $value }} }
+{{- end }}
+{{- end }}
+{{- end }}

@@ -32,3 +32,23 @@ labels:
   {{- include "sandpool.selector" . | nindent 2 }}
   app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
+
+{{/* Namespaces are cluster-wide, so the default holds the release's namespace too. */}}
+{{- define "sandpool.sandboxNamespace" -}}
+{{- $name := include "sandpool.name" . -}}
+{{- if ne $name .Release.Namespace }}{{ $name = printf "%s-%s" .Release.Namespace $name }}{{ end -}}
+{{- if gt (len $name) 53 -}}
+{{- $name = printf "%s-%s" (trunc 44 $name | trimSuffix "-") (sha256sum $name | trunc 8) -}}
+{{- end -}}
+{{- .Values.sandboxes.namespace | default (printf "%s-sandboxes" $name) -}}
+{{- end }}
+
+{{- define "sandpool.sandboxMetadata" -}}
+{{- $metadata := include "sandpool.metadata" . | fromYaml -}}
+{{- set $metadata "namespace" (include "sandpool.sandboxNamespace" (first .)) | toYaml -}}
+{{- end }}
+
+{{/* Where a worker listens for its network test. */}}
+{{- define "sandpool.listenerPorts" -}}
+[{ port: 9101, endPort: 9131 }]
+{{- end }}

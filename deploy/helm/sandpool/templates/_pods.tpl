@@ -17,7 +17,12 @@ annotations:
 
 {{/* Takes the root and a component's values. */}}
 {{- define "sandpool.pod" -}}
+{{- if eq (get (last .) "engine") "kubernetes" -}}
+serviceAccountName: {{ include "sandpool.name" (first .) }}-worker
+automountServiceAccountToken: true
+{{- else -}}
 automountServiceAccountToken: false
+{{- end }}
 {{- /* Kubernetes would make SANDPOOL_* variables from the names of Services. */}}
 enableServiceLinks: false
 securityContext:

@@ -22,6 +22,20 @@
 {{- end -}}
 {{- end -}}
 
+{{- if eq .Values.worker.engine "kubernetes" -}}
+{{- if not .Values.sandboxes.repository -}}
+{{- fail "The nodes pull the sandbox images; run `sandpool build --push REPOSITORY`, and give that in sandboxes.repository." -}}
+{{- else if eq (include "sandpool.sandboxNamespace" .) .Release.Namespace -}}
+{{- fail "Sandboxes need a namespace with no secret and no other pod in it; change sandboxes.namespace." -}}
+{{- end -}}
+{{- else -}}
+{{- range $name := list "namespace" "runtimeClassName" "priorityClassName" "nodeSelector" "tolerations" -}}
+{{- if get $.Values.sandboxes $name -}}
+{{- fail (printf "sandboxes.%s would have no effect; set worker.engine to kubernetes." $name) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{- if .Values.keda.enabled -}}
 {{- if not (or .Values.redis.bundled .Values.keda.redis.address) -}}
 {{- fail "KEDA cannot read redis-url; give your Redis's host:port in keda.redis.address." -}}

@@ -20,12 +20,23 @@ spec:
     matchLabels:
       {{- include "sandpool.selector" (list $ $component) | nindent 6 }}
   policyTypes: [Ingress, Egress]
+  {{- $runsPods := and (eq $component "worker") (eq $.Values.worker.engine "kubernetes") }}
   {{- /* No rule at all for no peers: a rule with an empty `from` lets everybody in. */}}
-  {{- with last $door }}
+  {{- if or (last $door) $runsPods }}
   ingress:
+    {{- with last $door }}
     - ports: [{ port: {{ first $door }} }]
       from:
         {{- toYaml . | nindent 8 }}
+    {{- end }}
+    {{- if $runsPods }}
+    # Open to every sandbox, so that the network test meets only the sandboxes' own policy.
+    - ports: {{ include "sandpool.listenerPorts" $ }}
+      from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ include "sandpool.sandboxNamespace" $ | quote }}
+    {{- end }}
   {{- end }}
   {{- if ne $component "redis" }}
   egress:
@@ -36,6 +47,9 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "sandpool.selector" (list $ "redis") | nindent 14 }}
+    {{- end }}
+    {{- if and $runsPods $policy.apiServer }}
+    {{- toYaml $policy.apiServer | nindent 4 }}
     {{- end }}
     {{- with $policy.egress }}
     {{- toYaml . | nindent 4 }}

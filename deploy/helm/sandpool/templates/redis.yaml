@@ -19,6 +19,7 @@ spec:
       containers:
         - name: redis
           image: {{ quote .Values.redis.image }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
           {{- include "sandpool.confined" . | nindent 10 }}
           # The shell refuses an empty password, which to Redis means none.
           command:

@@ -1,6 +1,7 @@
 {{- $worker := list . "worker" }}
 {{- $host := "unix:///run/daemon/docker.sock" }}
-{{- $pulls := and .Values.sandboxes.repository .Values.imagePullSecret }}
+{{- $docker := eq .Values.worker.engine "docker" }}
+{{- $pulls := and $docker .Values.sandboxes.repository .Values.imagePullSecret }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -25,10 +26,12 @@ spec:
     spec:
       {{- include "sandpool.pod" (list . .Values.worker) | nindent 6 }}
       terminationGracePeriodSeconds: {{ int .Values.worker.graceSeconds }}
+      {{- if $docker }}
       initContainers:
         # A sidecar: it is told to stop only when the worker has drained.
         - name: docker
           image: {{ quote .Values.docker.image }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
           restartPolicy: Always
           securityContext:
             privileged: true
@@ -79,12 +82,17 @@ spec:
             - { name: registry-login, mountPath: /etc/registry-login, readOnly: true }
             {{- end }}
             {{- include "sandpool.mounts" . | nindent 12 }}
+      {{- end }}
       containers:
         - name: worker
           {{- include "sandpool.container" . | nindent 10 }}
           args: [worker, --metrics-port, "9100"]
           env:
+            {{- if $docker }}
             - { name: DOCKER_HOST, value: {{ quote $host }} }
+            {{- else }}
+            {{- include "sandpool.kubernetesEnv" . | nindent 12 }}
+            {{- end }}
             - { name: SANDPOOL_METRICS_HOST, value: 0.0.0.0 }
             - { name: SANDPOOL_SLOTS, value: {{ int .Values.worker.slots | quote }} }
             - { name: SANDPOOL_WORKER_MEMORY_MB, value: {{ int .Values.worker.memoryMb | quote }} }
@@ -94,12 +102,12 @@ spec:
             {{- include "sandpool.env" . | nindent 12 }}
           ports:
             - { name: metrics, containerPort: 9100 }
-          # It waits up to 120 s for Redis.
+          # It waits up to 120 s for Redis, and on Kubernetes up to 300 s for its first sandbox's image.
           startupProbe:
             tcpSocket: { port: metrics }
             periodSeconds: 2
-            failureThreshold: 90
-          # Not its readiness: a worker outlasts an outage of Redis or Docker, and keeps its results.
+            failureThreshold: {{ $docker | ternary 90 300 }}
+          # Not its readiness: a worker outlasts an outage of Redis or its engine, and keeps its results.
           livenessProbe:
             tcpSocket: { port: metrics }
             timeoutSeconds: 10
@@ -110,13 +118,17 @@ spec:
           resources:
             {{- toYaml .Values.worker.resources | nindent 12 }}
           volumeMounts:
+            {{- if $docker }}
             - { name: docker-socket, mountPath: /run/daemon }
+            {{- end }}
             {{- include "sandpool.mounts" . | nindent 12 }}
             {{- include "sandpool.blobMount" . | nindent 12 }}
       volumes:
+        {{- if $docker }}
         - { name: docker-socket, emptyDir: {} }
         - name: docker-data
           emptyDir: { sizeLimit: {{ quote .Values.docker.storage }} }
+        {{- end }}
         {{- if $pulls }}
         - name: registry-login
           secret:
