@@ -1,4 +1,4 @@
-"""The chart, as Helm renders it. No test has a cluster."""
+"""The chart, as Helm renders it. tests/acceptance/kubernetes installs it."""
 
 import json
 import re
@@ -10,6 +10,9 @@ from kubernetes_validate.utils import latest_version, validate
 
 from sandpool import Job
 from sandpool.settings import Settings
+from sandpool_worker.engines.kubernetes.checks import PERMISSIONS
+from sandpool_worker.engines.kubernetes.network import PORTS
+from sandpool_worker.engines.options import merge
 from tests.support.fleet import SANDPOOL
 from tests.support.tools import CHECKOUT, DEPLOY, LONGEST_DRAIN_S, attempt, run, tool
 
@@ -41,6 +44,23 @@ VARIANTS = {
         "redis": {"bundled": False},
         "blobs": {"s3": {"url": "s3://b/p", "endpoint": "https://s3.test", "region": "r1"}},
         "keda": {"enabled": True, "redis": {"address": "redis.test:6380", "tls": True}},
+    },
+}
+with_docker = pytest.mark.parametrize("variant", list(VARIANTS))
+ON_PODS = {"worker": {"engine": "kubernetes"}, "sandboxes": {"repository": "r.test/runtimes"}}
+VARIANTS["pods"] = {
+    **LEAST,
+    "secrets": {"values": SECRETS},
+    "imagePullPolicy": "Always",
+    "imagePullSecret": "login",
+    "worker": {"engine": "kubernetes", "slots": 6},
+    "sandboxes": {
+        "repository": "r.test/runtimes",
+        "runtimes": ["python", "c"],
+        "runtimeClassName": "gvisor",
+        "nodeSelector": {"pool": "jobs"},
+        "tolerations": [{"key": "jobs", "operator": "Exists"}],
+        "network": "policy",
     },
 }
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -84,6 +104,10 @@ def environment(variant, container):
     for item in containers(variant)[container]["env"]:
         if "value" in item:
             env[item["name"]] = re.sub(r"\$\((\w+)\)", lambda name: env[name[1]], item["value"])
+        elif "fieldRef" in item["valueFrom"]:
+            env[item["name"]] = {"status.podIP": "10.0.0.7"}[
+                item["valueFrom"]["fieldRef"]["fieldPath"]
+            ]
         elif (source := item["valueFrom"]["secretKeyRef"])["key"] in secret:
             env[item["name"]] = secret[source["key"]]
         else:
@@ -102,7 +126,12 @@ def test_helm_lint_passes(variant):
 
 @pytest.mark.parametrize(
     ("variant", "version"),
-    [("least", "1.29"), ("bundled", latest_version()), ("external", latest_version())],
+    [
+        ("least", "1.29"),
+        ("bundled", latest_version()),
+        ("external", latest_version()),
+        ("pods", "1.33"),
+    ],
 )
 def test_every_object_fits_the_strict_schema(variant, version):
     items = [item for kind in rendered(variant).values() for item in kind.values()]
@@ -111,7 +140,7 @@ def test_every_object_fits_the_strict_schema(variant, version):
     assert {validate(item, version, strict=True) for item in built_in} == {version[:4]}
 
 
-@every_variant
+@with_docker
 def test_everything_but_the_docker_daemon_is_confined(variant):
     confined = {name: each["securityContext"] for name, each in containers(variant).items()}
 
@@ -130,6 +159,61 @@ def test_everything_but_the_docker_daemon_is_confined(variant):
     for pod in pods(variant).values():
         assert pod["automountServiceAccountToken"] is False
         assert not any("hostPath" in volume for volume in pod.get("volumes", ()))
+
+
+def test_with_pods_for_sandboxes_every_container_is_confined_and_none_knows_docker():
+    confined = containers("least")["api"]["securityContext"]
+
+    assert containers("pods").keys() == {"api", "worker", "flower", "redis"}
+    assert all(each["securityContext"] == confined for each in containers("pods").values())
+    assert not re.search("privileged|hostPath|docker", json.dumps(rendered("pods")), re.IGNORECASE)
+    tokens = {name: pod["automountServiceAccountToken"] for name, pod in pods("pods").items()}
+    assert tokens == {"api": False, "flower": False, "redis": False, "worker": True}
+
+
+def test_the_default_engine_adds_no_namespace_and_no_rights():
+    assert not rendered("least").keys() & {"Namespace", "Role", "RoleBinding", "ServiceAccount"}
+
+
+def test_the_role_has_what_a_worker_checks_for_and_nothing_else():
+    role, namespace = rendered("pods")["Role"]["worker"], rendered("pods")["Namespace"]["sandboxes"]
+
+    granted = {(*r["apiGroups"], *r["resources"]): tuple(r["verbs"]) for r in role["rules"]}
+
+    assert granted == PERMISSIONS
+    assert role["metadata"]["namespace"] == namespace["metadata"]["name"]
+    assert namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "restricted"
+
+
+def test_sandboxes_are_denied_all_traffic_even_without_the_other_policies():
+    found = objects(LEAST | ON_PODS | {"networkPolicy": {"enabled": False}})["NetworkPolicy"]
+    policies = {name: each["spec"] for name, each in found.items()}
+
+    assert policies.pop("deny") == {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
+    assert policies.keys() == {"control", "open"}
+    for name, policy in policies.items():
+        assert policy["podSelector"] == {"matchLabels": {"sandpool.network": name}}
+        assert policy["policyTypes"] == ["Egress"]
+
+
+def test_only_the_sandboxes_own_policy_stands_between_them_and_the_workers_listener():
+    policies = {name: each["spec"] for name, each in rendered("pods")["NetworkPolicy"].items()}
+    (inward,), (outward,) = policies["worker"]["ingress"], policies["control"]["egress"]
+    namespace = {"kubernetes.io/metadata.name": "default-sandpool-sandboxes"}
+
+    assert inward["ports"] == outward["ports"] == [{"port": PORTS[0], "endPort": PORTS[-1]}]
+    assert inward["from"] == [{"namespaceSelector": {"matchLabels": namespace}}]
+    assert outward["to"][0]["podSelector"] == policies["worker"]["podSelector"]
+
+
+def test_the_pull_policy_reaches_every_container():
+    found = objects(LEAST | {"imagePullPolicy": "Never"})
+    specs = [each["spec"]["template"]["spec"] for each in found["Deployment"].values()]
+    specs.append(found["StatefulSet"]["redis"]["spec"]["template"]["spec"])
+
+    assert [each["imagePullPolicy"] for pod in specs for each in containers_in(pod)] == [
+        "Never"
+    ] * 6
 
 
 @every_variant
@@ -166,6 +250,22 @@ def test_each_command_and_its_flags_exist(name):
     [
         ("bundled", {"redis_url": "redis://:r@sandpool-redis:6379/0", "max_queued": 5_000_000}),
         ("external", {"redis_url": "rediss://:r@redis.test:6380/2", "blob_url": "s3://b/p"}),
+        (
+            "pods",
+            {
+                "engine": "kubernetes",
+                "slots": 6,
+                "kubernetes_namespace": "default-sandpool-sandboxes",
+                "kubernetes_repository": "r.test/runtimes",
+                "kubernetes_runtimes": "python,c",
+                "kubernetes_pull_policy": "Always",
+                "kubernetes_pull_secrets": "login",
+                "kubernetes_runtime_class": "gvisor",
+                "kubernetes_node_selector": '{"pool":"jobs"}',
+                "kubernetes_tolerations": '[{"key":"jobs","operator":"Exists"}]',
+                "kubernetes_network": "policy",
+            },
+        ),
     ],
 )
 def test_a_worker_understands_its_variables(variant, expected, monkeypatch):
@@ -277,6 +377,10 @@ def test_the_longest_release_names_stay_valid_and_apart():
         ({"secrets": {"existing": "mine", "values": SECRETS}}, "either"),
         ({"keda": {"enabled": True}, "redis": {"bundled": False}}, "keda.redis.address"),
         ({"keda": {"enabled": True, "minReplicas": 11}}, "above keda.maxReplicas"),
+        ({"worker": {"engine": "oci"}}, "engine"),
+        ({"worker": {"engine": "kubernetes"}}, "sandboxes.repository"),
+        (ON_PODS | {"sandboxes": {"repository": "r", "namespace": "default"}}, "no other pod"),
+        ({"sandboxes": {"runtimeClassName": "gvisor"}}, "would have no effect"),
         ({"worker": {"slots": 0}}, "slots"),
         ({"worker": {"replica": 3}}, "replica"),
         ({"worker": {"placement": {"hostNetwork": True}}}, "hostNetwork"),
@@ -294,5 +398,5 @@ def test_the_values_in_the_manual_render():
     first, *others = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
 
     assert others
-    for values in (first, *(first | other for other in others)):
+    for values in (first, *(merge(first, other) for other in others)):
         assert objects(values)["Deployment"].keys() >= {"api", "worker"}

@@ -43,6 +43,10 @@ _MEMORY_FOR_A_SLOT_MB = 4096
 _TEST_POD = Resources(96 * MIB, 0.5, 1)
 _MISSING_GUARDS = frozenset({Guard.APPARMOR, Guard.SCRATCH})
 """An emptyDir is bounded in bytes, but takes no mount options and no limit on files."""
+_OWN_NODE = (
+    "A network plugin may exempt a pod's own node from NetworkPolicy, which is not tested; if "
+    "yours does, firewall the nodes or set SANDPOOL_KUBERNETES_NETWORK=seccomp."
+)
 _GROUP_KILL = (
     "The nodes kill a whole container when it runs out of memory, so such a job loses its files "
     "and such a session ends; set `singleProcessOOMKill: true` in the kubelet's configuration."
@@ -154,6 +158,8 @@ class KubernetesEngine:
         summary = self._network.summary()
         is_fallback = summary in self.host.warnings
         yield Finding.from_message("network policy", "warn" if is_fallback else "ok", summary)
+        if self._network.allows_sockets:
+            yield Finding.from_message("own node", "note", _OWN_NODE)
         if self._seccomp_profile == RUNTIME_DEFAULT:
             yield Finding("seccomp", "ok", "RuntimeDefault, with sandpool's filter on top.")
         else:
@@ -167,6 +173,7 @@ class KubernetesEngine:
 
     def _test_at_start(self) -> None:
         """A fault that may pass, such as a full quota, only pauses the worker later."""
+        logger.info("Starting two pods in %s, to test their network.", self._api.namespace)
         try:
             self._test_network(log=False)
         except EngineError as error:
