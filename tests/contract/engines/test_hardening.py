@@ -2,6 +2,7 @@
 
 import errno
 import platform
+import socket
 
 import pytest
 
@@ -69,13 +70,25 @@ def status_of(result):
 
 
 @runs(bash("cat /proc/self/status"))
-def test_a_program_is_not_root_has_no_capability_and_can_gain_none(result):
+def test_a_program_is_not_root_has_no_capability_and_can_gain_none(result, capabilities):
     status = status_of(result)
-    assert status["Uid"] == status["Gid"] == ["1000"] * 4
+    uid = status["Uid"][0] if capabilities.own_uid_tasks else "1000"
+    assert (status["Uid"], status["Gid"]) == ([uid] * 4, ["1000"] * 4)
+    assert uid != "0"
     assert set(status["Groups"]) <= {"1000"}
     for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb"):
         assert status[f"Cap{kind}"] == ["0" * 16]
     assert (status["NoNewPrivs"], status["Seccomp"]) == (["1"], ["2"])
+
+
+@runs(bash("whoami; id -gn; stat -c '%U %a' /workspace /tmp /dev/shm"))
+def test_the_user_has_a_name_and_owns_its_folders(result):
+    assert result.stdout.splitlines() == [
+        "sandbox",
+        "sandbox",
+        "sandbox 755",
+        *["sandbox 1777"] * 2,
+    ]
 
 
 @runs(bash("touch /var/tmp/f; find / -path /proc -prune -o -type d -writable -prune -print 2>&-"))
@@ -100,26 +113,59 @@ def test_a_call_through_a_foreign_architecture_kills_the_program(result, needs):
 
 
 @runs(bash("cd /sys/class/net; grep -l '[13579bdf]$' */flags; tail -n +2 /proc/net/route"))
-def test_loopback_is_the_only_interface_that_is_up_and_there_is_no_route(result):
+def test_loopback_is_the_only_interface_that_is_up_and_there_is_no_route(result, capabilities):
+    if capabilities.outside_listener:
+        pytest.skip("This engine blocks the interface instead, which the next test shows.")
     assert result.stdout == "lo/flags\n"
 
 
-@runs(bash("cat /proc/mounts"))
-def test_nothing_of_the_host_is_mounted_and_scratch_space_has_its_flags(result):
+def test_a_blocked_interface_reaches_no_listener_outside(client, capabilities):
+    if not (address := capabilities.outside_listener):
+        pytest.skip("This engine gives no interface, which the last test shows.")
+    socket.create_connection(address).close()
+
+    result = client.run(python(f"import socket; socket.create_connection({address}, 2)"))
+
+    assert result.stderr.splitlines()[-1].startswith(("TimeoutError", "PermissionError"))
+
+
+def flags_of_mounts(result):
     rows = [line.split() for line in result.stdout.splitlines()]
-    flags = {row[1]: set(row[3].split(",")) for row in rows}
-    engines_own = {"/", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
+    return {row[1]: set(row[3].split(",")) for row in rows}
+
+
+@runs(bash("cat /proc/mounts; for f in /etc/hosts /root/*-log; do ! { : >> $f; } || exit 1; done"))
+def test_nothing_of_the_host_is_mounted(result, engine_name):
+    flags = flags_of_mounts(result)
+    read_only = {"/", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
+    closed_by_mode = set()
+    if engine_name == "kubernetes":
+        closed_by_mode = {"/etc/hosts", "/root/termination-log"}
+        read_only = read_only - closed_by_mode | {"/etc/passwd"}
     others = {path for path in flags if not path.startswith(("/proc", "/sys", "/dev"))}
-    assert others - engines_own == {"/workspace", "/tmp"}
-    assert all("ro" in flags[path] for path in others & engines_own)
+    assert others - read_only - closed_by_mode == {"/workspace", "/tmp"}
+    assert all("ro" in flags[path] for path in others & read_only)
+    assert result.ok
+
+
+@runs(bash("cat /proc/mounts"))
+def test_scratch_space_has_its_flags(result, needs):
+    needs(Guard.SCRATCH)
+    flags = flags_of_mounts(result)
     for path in ("/workspace", "/tmp", "/dev/shm"):
         assert {"nosuid", "nodev"} <= flags[path]
     assert "noexec" in flags["/dev/shm"] - flags["/workspace"]
 
 
-@runs(bash("ps -e -o comm=; hostname; cut -d: -f3 /proc/self/cgroup | sort -u"))
-def test_a_program_sees_none_of_the_hosts_processes_name_or_cgroups(result):
-    assert result.stdout.split() == ["python3", "bash", "ps", "sandbox", "/"]
+@runs(bash("ps -e -o comm=; hostname; true"))
+def test_a_program_sees_neither_the_hosts_processes_nor_its_name(result):
+    assert result.stdout.split() == ["python3", "bash", "ps", "sandbox"]
+
+
+@runs(bash("cut -d: -f3 /proc/self/cgroup | sort -u"))
+def test_a_program_sees_none_of_the_hosts_cgroups(result, needs):
+    needs(Guard.NAMESPACES)
+    assert result.stdout == "/\n"
 
 
 @runs(python("import os; print(*os.environ)"))

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from sandpool import Case, Limits
+from sandpool_worker.sandbox.policy import Guard
 from tests.support.jobs import MIB, PATIENCE_S, bash, contents, python, runs
 from tests.support.waiting import until_output
 
@@ -197,7 +198,8 @@ def test_each_mount_holds_its_disk_limit(result):
 
 
 @runs(bash("cd /tmp; touch {1..5000} 2>/dev/null; ls | wc -l", disk_mb=1))
-def test_empty_files_are_limited_too(result):
+def test_empty_files_are_limited_too(result, needs):
+    needs(Guard.SCRATCH)  # Without it, memory limits them, as a test above shows.
     assert result.limits_hit == ["disk"]
     assert 2100 < int(result.stdout) < 2176
 
