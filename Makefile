@@ -6,10 +6,12 @@ ENGINE_TESTS := tests/contract/engines tests/integration/cases tests/integration
 	tests/acceptance/benchmarks/test_chaos.py
 RUNC_TESTS := tests/contract/engines/test_hardening.py tests/contract/engines/test_limits.py \
 	$(OCI_TESTS)/test_like_docker.py $(OCI_TESTS)/test_shared_files.py
+CLUSTER_TESTS := tests/acceptance/kubernetes
+POD_TESTS := $(addprefix tests/contract/engines/,test_limits.py test_hardening.py test_isolation.py)
 
 # Targets share one virtual environment and one package manager.
 .NOTPARALLEL:
-.PHONY: help demo test test-unit test-deploy test-oci test-all test-vm bench lint format check constraints venv
+.PHONY: help demo test test-unit test-deploy test-oci test-cluster test-all test-vm bench lint format check constraints venv
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -20,7 +22,7 @@ demo: ## Set up this machine, then run an example job
 
 test: ## Set up this machine, then run the tests (ARGS="-k name" goes to pytest)
 	@deploy/setup.sh test
-	$(BIN)/pytest $(addprefix --ignore=,$(DEPLOY_TESTS) $(OCI_TESTS)) $(ARGS)
+	$(BIN)/pytest $(addprefix --ignore=,$(DEPLOY_TESTS) $(OCI_TESTS) $(CLUSTER_TESTS)) $(ARGS)
 
 test-deploy: ## Test Compose, Helm, systemd and the alerts, and whole fleets under faults
 	@deploy/setup.sh test
@@ -31,7 +33,13 @@ test-oci: ## Test the OCI engine, as root: on crun, and its limits and guards on
 	$(BIN)/pytest --engine oci $(OCI_TESTS) $(ENGINE_TESTS) $(ARGS)
 	$(BIN)/pytest --engine oci --oci-runtime runc $(RUNC_TESTS) $(ARGS)
 
-test-all: test test-oci test-deploy ## Run test, test-oci and test-deploy
+# One test needs the large python-data image, which is not worth copying to the node.
+test-cluster: ## Test the Kubernetes engine and the chart, as root, on a one-node cluster
+	@deploy/setup.sh cluster
+	$(BIN)/python -m tests.support.cluster --runtimes python,c -k "not preloaded" \
+		$(CLUSTER_TESTS) $(POD_TESTS) $(ARGS)
+
+test-all: test test-oci test-deploy test-cluster ## Run those four
 
 test-vm: ## Test both engines in a Debian 13 guest, with cgroup v2 and AppArmor. Not part of CI
 	@deploy/setup.sh vm

@@ -15,6 +15,7 @@ source deploy/setup/python.sh
 source deploy/setup/docker.sh
 source deploy/setup/test_tools.sh
 source deploy/setup/compose.sh
+source deploy/setup/cluster.sh
 
 usage() {
   cat <<'TEXT'
@@ -22,6 +23,7 @@ Usage: deploy/setup.sh COMMAND
 
   demo         what running jobs needs: .venv, Redis and a running Docker daemon
   test         the same, and the tools that only tests use
+  cluster      as demo, and the programs of a one-node Kubernetes for tests
   bench        as demo, and the programs that the benchmark compares
   vm           as demo, and QEMU
   venv         .venv alone; set PYTHON to choose the interpreter for a new one
@@ -88,6 +90,11 @@ case "$*" in
     ensure_services
     ensure_debian_tool qemu-system-x86_64 qemu-system-x86
     ensure_debian_tool runsc runsc
+    ;;
+  cluster)
+    ensure_venv
+    ensure_services
+    ensure_cluster_tools
     ;;
   venv) ensure_venv ;;
   constraints) write_constraints ;;

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.machine import REPOSITORY, Machine
 
+CI_TARGETS = ("lint", "test", "test-oci", "test-deploy", "test-cluster")
+
 
 def test_make_demo_sets_up_and_then_runs_the_example(machine: Machine) -> None:
     machine.lend("make")
@@ -26,7 +28,7 @@ def test_make_demo_stops_when_the_set_up_does(machine: Machine) -> None:
 
 @pytest.mark.parametrize(
     ("failing", "status"),
-    [("nothing", 0), ("lint", 1), ("test", 1), ("test-oci", 1), ("test-deploy", 1)],
+    [("nothing", 0), *((target, 1) for target in CI_TARGETS)],
 )
 def test_ci_runs_lint_and_tests_and_fails_if_any_does(
     machine: Machine, failing: str, status: int
@@ -34,7 +36,7 @@ def test_ci_runs_lint_and_tests_and_fails_if_any_does(
     machine.command("make", f'[ "$CI" = true ] && [ "$1" != {failing} ]')
 
     assert machine.run("bash", ".ci/run").returncode == status
-    assert machine.calls("make") == ["make lint", "make test", "make test-oci", "make test-deploy"]
+    assert machine.calls("make") == [f"make {target}" for target in CI_TARGETS]
 
 
 def test_an_unknown_subcommand_prints_the_usage_and_does_nothing(machine: Machine) -> None:
