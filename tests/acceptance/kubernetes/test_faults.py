@@ -1,6 +1,7 @@
 """What a cluster does to a pod is our fault: the job is retried, and says why it waits."""
 
 import json
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -74,19 +75,29 @@ def test_an_evicted_job_runs_again(site):
     assert first_cause(site, handle).startswith("The sandbox's pod was evicted")
 
 
-def test_a_preempted_job_waits_until_a_node_has_room(site):
+def test_a_preempted_job_runs_again(site):
     handle, _ = hold(site)
-    sandboxes = site.sandboxes
-    sandboxes.kubectl("create", "priorityclass", sandboxes.name, "--value=1000")
+    site.sandboxes.kubectl("create", "priorityclass", site.sandboxes.name, "--value=1000")
 
-    sandboxes.create(pod_that_displaces_sandboxes(sandboxes.name))
-    await_reason(handle, "No node has room for a sandbox of 1 CPU")
-    sandboxes.kubectl("delete", "pod", "urgent", "--wait=false")
+    with pod_that_displaces_sandboxes(site.sandboxes, priority_class=site.sandboxes.name):
+        cause = next(each.message for each in handle.events(60) if each.message)
 
-    assert first_cause(site, handle).startswith("The sandbox's pod was preempted")
+    assert cause.startswith("The sandbox's pod was preempted")
+    assert first_cause(site, handle) == cause
 
 
-def pod_that_displaces_sandboxes(priority_class):
+def test_a_job_waits_until_a_node_has_room(site):
+    with pod_that_displaces_sandboxes(site.sandboxes):
+        site.sandboxes.kubectl("wait", "pod/rival", "--for=condition=PodScheduled")
+        handle = site.client.submit("print(42)")
+        await_reason(handle, "No node has room for a sandbox of 1 CPU")
+
+    result = handle.result(60)
+    assert (result.stdout, result.attempts) == ("42\n", 2)
+
+
+@contextmanager
+def pod_that_displaces_sandboxes(sandboxes, priority_class=""):
     """Only those of its own namespace, so that other tests go on."""
     apart = {
         "labelSelector": {"matchLabels": {"sandpool.network": "none"}},
@@ -107,7 +118,13 @@ def pod_that_displaces_sandboxes(priority_class):
         "terminationGracePeriodSeconds": 0,
         "containers": [container | {"command": ["sleep", "999"]}],
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "urgent"}, "spec": spec}
+    sandboxes.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "rival"}, "spec": spec}
+    )
+    try:
+        yield
+    finally:
+        sandboxes.kubectl("delete", "pod/rival")
 
 
 def test_a_job_on_a_node_that_falls_silent_runs_again_long_before_its_timeout(site):

@@ -17,7 +17,8 @@ def attempt(action):
         return type(error).__name__
     return "ok"
 def loopback():
-    socket.create_connection(socket.create_server(("localhost", 80)).getsockname())
+    with socket.create_server(("localhost", 80)) as server:
+        socket.create_connection(server.getsockname())
 print(attempt(lambda: socket.create_connection((sys.argv[1], sys.argv[2]), 1)))
 print(attempt(loopback), attempt(socket.socketpair), attempt(lambda: socket.socket(10, 2)))
 """

@@ -78,7 +78,7 @@ class Namespace:
 
     def await_no_pods(self, within_s=60):
         """Wait on the server's events, since asking again and again costs CPU time."""
-        self.attempt("wait", "--for=delete", "pods", "--all", f"--timeout={within_s}s")
+        self.attempt("wait", "--for=delete", "pods,jobs", "--all", f"--timeout={within_s}s")
         assert self.list("pods,jobs") == []
 
     def pod_of(self, uid):

@@ -104,9 +104,10 @@ advertise_cores() {
   mkdir /run/numa
   mount --bind $nodes/node0 /run/numa
   mount -t tmpfs -o mode=755 nodes $nodes
-  for ((copy = 0; copy * $(nproc) < ADVERTISED_CORES; copy++)); do
-    mkdir $nodes/node$copy
-    mount --bind /run/numa $nodes/node$copy
+  mkdir $nodes/node0
+  mount --bind /run/numa $nodes/node0
+  for ((copy = 1; copy * $(nproc) < ADVERTISED_CORES; copy++)); do
+    ln -s node0 $nodes/node$copy
   done
 }
 
@@ -115,6 +116,7 @@ start() { "$@" >"$STATE/log/$1.log" 2>&1 & }
 # Process 1 of the cluster, with which everything ends. No route leads out of its network.
 boot() {
   local identity=("$STATE/cert.pem" "$STATE/key.pem")
+  export GOGC=400 # Memory is plentiful, and processor time is not.
   mount_kernel_folders
   hostname node
   ip link set lo up
@@ -128,6 +130,7 @@ boot() {
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $NODE_IP \
     --service-cluster-ip-range 10.96.0.0/24 --authorization-mode RBAC \
+    --enable-priority-and-fairness=false --feature-gates SizeBasedListCostEstimate=false \
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \
     --tls-cert-file "${identity[0]}" --tls-private-key-file "${identity[1]}" \
     --client-ca-file "${identity[0]}" --kubelet-preferred-address-types InternalIP \

@@ -1,8 +1,8 @@
 """A CNI plugin that stands in for a network plugin which enforces NetworkPolicy.
 
 It reads the real policies, but applies them coarsely and only as a pod starts: a pod that some
-policy isolates, and that none gives an egress rule, can send nothing. In a namespace whose name
-ends in `-unenforced` it does nothing, like the many clusters that accept a policy and ignore it.
+policy isolates, and that none gives an egress rule, can open no connection. In a namespace whose
+name ends in `-unenforced` it does nothing, like the many clusters that accept and ignore a policy.
 """
 
 import http.client
@@ -13,7 +13,12 @@ import subprocess
 import sys
 
 DROP = """
-table inet isolated { chain sent { type filter hook output priority 0; oifname != "lo" drop; }; }
+table inet isolated {
+    chain sent {
+        type filter hook output priority 0
+        oifname != "lo" ct state != established drop
+    }
+}
 """
 
 
