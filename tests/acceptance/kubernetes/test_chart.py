@@ -45,7 +45,7 @@ def release(node):
         "api": {"replicas": 1},
         "worker": {"engine": "kubernetes", "replicas": 1},
         "redis": {"image": SERVICE_IMAGE},  # It has Debian's Redis.
-        "env": {"SANDPOOL_WARM": 1},
+        "env": {"SANDPOOL_WARM": 2},
     }
     install = ["helm", "install", "sandpool", CHART, "--namespace", home.name, "-f", "-"]
     run(*install, input=json.dumps(values), env=node.env)

@@ -1,6 +1,7 @@
 """What a cluster does to a pod is our fault: the job is retried, and says why it waits."""
 
 import json
+import re
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -59,7 +60,7 @@ def await_reason(handle, text):
     def says_so():
         info = handle.info()
         return (
-            info.status == "queued" and info.message.startswith("Worker") and text in info.message
+            info.status == "queued" and re.search(f"Worker .*{re.escape(text)}", info.message)
         )
 
     eventually(says_so, 60)
@@ -92,8 +93,7 @@ def test_a_job_waits_until_a_node_has_room(site):
         handle = site.client.submit("print(42)")
         await_reason(handle, "No node has room for a sandbox of 1 CPU")
 
-    result = handle.result(60)
-    assert (result.stdout, result.attempts) == ("42\n", 2)
+    assert handle.result(60).stdout == "42\n"
 
 
 @contextmanager
@@ -137,16 +137,20 @@ def test_a_job_on_a_node_that_falls_silent_runs_again_long_before_its_timeout(si
     assert first_cause(site, handle) == "The sandbox's node, node, has stopped answering."
 
 
-def test_a_job_waits_for_a_full_quota_without_using_up_its_attempts(site):
-    site.sandboxes.kubectl("create", "quota", "full", "--hard=pods=0")
-    site.sandboxes.kubectl("wait", "quota/full", "--for=jsonpath={.status.hard.pods}=0")
+def test_a_job_waits_for_a_full_quota_without_using_an_attempt(site):
+    running, _ = hold(site)
+    site.sandboxes.kubectl("create", "quota", "full", "--hard=pods=1")
+    try:
+        site.sandboxes.kubectl("wait", "quota/full", "--for=jsonpath={.status.used.pods}=1")
+        waiting = site.client.submit("print(42)")
+        await_reason(waiting, "has exceeded quota: full")
 
-    handle = site.client.submit("print(42)")
-    await_reason(handle, "has exceeded quota: full")
-    site.sandboxes.kubectl("delete", "quota", "full")
+        site.sandboxes.release(uid_in_attempt(running, 1))
 
-    result = handle.result(60)
-    assert (result.stdout, result.attempts) == ("42\n", 2)
+        results = [each.result(90) for each in (running, waiting)]
+    finally:
+        site.sandboxes.kubectl("delete", "quota", "full")
+    assert [(each.status, each.attempts) for each in results] == [("ok", 1)] * 2
 
 
 def test_a_job_outlasts_the_loss_of_the_api_server(site):

@@ -11,6 +11,7 @@ from sandpool import Limits
 from sandpool.formatting import MIB
 from sandpool_worker.engines.kubernetes import stream
 from sandpool_worker.engines.kubernetes.pod import Facts, Pod
+from sandpool_worker.engines.kubernetes.room import RecentSizes
 from sandpool_worker.engines.kubernetes.status import disruption
 from sandpool_worker.engines.kubernetes.watch import PodState
 from sandpool_worker.sandbox import protocol
@@ -175,3 +176,14 @@ def test_what_the_kubelet_does_is_a_disruption_and_a_readiness_gate_is_none(stat
     found = disruption({"metadata": {}, "status": status})
 
     assert found == (cause and f"The sandbox's pod was stopped {cause}")
+
+
+def test_only_a_size_that_has_fitted_lately_is_worth_waiting_for():
+    clock = MagicMock(return_value=0)
+    sizes = RecentSizes(clock)
+    sizes.add(Resources(550 * MIB, 2, 8))
+    asked = [Resources(553 * MIB, 1, 64), Resources(900 * MIB, 1, 8), Resources(MIB, 4, 8)]
+
+    assert list(map(sizes.covers, asked)) == [True, False, False]
+    clock.return_value = 601
+    assert not sizes.covers(asked[0])

@@ -13,6 +13,10 @@ class EngineError(Exception):
     """The sandbox failed, through no fault of the program."""
 
 
+class NoRoom(EngineError):
+    """A sandbox that would usually fit did not, since others hold the room for now."""
+
+
 class CheckpointTooLarge(EngineError):
     """The sandbox died while saving what an earlier step, such as a compile, left in it."""
 

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -21,7 +22,8 @@ from sandpool_worker.engines.kubernetes.api import Api, Refused
 from sandpool_worker.engines.kubernetes.config import LABEL_PREFIX, RUNTIME_DEFAULT, Network
 from sandpool_worker.engines.kubernetes.network import NetworkGuard, NotIsolated
 from sandpool_worker.engines.kubernetes.owner import OwnerJob
-from sandpool_worker.engines.kubernetes.pod import DidNotStart, Facts, Pod, with_headroom
+from sandpool_worker.engines.kubernetes.pod import DidNotStart, DoesNotFit, Facts, Pod, with_headroom
+from sandpool_worker.engines.kubernetes.room import RecentSizes
 from sandpool_worker.engines.kubernetes.seccomp import pod_filter
 from sandpool_worker.engines.kubernetes.watch import PodWatch
 from sandpool_worker.sandbox.engine import (
@@ -32,7 +34,7 @@ from sandpool_worker.sandbox.engine import (
     Resources,
     WorkerLabels,
 )
-from sandpool_worker.sandbox.interface import EngineError, Host
+from sandpool_worker.sandbox.interface import EngineError, Host, NoRoom
 from sandpool_worker.sandbox.policy import Guard
 
 logger = logging.getLogger(__name__)
@@ -79,6 +81,7 @@ class KubernetesEngine:
         self._owners: dict[WorkerLabels, OwnerJob] = {}
         self._uids: dict[str, int] = {}
         self._suspects: set[str] = set()
+        self._fitted = RecentSizes()
         self._lock, self._test_lock = threading.Lock(), threading.Lock()
         self._remover = ThreadPoolExecutor(4, thread_name_prefix="remove")
         slots = settings.slots or _DEFAULT_SLOTS
@@ -119,7 +122,13 @@ class KubernetesEngine:
             # The kubelet makes no memory volume larger than its pod's first limit.
             size = with_headroom(size, at_least_bytes=spec.disk_mb * MIB)
         network: Network = "open" if runtime.network else "none"
-        pod = self._start_pod(self._owner(spec.labels), runtime, spec.disk_mb, size, network)
+        try:
+            pod = self._start_pod(self._owner(spec.labels), runtime, spec.disk_mb, size, network)
+        except DoesNotFit as error:
+            if self._fitted.covers(size):
+                raise NoRoom(str(error)) from None
+            raise
+        self._fitted.add(size)
         try:
             sockets = self._network.clear(pod, networked=runtime.network)
             pod.confine(runtime, pod_filter(sockets=sockets))

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from sandpool_worker.engines.kubernetes.api import Api, Object, Refused
 from sandpool_worker.engines.kubernetes.config import owner_manifest
+from sandpool_worker.engines.kubernetes.status import condition
 from sandpool_worker.sandbox.engine import WorkerLabels
 from sandpool_worker.sandbox.interface import EngineError
 
@@ -76,7 +77,7 @@ class OwnerJob:
         change = {"spec": {"activeDeadlineSeconds": math.ceil(now - self._created_at) + DEADLINE_S}}
         try:
             job = self._api.patch("put off the sandboxes' deadline", self._path(), change)
-            lost = "deletionTimestamp" in job["metadata"] or job["status"].get("conditions")
+            lost = _is_ending(job)
         except Refused as error:
             if not (lost := error.status == 404):
                 raise
@@ -88,3 +89,10 @@ class OwnerJob:
     def _path(self) -> str:
         assert self._job is not None
         return f"{self._api.jobs}/{self._job['metadata']['name']}"
+
+
+def _is_ending(job: Object) -> bool:
+    conditions = (condition(job, kind) for kind in ("FailureTarget", "Failed"))
+    return "deletionTimestamp" in job["metadata"] or any(
+        each.get("status") == "True" for each in conditions
+    )

@@ -47,6 +47,10 @@ class DidNotStart(EngineError):
     """The node could not run one of the pod's containers."""
 
 
+class DoesNotFit(EngineError):
+    """No node, or no quota, has room for the pod."""
+
+
 def with_headroom(size: Resources, at_least_bytes: int = 0) -> Resources:
     memory_bytes = max(size.memory_bytes + _HEADROOM_BYTES, at_least_bytes)
     return size._replace(memory_bytes=math.ceil(memory_bytes / MIB) * MIB)
@@ -81,8 +85,10 @@ class Pod:
         """Create it, wait until it runs, and connect."""
         self._create(manifest)
         if not self._wait(status.is_scheduled, schedule_timeout_s):
+            if not self._state.pod:
+                raise EngineError("Kubernetes sent no news of a sandbox's pod that it had accepted.")
             reason = status.explanation(status.condition(self._state.pod, "PodScheduled"))
-            raise EngineError(
+            raise DoesNotFit(
                 f"No node has room for a sandbox of {self._reserved_text()} ({reason}); add "
                 "nodes, or lower SANDPOOL_SLOTS and SANDPOOL_WARM."
             )
@@ -221,7 +227,7 @@ class Pod:
                 request()
                 return
             except Refused as error:
-                is_full = "exceeded quota" in error.reason
+                _, is_full, usage = error.reason.partition("exceeded quota")
                 if not is_full and error.status not in (409, 429):  # Contention, or throttling.
                     raise
                 if time.monotonic() < deadline:
@@ -229,14 +235,10 @@ class Pod:
                 elif not is_full:
                     raise
                 else:
-                    raise EngineError(
-                        f"The namespace {self._api.namespace} has {_from('exceeded', error.reason)}"
-                        "; raise it, or lower SANDPOOL_SLOTS and SANDPOOL_WARM."
+                    raise DoesNotFit(
+                        f"The namespace {self._api.namespace} has exceeded quota{usage}; raise "
+                        "it, or lower SANDPOOL_SLOTS and SANDPOOL_WARM."
                     ) from None
 
     def _reserved_text(self) -> str:
         return f"{self._reserved.cpus:g} CPU and {self._reserved.memory_bytes // MIB} MB"
-
-
-def _from(word: str, text: str) -> str:
-    return text[text.index(word) :]

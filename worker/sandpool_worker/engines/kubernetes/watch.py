@@ -1,5 +1,6 @@
 """Follows a worker's pods with one watch, so that nothing has to poll the API server."""
 
+import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from dataclasses import dataclass, field
 from sandpool_worker.engines.kubernetes import status
 from sandpool_worker.engines.kubernetes.api import Api, Object
 from sandpool_worker.sandbox.interface import EngineError
+
+logger = logging.getLogger(__name__)
 
 _RETRY_AFTER_S = 1
 
@@ -64,7 +67,9 @@ class PodWatch:
                 version: str | None = self._list()
                 while version and not self._closed.is_set():
                     version = self._watch(version)
-            except EngineError:  # The engine's own check reports an outage.
+            except Exception as error:
+                if not isinstance(error, EngineError):  # The engine's own check reports an outage.
+                    logger.exception("The watch of the sandboxes' pods failed, and starts again.")
                 self._closed.wait(_RETRY_AFTER_S)
 
     def _list(self) -> str:
