@@ -33,11 +33,12 @@ test-oci: ## Test the OCI engine, as root: on crun, and its limits and guards on
 	$(BIN)/pytest --engine oci $(OCI_TESTS) $(ENGINE_TESTS) $(ARGS)
 	$(BIN)/pytest --engine oci --oci-runtime runc $(RUNC_TESTS) $(ARGS)
 
-# One test needs the large python-data image, which is not worth copying to the node.
+# One test needs the large python-data image, which is not worth copying to the node. The order is
+# kept, so that the tests that mostly wait come first.
 test-cluster: ## Test the Kubernetes engine and the chart, as root, on a one-node cluster
 	@deploy/setup.sh cluster
 	$(BIN)/python -m tests.support.cluster --runtimes python,c -k "not preloaded" \
-		$(CLUSTER_TESTS) $(POD_TESTS) $(ARGS)
+		--no-loadscope-reorder $(CLUSTER_TESTS) $(POD_TESTS) $(ARGS)
 
 test-all: test test-oci test-deploy test-cluster ## Run those four
 

@@ -29,7 +29,7 @@ from sandpool_worker.execution.single_run import run_once
 from sandpool_worker.execution.storage import Storage
 from sandpool_worker.health import Health
 from sandpool_worker.metrics import Metrics
-from sandpool_worker.sandbox.interface import EngineError, SandboxProvider
+from sandpool_worker.sandbox.interface import EngineError, NoRoom, SandboxProvider
 from sandpool_worker.stint import Stint
 
 logger = logging.getLogger(__name__)
@@ -151,6 +151,10 @@ class Runner:
             if run.status == "cancelled" and attempt.stop_reason == "shutdown":
                 return self._hand_back(context)
             return self._finish(context, run)
+        except NoRoom as error:
+            if context.pool_hits:  # It has had a sandbox, so this is a retry like any other.
+                raise
+            return self._await_room(attempt.lease, spec.runtime, error)
         finally:
             context.close()
             self.metrics.opened(spec.runtime, context.pool_hits)
@@ -177,6 +181,13 @@ class Runner:
             status = self._do(stints.make_way(attempt.lease, cause, attempt.output.take()))
         logger.info("%s", cause)
         return TaskReport(context.spec.runtime, status, cause)
+
+    def _await_room(self, lease: Lease, runtime: str, error: NoRoom) -> TaskReport:
+        """Queue it again within its attempt, or a busy cluster would use them all up."""
+        logger.info("Queued again. %s", error)
+        self.health.suspect(runtime)
+        cause = "There was no room for its sandbox."
+        return TaskReport(runtime, self._do(stints.make_way(lease, cause)), cause)
 
     def _hand_back(self, context: JobContext) -> TaskReport:
         cause = f"Worker {self.name} was stopped."

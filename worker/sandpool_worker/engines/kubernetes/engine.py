@@ -3,7 +3,6 @@
 import logging
 import secrets
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -22,7 +21,13 @@ from sandpool_worker.engines.kubernetes.api import Api, Refused
 from sandpool_worker.engines.kubernetes.config import LABEL_PREFIX, RUNTIME_DEFAULT, Network
 from sandpool_worker.engines.kubernetes.network import NetworkGuard, NotIsolated
 from sandpool_worker.engines.kubernetes.owner import OwnerJob
-from sandpool_worker.engines.kubernetes.pod import DidNotStart, DoesNotFit, Facts, Pod, with_headroom
+from sandpool_worker.engines.kubernetes.pod import (
+    DidNotStart,
+    DoesNotFit,
+    Facts,
+    Pod,
+    with_headroom,
+)
 from sandpool_worker.engines.kubernetes.room import RecentSizes
 from sandpool_worker.engines.kubernetes.seccomp import pod_filter
 from sandpool_worker.engines.kubernetes.watch import PodWatch

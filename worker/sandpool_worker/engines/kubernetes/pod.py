@@ -86,7 +86,9 @@ class Pod:
         self._create(manifest)
         if not self._wait(status.is_scheduled, schedule_timeout_s):
             if not self._state.pod:
-                raise EngineError("Kubernetes sent no news of a sandbox's pod that it had accepted.")
+                raise EngineError(
+                    "Kubernetes sent no news of a sandbox's pod that it had accepted."
+                )
             reason = status.explanation(status.condition(self._state.pod, "PodScheduled"))
             raise DoesNotFit(
                 f"No node has room for a sandbox of {self._reserved_text()} ({reason}); add "
