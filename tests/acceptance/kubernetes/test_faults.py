@@ -59,9 +59,7 @@ def await_reason(handle, text):
 
     def says_so():
         info = handle.info()
-        return (
-            info.status == "queued" and re.search(f"Worker .*{re.escape(text)}", info.message)
-        )
+        return info.status == "queued" and re.search(f"Worker .*{re.escape(text)}", info.message)
 
     eventually(says_so, 60)
 
