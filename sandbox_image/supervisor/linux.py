@@ -11,6 +11,7 @@ import os
 
 _PR_SET_DUMPABLE = 4
 _SIGSET_BYTES = 128
+_SI_USER = 0
 
 
 class _Int(_ctypes._SimpleCData):  # type: ignore[type-arg]
@@ -47,10 +48,20 @@ def handle_no_signals() -> None:
 
 
 def open_child_exits() -> int:
-    """A signalfd that becomes readable when a child exits."""
-    _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGCHLD})
+    """A signalfd that becomes readable when a child exits. SIGTERM now waits to be asked for."""
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGCHLD, _signal.SIGTERM})
     mask = (1 << _signal.SIGCHLD - 1).to_bytes(_SIGSET_BYTES, "little")
     return _checked(_signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def was_terminated_from_outside() -> bool:
+    """Whether the host has sent SIGTERM. No process in the container can forge such a sender.
+
+    It can make the kernel drop a signal's details, which then read as process 0 and root. So only
+    in a user namespace, where the host's root is nobody, is the answer ever yes.
+    """
+    sent = _signal.sigtimedwait({_signal.SIGTERM}, 0)
+    return sent is not None and (sent.si_code, sent.si_pid) == (_SI_USER, 0) and sent.si_uid != 0
 
 
 def _checked(result: int) -> int:

@@ -17,12 +17,15 @@ class _Options:
     """The attributes of a default `json.JSONDecoder`."""
 
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_float = parse_constant = float
     parse_int = int
 
 
-_scan = _json.make_scanner(_Options)  # type: ignore[arg-type]
+try:
+    _scan = _json.make_scanner(_Options)  # type: ignore[arg-type]
+except AttributeError:  # The image's Python is newer than this file, and wants a further option.
+    _scan = __import__("json").JSONDecoder().scan_once
 _LITERALS = {"None": "null", "True": "true", "False": "false"}
 
 

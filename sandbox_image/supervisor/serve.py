@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Memory that is held in reserve. A program may fill its memory with tmpfs files, which outlive it;
 # freeing the reserve then leaves the supervisor room to send them.
 _RESERVE_BYTES = 2 * 1024 * 1024
+_KILLED = 137
 
 
 def serve(preload: list[str]) -> tuple[list[str], bool]:
@@ -95,7 +96,12 @@ class Supervisor:
         run.follow()
         if self._cgroup.memory_is_full(NEARLY_FULL_BYTES):
             os.ftruncate(self._reserve, 0)
-        channel.send_json(frames.EXIT, **run.report())
+        report = run.report()
+        if report["exit_code"] != 0 and linux.was_terminated_from_outside():
+            # systemd stops a unit by signalling all of its processes, which is not the program's
+            # fault. The worker takes this code for a kill, and the job runs again.
+            os._exit(_KILLED)
+        channel.send_json(frames.EXIT, **report)
         if step["collect"]:
             self._workspace.send(channel, self._workspace.changes(before), step["collect"])
         self._report(frames.DONE, _RESERVE_BYTES - os.fstat(self._reserve).st_size)

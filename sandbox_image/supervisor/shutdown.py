@@ -11,6 +11,7 @@ import sys
 
 _MOST_NEW_BLOCKS = 20_000
 """Looking through more objects than this would take the time that it saves."""
+_MRO, _NAMESPACE = vars(type)["__mro__"], vars(type)["__dict__"]
 
 
 class QuickExit:
@@ -52,4 +53,6 @@ def _acts_when_freed(thing: object) -> bool:
     kind = type(thing)
     if issubclass(kind, _weakref.ref):
         return thing.__callback__ is not None  # type: ignore[attr-defined]
-    return hasattr(thing if issubclass(kind, type) else kind, "__del__")
+    # Not `hasattr`, which would run a metaclass's `__getattr__`.
+    classes = _MRO.__get__(thing if issubclass(kind, type) else kind)
+    return any("__del__" in _NAMESPACE.__get__(each) for each in classes)

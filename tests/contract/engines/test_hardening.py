@@ -257,6 +257,25 @@ def test_the_supervisors_descriptors_are_neither_inherited_nor_opened(result, ne
     assert result.cases[0].stdout == "['0', '1', '2', '3']\n"
 
 
+NO_ROOM_FOR_A_SENDER = "import resource as r; r.prlimit(1, r.RLIMIT_SIGPENDING, (0, 0))"
+FORGE_THE_HOSTS_SIGTERM = """
+import ctypes, os, sys
+queue = {"x86_64": 129, "aarch64": 138}[os.uname().machine]
+for code in 0, -1: ctypes.CDLL(None).syscall(queue, 1, 15, (ctypes.c_int * 32)(15, 0, code))
+sys.exit(3)
+"""
+
+
+@runs(
+    plain=python("import os; os.kill(1, 15); exit(3)"),
+    forged=python(FORGE_THE_HOSTS_SIGTERM),
+    anonymous=python(NO_ROOM_FOR_A_SENDER + FORGE_THE_HOSTS_SIGTERM),
+)
+def test_a_program_gets_no_retry_by_sending_the_signal_that_the_host_would(result, needs):
+    needs(Guard.SUPERVISOR)
+    assert (result.status, result.exit_code, result.attempts) == ("error", 3, 1)
+
+
 BREAK_SUPERVISOR = (
     "import resource; open('f', 'w'); resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))"
 )

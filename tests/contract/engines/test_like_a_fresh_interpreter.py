@@ -62,6 +62,7 @@ PROGRAMS = {
     "unclosed-file-after-a-crash": "file = open('out', 'w')\nfile.write('kept')\n1 / 0",
     "finalizer-of-a-slotted-class": "class A:\n    __slots__ = ()\n    def __del__(self): print('gone')\na = A()",
     "finalizer-hidden-from-the-collector": "import gc\nfile = open('out', 'w')\nfile.write('kept')\ngc.freeze()",
+    "talkative-metaclass": "class M(type):\n    def __getattr__(cls, name): print(name)\nclass A(metaclass=M): pass\na = A()",
     "unclosed-file": "file = open('out', 'w')\nfile.write('kept')",
     "unclosed-file-among-many-objects": "many = [[n] for n in range(10**5)]\nfile = open('out', 'w')\nfile.write('kept')",
     "suspended-generator": "def f():\n    try: yield\n    finally: print('closed')\ng = f(); next(g)",

@@ -2,7 +2,10 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 from sandpool_worker.engines.oci.cgroups import own_cgroup
 from tests.support.jobs import MIB, PATIENCE_S, bash, python
@@ -108,11 +111,15 @@ def test_many_jobs_leave_no_cgroup_bundle_descriptor_or_zombie(fleet, start_work
     assert worker_cgroups(fleet.namespace) == []
 
 
-def test_a_job_whose_supervisor_is_killed_from_outside_is_tried_again(fleet, start_worker):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["KILL", "TERM"])
+def test_a_job_whose_processes_the_host_ends_is_tried_again(fleet, start_worker, number):
     start_worker(warm=0)
     handle = hold(fleet.client)
+    supervisor = supervisor_of(fleet)
 
-    os.kill(supervisor_of(fleet), signal.SIGKILL)
+    for pid in [supervisor, *processes_in(*sandbox_cgroups(fleet.namespace)).keys() - {supervisor}]:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
     await_attempt(handle, 2)
     release(fleet)
