@@ -60,10 +60,22 @@ def writable_host_path(mounts: str) -> str | None:
     """A mount that is not ours and can be written: an image's VOLUME, or the termination log."""
     for _, path, _, options, *_ in map(str.split, mounts.splitlines()):
         expected = path in WRITABLE_MOUNTS or f"{path}/".startswith(("/proc/", "/sys/", "/dev/"))
-        if not expected and "rw" in options.split(","):  # noqa: SIM102
-            if os.path.isdir(path) or os.access(path, os.W_OK):
-                return path
+        if not expected and "rw" in options.split(",") and _can_write_in(path):
+            return path
     return None
+
+
+def _can_write_in(path: str) -> bool:
+    """A folder that can be entered but not listed may hold anything, and so counts."""
+    if os.path.islink(path) or not os.path.exists(path):
+        return False
+    if os.access(path, os.W_OK) or os.lstat(path).st_uid == os.getuid():
+        return True
+    if not (os.path.isdir(path) and os.access(path, os.X_OK)):
+        return False
+    if not os.access(path, os.R_OK):
+        return True
+    return any(_can_write_in(f"{path}/{name}") for name in os.listdir(path))
 
 
 def _take_streams() -> None:

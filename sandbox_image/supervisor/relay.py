@@ -70,7 +70,7 @@ def follow(link: int, cgroup: Cgroup) -> None:
             _report(cpu_s=(reported_s := cpu_s))
     # The cgroup is about to be removed, after which both counts read as zero.
     hits, kills = cgroup.memory_limit_hits(), cgroup.memory_kills()
-    _report(ended=True, killed_by_host=kills > 0 and not hits)
+    _report(ended=True, killed_by_host=kills > 0 and not hits, killed_at_limit=min(kills, hits) > 0)
 
 
 def send_descriptors(link: _socket.socket, descriptors: list[int]) -> None:

@@ -47,12 +47,19 @@ sandboxes:
   # `seccomp`: they get no network socket, and so no loopback. `auto`: the first, else the second.
   network: auto
   # Where the sandboxes of a runtime with `network = true` may connect, as egress rules.
+  # The first allows port 53 of every address; give it a `to` that names your nodes' DNS servers.
   egress:
     - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
     - to:
         - ipBlock:
             cidr: 0.0.0.0/0
-            except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+            except: # Private ranges, and the clouds' metadata and host agents.
+              - 10.0.0.0/8
+              - 100.64.0.0/10
+              - 168.63.129.16/32
+              - 169.254.0.0/16
+              - 172.16.0.0/12
+              - 192.168.0.0/16
 
 api:
   replicas: 2
@@ -133,6 +140,7 @@ networkPolicy:
   # Besides this release's own pods, and KEDA's namespace if that is enabled.
   redisFrom: []
   # With worker.engine=kubernetes, how workers reach the API server, as egress rules.
+  # This opens those ports of every address to them, whatever `egress` says, so narrow both.
   apiServer:
     - ports: [{ port: 443 }, { port: 6443 }]
   # Where the API, workers and Flower may connect, besides DNS and the bundled Redis, as egress

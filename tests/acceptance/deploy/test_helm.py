@@ -400,3 +400,10 @@ def test_the_values_in_the_manual_render():
     assert others
     for values in (first, *(merge(first, other) for other in others)):
         assert objects(values)["Deployment"].keys() >= {"api", "worker"}
+
+
+def test_values_that_name_no_engine_keep_the_docker_daemon():
+    """Null removes the chart's default, as `--reuse-values` of an older release does."""
+    done = template({**LEAST, "worker": {"engine": None}})
+
+    assert (done.returncode, done.stdout) == (0, template(LEAST).stdout)

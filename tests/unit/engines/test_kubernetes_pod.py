@@ -87,6 +87,13 @@ def test_a_group_kill_at_the_containers_own_limit_is_the_programs(cluster):
     assert status_after(cluster, OOM_KILLED) == "memory_limit"
 
 
+def test_the_relays_count_names_the_limit_when_containerd_misses_the_oom_kill(cluster):
+    cluster.pod.facts = Facts(kills_as_group=True)
+    ending = {"exitCode": 137, "reason": "Error"}
+
+    assert status_after(cluster, ending, killed_at_limit=True) == "memory_limit"
+
+
 @pytest.mark.parametrize(
     ("group", "ending", "report"),
     [

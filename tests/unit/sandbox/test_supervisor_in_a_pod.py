@@ -85,7 +85,7 @@ def test_the_relay_says_whose_limit_ended_the_container(cgroup, tmp_path, capfd,
     assert list(map(json.loads, capfd.readouterr().err.splitlines())) == [
         {"stderr": "Traceback\n"},
         {"cpu_s": 2.5},
-        {"ended": True, "killed_by_host": by_host},
+        {"ended": True, "killed_by_host": by_host, "killed_at_limit": bool(events) and not by_host},
     ]
 
 
@@ -98,3 +98,16 @@ def test_a_mount_through_which_a_job_could_write_to_the_node_is_found(tmp_path):
     assert find(f"{usual}d {tmp_path} ext4 ro,relatime 0 0") is None
     assert find(f"{usual}d {tmp_path} ext4 rw,relatime 0 0") == str(tmp_path)
     assert find(f"{usual}d {log} ext4 rw 0 0") == str(log)
+
+
+def test_a_folder_of_roots_counts_only_if_something_in_it_can_be_written(tmp_path, monkeypatch):
+    (tmp_path / "below").mkdir()
+    (file := tmp_path / "below/file").touch()
+    writable, mounts = set(), f"d {tmp_path} tmpfs rw 0 0"
+    find = module("pod_entry").writable_host_path
+    monkeypatch.setattr(os, "getuid", lambda: 12345)
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK or path in writable)
+
+    assert find(mounts) is None
+    writable.add(str(file))
+    assert find(mounts) == str(tmp_path)

@@ -63,9 +63,13 @@ class PooledProvider:
     def open(self, runtime: Runtime, limits: Limits, input_bytes: int) -> Sandbox:
         key, make = self._key_and_factory(runtime, limits, input_bytes)
         is_default = key == self._key_and_factory(runtime, runtime.limits, 0)[0]
-        warm = self._pool.take(key, make, permanent=is_default)
-        first_step = runtime.compile_limits if runtime.compile else limits
-        if warm and not warm.try_fit(first_step, input_bytes):
+        refill = make
+        if self._engine.capabilities(runtime).resize_may_fail:
+            # Such a sandbox reserves its size, so one large job must not make the idle ones large.
+            usual = runtime.limits.model_copy(update={"disk_mb": limits.disk_mb})
+            refill = self._key_and_factory(runtime, usual, 0)[1]
+        warm = self._pool.take(key, refill, permanent=is_default)
+        if warm and not warm.try_fit(_largest(_steps(runtime, limits)), input_bytes):
             warm.close()
             warm = None
         sandbox = warm or make()
@@ -106,26 +110,37 @@ class PooledProvider:
         name = runtime.name
         if (image := self._images.get(name)) is None:
             raise EngineError(f"The {name} image is gone; run `sandpool build {name}`.")
-        steps = [runtime.compile_limits, limits] if runtime.compile else [limits]
+        steps = _steps(runtime, limits)
         fixed = None
         if not (capabilities := self._engine.capabilities(runtime)).resizable:
             fixed = fixed_size(steps, self._idle_bytes(runtime), input_bytes, capabilities)
         spec = ContainerSpec(runtime, image, limits.disk_mb, self._labels)
         key = PoolKey(name, image.id, limits.disk_mb, fixed)
-        return key, partial(self._start, spec, steps[0], fixed)
+        if capabilities.resize_may_fail:  # Then it must be placed where all of the job fits.
+            return key, partial(self._start, spec, _largest(steps), fixed, input_bytes)
+        return key, partial(self._start, spec, steps[0], fixed, 0)
 
     def _start(
-        self, spec: ContainerSpec, first_step: Limits, fixed: Resources | None
+        self, spec: ContainerSpec, limits: Limits, fixed: Resources | None, input_bytes: int
     ) -> SupervisedSandbox:
-        size = fixed or startup_size(first_step, self._idle_bytes(spec.runtime))
+        size = fixed or startup_size(limits, self._idle_bytes(spec.runtime), input_bytes)
         container = self._engine.start(spec, size)
         sandbox = SupervisedSandbox(container)
         try:
             sandbox.await_ready()
             if container.capabilities.shows_cgroup:
                 self._measured_bytes[spec.runtime.name] = sandbox.held_bytes
-            sandbox.fit(first_step)
+            sandbox.fit(limits, input_bytes)
         except BaseException:
             sandbox.close()
             raise
         return sandbox
+
+
+def _steps(runtime: Runtime, limits: Limits) -> list[Limits]:
+    return [runtime.compile_limits, limits] if runtime.compile else [limits]
+
+
+def _largest(steps: list[Limits]) -> Limits:
+    most = {name: max(getattr(step, name) for step in steps) for name in ("memory_mb", "cpus")}
+    return steps[0].model_copy(update=most)

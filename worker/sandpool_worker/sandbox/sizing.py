@@ -23,9 +23,9 @@ def step_size(limits: Limits, held_bytes: int) -> Resources:
     return Resources(memory_bytes, limits.cpus, limits.processes + 1)
 
 
-def startup_size(limits: Limits, held_bytes: int) -> Resources:
+def startup_size(limits: Limits, held_bytes: int, input_bytes: int) -> Resources:
     """As `step_size`, but no less than the supervisor needs to start quickly."""
-    memory_bytes, cpus, processes = step_size(limits, held_bytes)
+    memory_bytes, cpus, processes = step_size(limits, held_bytes + input_bytes)
     return Resources(max(memory_bytes, 2 * held_bytes, 32 * MIB), max(cpus, 1), max(processes, 16))
 
 

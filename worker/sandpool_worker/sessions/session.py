@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from sandpool.errors import SandpoolError
+from sandpool.formatting import MIB
 from sandpool.logs import about_session
 from sandpool.models.runtime import Runtime
 from sandpool.settings import BlobLocation
@@ -121,7 +122,8 @@ class HostedSession:
         answer = partial(sessions.answer, self._opening, self._begin(self._opening))
         try:
             self._await_image()
-            sandbox = self._services.provider.open(self._runtime, self._limits, 0)
+            uploads_bytes = self._limits.disk_mb * MIB  # The most that can come later.
+            sandbox = self._services.provider.open(self._runtime, self._limits, uploads_bytes)
         except EngineError as error:
             self._record_reason("it could not be opened")
             self._do(answer(StoredRun(status="failed", message=str(error))))

@@ -1,6 +1,7 @@
 {{- $worker := list . "worker" }}
 {{- $host := "unix:///run/daemon/docker.sock" }}
-{{- $docker := eq .Values.worker.engine "docker" }}
+{{- /* `helm upgrade --reuse-values` of an older release has no worker.engine at all. */}}
+{{- $docker := ne (toString .Values.worker.engine) "kubernetes" }}
 {{- $pulls := and $docker .Values.sandboxes.repository .Values.imagePullSecret }}
 apiVersion: apps/v1
 kind: Deployment

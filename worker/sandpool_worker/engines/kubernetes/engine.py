@@ -107,6 +107,9 @@ class KubernetesEngine:
         """Only a pod shows whether the registry has one. This raises while none could start."""
         self._api.get("show that it is alive", "/version")
         self._test_network()
+        if self._network.wants_another_test:
+            with suppress(EngineError):  # seccomp goes on standing in.
+                self._test_network(again=True)
         unknown = datetime.fromtimestamp(0, UTC)
         return {
             name: Image(reference, reference, unknown, volumes=(), resolves_localhost=True)
@@ -195,11 +198,11 @@ class KubernetesEngine:
             if unusable or isinstance(error, NotIsolated):
                 raise EngineUnavailable(str(error)) from None
 
-    def _test_network(self, *, log: bool = True) -> None:
+    def _test_network(self, *, log: bool = True, again: bool = False) -> None:
         with self._test_lock:
-            if not self._network.needs_test:
+            if not (self._network.needs_test or again):
                 return
-            pods = []
+            pods, doubt = [], self._network.doubt
             with closing(OwnerJob(self._api, None)) as owner:
 
                 def start_pod(network: Network) -> Pod:
@@ -209,7 +212,8 @@ class KubernetesEngine:
 
                 self._network.test(start_pod)
             self._facts = pods[0].facts
-            self._announce(log)
+            if not again or self._network.doubt != doubt:
+                self._announce(log)
 
     def _announce(self, log: bool) -> None:
         """Say how the network is closed. The worker logs the host's warnings when it starts."""
@@ -218,6 +222,7 @@ class KubernetesEngine:
             warnings.append(self._network.summary())
         else:
             logger.info("%s", self._network.summary())
+            warnings += [_OWN_NODE] * self._network.allows_sockets
         self.host.warnings[:] = warnings
         for warning in warnings if log else ():
             logger.warning("%s", warning)

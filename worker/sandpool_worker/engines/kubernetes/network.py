@@ -8,6 +8,7 @@ succeed. Without the control, a listener that nothing can reach would look like 
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,6 +26,8 @@ _CONTROL_WITHIN_S = 5
 _TEST_WITHIN_S = 1.5
 """Long enough for a lost packet to be sent again."""
 _RECHECK_WITHIN_S = 0.1
+_TEST_AGAIN_AFTER_S = 300
+"""A plugin that was slow with one pod must not cost every later job its loopback."""
 _IGNORED = "A sandbox's pod reached the worker, so no NetworkPolicy is enforced on it"
 _UNPROVEN = "The control pod could not reach the worker at {}, so NetworkPolicy cannot be tested"
 
@@ -60,10 +63,16 @@ class NetworkGuard:
         """Why the policy cannot be relied on, or None once it can."""
         self._mode = settings.kubernetes_network
         self._tested = False
+        self._test_again_at = 0.0
 
     @property
     def needs_test(self) -> bool:
         return not self._tested or (self._mode == "policy" and self.doubt is not None)
+
+    @property
+    def wants_another_test(self) -> bool:
+        """Whether seccomp has stood in for long enough to give the policy another try."""
+        return self._mode == "auto" and bool(self.doubt) and time.monotonic() > self._test_again_at
 
     @property
     def allows_sockets(self) -> bool:
@@ -79,6 +88,7 @@ class NetworkGuard:
             finally:
                 pod.destroy(force=True)
 
+        self._test_again_at = time.monotonic() + _TEST_AGAIN_AFTER_S
         with ThreadPoolExecutor(2, thread_name_prefix="network test") as pool:
             control = pool.submit(reaches, "control", _CONTROL_WITHIN_S)
             ordinary = pool.submit(reaches, "none", _TEST_WITHIN_S)

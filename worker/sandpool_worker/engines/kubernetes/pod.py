@@ -174,6 +174,8 @@ class Pod:
             raise EngineError("The connection to the sandbox's pod was lost.")
         if ending["exitCode"] != _SIGKILL_EXIT_CODE:
             return "program"  # The reason may be OOMKilled even so, for a child's earlier kill.
+        if self.facts.kills_as_group and stream.killed_at_limit:
+            return "memory_limit"  # containerd often misses the OOM kill, and says only "Error".
         if ending.get("reason") != "OOMKilled":
             return "killed"
         own_limit = self.facts.kills_as_group and not stream.killed_by_host

@@ -30,7 +30,7 @@ class ExecStream:
         """The end of the supervisor's stderr, and of the relay's own errors."""
         self.supervisor_ended = False
         """If the stream closes without this, the fault is the connection's."""
-        self.killed_by_host = False
+        self.killed_by_host = self.killed_at_limit = False
         self._connection = connection
         self._stdout = bytearray()
         self._partial_report = b""
@@ -107,6 +107,7 @@ class ExecStream:
             self.cpu_s = float(report.get("cpu_s", self.cpu_s))
             self.supervisor_ended |= bool(report.get("ended"))
             self.killed_by_host |= bool(report.get("killed_by_host"))
+            self.killed_at_limit |= bool(report.get("killed_at_limit"))
             text = str(report.get("stderr", ""))
         except (ValueError, TypeError, AttributeError, RecursionError):
             text = line.decode(errors="replace") + "\n"
