@@ -14,10 +14,15 @@ systemctl start docker
 uname -sr
 docker info --format 'Docker {{.ServerVersion}}, cgroup v{{.CgroupVersion}}, {{.Driver}}'
 
+# Emulated, Node.js takes longer to start than this test's job may run.
+too_slow=()
+[[ $(systemd-detect-virt) == kvm ]] || too_slow=(--deselect
+  'tests/contract/engines/test_built_in_runtimes.py::test_unflushed_output_survives_a_stop[javascript]')
+
 status=0
 run() {
   echo "guest: pytest $*"
-  pytest --quiet --color=no --numprocesses "$(nproc)" "$@" || status=1
+  pytest --quiet --color=no --numprocesses "$(nproc)" "${too_slow[@]}" "$@" || status=1
 }
 
 mapfile -t arguments <arguments
