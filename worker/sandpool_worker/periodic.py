@@ -10,7 +10,7 @@ from sandpool_worker.sandbox.interface import EngineError
 logger = logging.getLogger(__name__)
 
 _AFTER_FAILURE_S = 0.5
-"""How soon a task that runs about every second, such as the heartbeat, tries again."""
+"""When a frequent task tries again. One that never pauses would otherwise spin in an outage."""
 
 
 class PeriodicTask:
@@ -54,5 +54,5 @@ class PeriodicTask:
                     logger.info("The %s works again.", self._name)
                 last_failure = None
             if not self._stopped:
-                hurry = last_failure and _AFTER_FAILURE_S < self._every_s <= 1
-                self._woken.wait(_AFTER_FAILURE_S if hurry else self._every_s)
+                retries = last_failure and self._every_s <= 1
+                self._woken.wait(_AFTER_FAILURE_S if retries else self._every_s)
