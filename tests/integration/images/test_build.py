@@ -12,6 +12,7 @@ import uuid
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -140,6 +141,22 @@ def test_a_build_command_that_fails_is_named_with_what_it_said(api, own, says):
 
     with pytest.raises(BuildError, match=f"{says}\n.*status 1: echo .*\n.*`build` list"):
         build_image(api, runtime, progress=print)
+
+
+def test_a_failure_names_a_private_log_with_all_of_the_steps_output(api, own):
+    runtime = own(build=("echo from https://me:secret@a.example/; seq 1000; false",))
+
+    with pytest.raises(BuildError) as raised:
+        build_image(api, runtime, progress=print)
+
+    log = Path(str(raised.value).rpartition("The step's output is in ")[2])
+    assert log.read_text().splitlines()[:1001] == [
+        "from https://***@a.example/",
+        *map(str, range(1, 1001)),
+    ]
+    assert "secret" not in log.read_text()
+    assert log.stat().st_mode & 0o077 == 0
+    assert len(str(raised.value).splitlines()) < 10
 
 
 def test_an_image_without_python_is_refused_with_the_remedy(api, own):

@@ -6,7 +6,7 @@ import pytest
 
 from sandpool.errors import BuildError
 from sandpool.runtimes import load_runtimes
-from sandpool_worker.images.failures import explain_failure
+from sandpool_worker.images.failures import explain_failure, save_log
 from sandpool_worker.images.host import host_settings
 from sandpool_worker.images.layer import Copy, Env, Layer, Origin, Run
 from sandpool_worker.images.recipe import copy_of, read_dockerfile, top_layer
@@ -106,3 +106,20 @@ def test_an_unreachable_index_is_not_blamed_on_the_package():
 
     assert "Check the network" in message
     assert "secret" not in message
+
+
+def test_an_error_that_the_step_got_over_is_not_blamed():
+    retried = ["Err:1 Temporary failure resolving 'a.example'", *["Unpacking"] * 300]
+
+    message = explain_failure([*retried, "E: Unable to locate package absent"])
+
+    assert message.splitlines() == [
+        "  E: Unable to locate package absent",
+        "Check the names in the runtime's `apt` list.",
+    ]
+
+
+def test_a_log_that_cannot_be_saved_does_not_hide_the_failure(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+
+    assert save_log(["E: broken"]).endswith("could not be saved: No such file or directory.")

@@ -4,7 +4,7 @@ import fcntl
 import os
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +17,7 @@ from sandpool.errors import BuildError
 from sandpool.models.runtime import Runtime
 from sandpool_worker.docker_daemon import as_unavailable, inspect_image
 from sandpool_worker.images.container import build_layer
-from sandpool_worker.images.failures import StepFailed, explain_failure, shorten
+from sandpool_worker.images.failures import StepFailed, explain_failure, save_log, shorten
 from sandpool_worker.images.layer import (
     INSTALLED_LABEL,
     LAYER_LABEL,
@@ -97,19 +97,19 @@ def ensure_layer(api: docker.APIClient, layer: Layer, *, progress: Progress) -> 
 
 @contextmanager
 def _as_build_error(subject: str) -> Iterator[None]:
-    """Turn a failure into a `BuildError` with its cause and a remedy."""
+    """Turn a failure into a `BuildError` with its cause, a remedy and any log's path."""
     try:
         yield
         return
     except StepFailed as failure:
-        log: Sequence[str] = failure.log
+        explanation = f"{explain_failure(failure.log)}\n{save_log(failure.log)}"
     except APIError as error:
-        log = [str(error.explanation or error)]
+        explanation = explain_failure([str(error.explanation or error)])
     except OSError as error:
         if error.filename is None:  # Not one of our files, so the daemon's connection.
             raise
-        log = [str(error)]
-    raise BuildError(f"{subject} could not be built:\n{explain_failure(log)}") from None
+        explanation = explain_failure([str(error)])
+    raise BuildError(f"{subject} could not be built:\n{explanation}") from None
 
 
 class _Builder:

@@ -16,11 +16,10 @@ import docker
 from docker.errors import APIError
 
 from sandpool_worker.docker_daemon import DOCKER_ERRORS, hang_up, post
-from sandpool_worker.images.failures import StepFailed
+from sandpool_worker.images.failures import KEPT_LINES, StepFailed
 from sandpool_worker.images.host import HOST_DIR, HostSettings, host_settings
 from sandpool_worker.images.layer import LAYER_LABEL, Copy, Env, Layer, Probe, Progress, Run
 
-_KEPT_LINES = 200
 _BUILD_ENV = {"HOME": "/root", "DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C.UTF-8"}
 
 
@@ -66,7 +65,7 @@ def _execute(
 ) -> tuple[int, list[str]]:
     """Run a command, and return its exit code and its last lines."""
     process = api.exec_create(container, list(argv), environment=env, workdir="/")["Id"]
-    log: deque[str] = deque(maxlen=_KEPT_LINES)
+    log: deque[str] = deque(maxlen=KEPT_LINES)
     with closing(api.exec_start(process, stream=True)) as chunks:
         for line in _lines(chunks):
             log.append(line)

@@ -1,8 +1,14 @@
-"""Turns the log of a failed step into its cause and a remedy."""
+"""Turns the log of a failed step into its cause and a remedy, and saves that log."""
 
 import re
+import tempfile
 from collections.abc import Sequence
 
+KEPT_LINES = 20_000
+"""The most of a step's output that is kept, from its end."""
+
+# An error further up is one that the step got over, such as a download that it tried again.
+_JUDGED_LINES = 200
 _SHOWN_LINES = 5
 _DECISIVE = re.compile(r"^\s*(E: |ERROR|error: |Err:|fatal|\w+Error\b)")
 _OWN_COMMAND = "A build command ended"
@@ -46,7 +52,7 @@ _REMEDIES = {
 
 
 class StepFailed(Exception):
-    """A command of the build failed. `log` is the end of its output."""
+    """A command of the build failed. `log` is its output, up to `KEPT_LINES`."""
 
     def __init__(self, log: Sequence[str]) -> None:
         super().__init__(log)
@@ -55,6 +61,7 @@ class StepFailed(Exception):
 
 def explain_failure(log: Sequence[str]) -> str:
     """The few lines that name the cause, indented, and then what to do."""
+    log = log[-_JUDGED_LINES:]
     decisive = [line for line in log if _DECISIVE.match(line)] or [*log]
     decisive += [line for line in log[-1:] if _OWN_COMMAND in line and line not in decisive]
     shown = [f"  {shorten(line, 240)}" for line in decisive[-_SHOWN_LINES:]]
@@ -63,8 +70,25 @@ def explain_failure(log: Sequence[str]) -> str:
     return "\n".join([*shown, next(remedies, "Put that right and build again.")])
 
 
+def save_log(log: Sequence[str]) -> str:
+    """Write a step's output to a file that only this user can read, and say where that is."""
+    try:
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", prefix="sandpool-build-", suffix=".log", delete=False
+        ) as file:
+            file.writelines(f"{_printable(line)}\n" for line in log)
+    except OSError as error:  # A full disk may be why the step failed.
+        return f"The step's output could not be saved: {error.strerror}."
+    return f"The step's output is in {file.name}"
+
+
 def shorten(line: str, width: int) -> str:
-    """A line that is fit to show: no passwords from addresses, and no control characters."""
-    line = re.sub(r"(?<=://)[^/\s]+@", "***@", line)
-    line = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f\x7f]", "", line).strip()
+    """A line that is fit to show, and at most `width` long."""
+    line = _printable(line).strip()
     return line if len(line) <= width else f"{line[: width - 3]}..."
+
+
+def _printable(line: str) -> str:
+    """The line without passwords in addresses, and without control characters but tabs."""
+    line = re.sub(r"(?<=://)[^/\s]+@", "***@", line)
+    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f]", "", line)

@@ -14,7 +14,7 @@ from docker.errors import DockerException
 from sandpool.errors import BuildError
 from sandpool_worker.docker_daemon import inspect_image
 from sandpool_worker.images.apt_sources import AptSource, debian_sources
-from sandpool_worker.images.failures import StepFailed, shorten
+from sandpool_worker.images.failures import KEPT_LINES, StepFailed, shorten
 from sandpool_worker.images.host import proxy_variables
 from sandpool_worker.images.layer import LAYER_LABEL, Origin, Progress
 
@@ -126,7 +126,7 @@ def _mmdebstrap(suite: str, sources: list[AptSource], archive: str, progress: Pr
     """Install Debian from `sources`, or else from mmdebstrap's default mirrors."""
     # Sources go in on standard input, where the process list cannot show a password.
     command = ["mmdebstrap", *_MMDEBSTRAP_OPTIONS, suite, archive]
-    log: deque[str] = deque(maxlen=50)
+    log: deque[str] = deque(maxlen=KEPT_LINES)
     with tempfile.TemporaryFile("w+") as listing:
         listing.writelines(f"deb {each.uri} {each.suite} main\n" for each in sources)
         listing.seek(0)
