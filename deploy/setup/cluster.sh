@@ -23,28 +23,15 @@ ensure_cluster_tools() {
   fetch_conda_tool kubelet "kubernetes-server=$KUBERNETES_VERSION"
   fetch_conda_tool kubectl "kubernetes-client=$KUBERNETES_VERSION"
   fetch_conda_tool etcd "etcd=$ETCD_VERSION"
-  unpack_debian_package usr/lib/cni/bridge containernetworking-plugins
+  ensure_cni_plugins
 }
 
-# unpack_debian_package FILE PACKAGE, unless $CLUSTER_FILES has that file of it.
-unpack_debian_package() {
-  local folder=$CLUSTER_FILES/download
-  if [[ -x $CLUSTER_FILES/$1 ]] || ! have apt-get; then
+ensure_cni_plugins() {
+  local package=containernetworking-plugins
+  if [[ -x $CLUSTER_FILES/usr/lib/cni/bridge ]] || ! have apt-get; then
     return
   fi
-  say "Unpacking Debian's package $2 into $CLUSTER_FILES."
-  mkdir -p "$folder"
-  if ! logged download_package "$folder" "$2"; then
-    logged apt-get update -q || true
-    quietly download_package "$folder" "$2" || true
-  fi
-  dpkg-deb --extract "$folder"/*.deb "$CLUSTER_FILES" 2>/dev/null ||
-    say "Going on without $2, which the test cluster needs."
-  rm -rf "$folder"
+  say "Unpacking Debian's package $package into $CLUSTER_FILES."
+  unpack_debian_package "$CLUSTER_FILES" $package ||
+    say "Going on without $package, which the test cluster needs."
 }
-
-# download_package FOLDER PACKAGE
-download_package() (
-  cd "$1" || exit
-  apt-get download -qq -o APT::Sandbox::User=root "$2"
-)

@@ -46,29 +46,42 @@ ensure_registry() {
 # Installing Debian's package would start Prometheus and a node exporter, so it is only unpacked.
 # It goes beside Python, since micromamba refuses a $TOOLS that it did not create.
 ensure_promtool() {
-  local folder=.venv/promtool-package
+  local files=.venv/promtool-files
   if have promtool || [[ -x .venv/bin/promtool ]] || ! have apt-get; then
     return
   fi
   say "promtool is missing. Unpacking it from Debian's package into .venv/bin."
-  rm -rf "$folder"
-  mkdir -p "$folder"
-  if ! logged download_promtool "$folder" && can_be_root; then
-    say "apt could not fetch it. Updating apt's package lists."
-    logged as_root apt-get update -q || true
-    quietly download_promtool "$folder" || true
-  fi
-  if ! dpkg-deb --extract "$folder"/*.deb "$folder/files" 2>/dev/null ||
-    ! install "$folder/files/usr/bin/promtool" .venv/bin/promtool; then
+  # Debian 12 has it in `prometheus`; later releases package it apart.
+  if ! unpack_debian_package "$files" promtool prometheus ||
+    ! install "$files/usr/bin/promtool" .venv/bin/promtool; then
     say "Going on without promtool, which some tests need."
   fi
-  rm -rf "$folder"
+  rm -rf "$files"
 }
 
-# download_promtool FOLDER. Debian 12 has it in `prometheus`; later releases package it apart.
-download_promtool() (
+# unpack_debian_package FOLDER PACKAGE...
+# Puts the files of the first package that apt has in the folder, and installs nothing.
+unpack_debian_package() {
+  local target=$1 download=.venv/download status=0
+  shift
+  rm -rf "$download"
+  mkdir -p "$download"
+  if ! logged download_debian_package "$download" "$@" && can_be_root; then
+    say "apt could not fetch it. Updating apt's package lists."
+    logged as_root apt-get update -q || true
+    quietly download_debian_package "$download" "$@" || true
+  fi
+  dpkg-deb --extract "$download"/*.deb "$target" 2>/dev/null || status=1
+  rm -rf "$download"
+  return $status
+}
+
+# download_debian_package FOLDER PACKAGE...
+download_debian_package() (
   cd "$1" || exit
-  apt-get download -qq promtool || apt-get download -qq prometheus
+  for package in "${@:2}"; do
+    apt-get download -qq "$package" && exit
+  done
 )
 
 # ensure_conda_tool COMMAND PACKAGE
