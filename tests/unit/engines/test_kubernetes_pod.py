@@ -1,6 +1,7 @@
 """A pod's stream, size and end, for what the test cluster cannot bring about."""
 
 import json
+import select
 import socket
 from unittest.mock import MagicMock
 
@@ -140,6 +141,22 @@ def test_output_before_the_end_is_read_and_reports_are_no_output(cluster):
     assert cluster.pod.diagnostics() == ("y" * 9000 + "not JSON\n[]\n")[-4096:]
 
 
+def test_a_connection_that_a_write_found_lost_can_still_be_waited_on(cluster):
+    cluster.far.close()
+    with pytest.raises(BrokenChannel):
+        cluster.pod.send(b"input")
+
+    assert select.select([cluster.pod], [], [], 0)[0] == [cluster.pod]
+    with pytest.raises(BrokenChannel):
+        cluster.pod.receive(0)
+
+
+def test_destroying_a_pod_ends_its_connection(cluster):
+    cluster.pod.destroy(force=False)
+
+    assert cluster.far.recv(1, socket.MSG_DONTWAIT) == b""
+
+
 def test_an_idle_stream_is_kept_alive_with_an_empty_write(cluster, monkeypatch):
     monkeypatch.setattr(stream, "_KEEP_ALIVE_S", 0)
 
@@ -215,3 +232,15 @@ def test_a_full_quota_is_waited_for_while_an_own_pod_leaves(monkeypatch, gone_af
         Pod(api, watch, MagicMock(), Capabilities(), lambda _: None).start({}, 1)
 
     assert sum(sleeps) == waited_s
+
+
+@pytest.mark.parametrize("status", [409, 429])
+def test_a_leaving_pod_is_no_reason_to_wait_out_other_refusals(monkeypatch, status):
+    api, watch, sleeps = MagicMock(), MagicMock(any_is_leaving=lambda: True), []
+    api.create.side_effect = Refused("create", status, b'{"message": "try later"}')
+    monkeypatch.setattr(pod, "time", MagicMock(monotonic=lambda: sum(sleeps), sleep=sleeps.append))
+
+    with pytest.raises(Refused, match="try later"):
+        Pod(api, watch, MagicMock(), Capabilities(), lambda _: None).start({}, 1)
+
+    assert sum(sleeps) == 4

@@ -243,7 +243,7 @@ class Pod:
                 if not is_full and error.status not in (409, 429):  # Contention, or throttling.
                     raise
                 now = time.monotonic()
-                if self._watch.any_is_leaving() and now < started + _STATUS_TIMEOUT_S:
+                if is_full and self._watch.any_is_leaving() and now < started + _STATUS_TIMEOUT_S:
                     waits_since = now
                 if now < waits_since + _ROOM_TIMEOUT_S:
                     time.sleep(_POLL_S)

@@ -5,6 +5,8 @@ sandbox_image/supervisor/relay.py.
 """
 
 import json
+import os
+import socket
 import time
 from contextlib import suppress
 
@@ -32,6 +34,8 @@ class ExecStream:
         """If the stream closes without this, the fault is the connection's."""
         self.killed_by_host = self.killed_at_limit = False
         self._connection = connection
+        # The websocket closes its own descriptor when the peer does, while callers still poll.
+        self._watched = socket.socket(fileno=os.dup(connection.fileno()))
         self._stdout = bytearray()
         self._partial_report = b""
         self._sent_at = time.monotonic()
@@ -61,7 +65,7 @@ class ExecStream:
         return data
 
     def fileno(self) -> int:
-        return int(self._connection.fileno())
+        return self._watched.fileno()
 
     def ping(self) -> None:
         """Wait for an answer from the node's container runtime, where the websocket ends."""
@@ -76,6 +80,7 @@ class ExecStream:
     def close(self) -> None:
         """The supervisor then reads the end of its input, and exits."""
         self._connection.shutdown()
+        self._watched.close()
 
     def _read(self, deadline: float) -> int | None:
         """Take one message, and return its opcode, or None if none came in time."""
