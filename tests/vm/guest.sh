@@ -2,9 +2,9 @@
 # What the guest of run.sh does, as root, with the checkout in /src and the images on /dev/vdc.
 set -euo pipefail
 cd /src
-export CI=true HOME=/root PATH=/opt/sandpool/bin:$PATH PYTHONUNBUFFERED=1
+export CI=true HOME=/root PATH=/opt/tests/bin:$PATH PYTHONUNBUFFERED=1
 
-pip install --quiet --no-index --no-deps --no-build-isolation --editable .
+pip install --quiet --no-deps --no-build-isolation --editable .
 apparmor_parser --replace --skip-cache profiles/apparmor
 mount /dev/vdc /mnt
 for folder in docker sandpool-oci; do
@@ -23,20 +23,7 @@ options=(--numprocesses "$(nproc)")
 [[ $(systemd-detect-virt) == kvm ]] || options=(--numprocesses 0 --deselect
   'tests/contract/engines/test_built_in_runtimes.py::test_unflushed_output_survives_a_stop[javascript]')
 
-status=0
-run() {
-  echo "guest: pytest $*"
-  # Verbose, so that a long run names each failure as it comes.
-  pytest --verbose --color=no "${options[@]}" "$@" || status=1
-}
-
 mapfile -t arguments <arguments
-if ((${#arguments[@]})); then
-  run "${arguments[@]}"
-else
-  run tests/contract/engines
-  run --engine oci tests/contract/engines tests/integration/oci/test_{host,like_docker,shared_files}.py
-  run --engine oci --oci-runtime runc tests/contract/engines/test_{hardening,limits}.py
-  run tests/vm
-fi
-((status)) || echo "guest: every test passed"
+# A run takes long, so each failure is shown as it comes.
+pytest --verbose --instafail --durations=10 --color=no "${options[@]}" "${arguments[@]}"
+echo "guest: every test passed"

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Runs the engines' tests in a Debian 13 guest, which has systemd, cgroup v2, overlay2 and AppArmor.
+# Runs tests in a Debian 13 guest, which has systemd, cgroup v2, overlay2 and AppArmor.
 # It is emulated, which works anywhere. ACCEL=kvm is many times faster on a host that has KVM.
-# Any arguments replace the commands of guest.sh with one run of pytest.
+# Any arguments go to one run of pytest, in place of the runs at the end of this file.
 #
-# The guest has no network. Its disk is made once, in .venv/vm; delete that for a new one. Each run
+# The guest has no network. Its disk is made once, in .venv/vm; delete that for a new one. Each boot
 # passes it the checkout and the images on further disks, and then drops its changes.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -13,6 +13,7 @@ PYTHON=.venv/bin/python
 PACKAGES=(
   linux-image-cloud-amd64 systemd-sysv dbus udev apparmor iproute2 iptables procps ca-certificates
   docker.io docker-cli crun runc redis-server python3 python3-pip python3-venv
+  caddy curl openssl prometheus
 )
 
 die() {
@@ -31,9 +32,9 @@ print(*(source.uri for source in debian_sources()[:1]))")
   mmdebstrap --quiet --variant=apt --include="${PACKAGES[*]}" trixie "$root" ${mirror:+"$mirror"}
   $PYTHON -m pip download --quiet --disable-pip-version-check --dest "$root/wheels" \
     --python-version 3.13 --only-binary :all: --constraint constraints.txt '.[dev]' editables
-  chroot "$root" python3 -m venv /opt/sandpool
-  chroot "$root" sh -c '/opt/sandpool/bin/pip install --quiet --no-index --no-deps /wheels/*.whl'
-  rm -r "$root/wheels"
+  printf '[global]\nno-index = true\nfind-links = /wheels\n' >"$root/etc/pip.conf"
+  chroot "$root" python3 -m venv /opt/tests
+  chroot "$root" sh -c '/opt/tests/bin/pip install --quiet --no-index --no-deps /wheels/*.whl'
   echo guest >"$root/etc/hostname"
   printf '127.0.0.1 localhost guest\n::1 localhost\n' >"$root/etc/hosts"
   : >"$root/etc/resolv.conf"
@@ -62,7 +63,7 @@ recipe() {
 }
 
 pack_checkout() {
-  if (($#)); then printf '%s\n' "$@"; fi >"$VM/arguments"
+  printf '%s\n' "$@" >"$VM/arguments"
   git ls-files -z --cached --others --exclude-standard |
     tar --create --file "$VM/checkout.tar" --ignore-failed-read --null --files-from - \
       --directory "$VM" arguments
@@ -79,13 +80,33 @@ boot() {
     -serial "file:$VM/console.log" -serial stdio </dev/null | tee "$VM/tests.log"
 }
 
+# pytest_in_guest ARGUMENT... Each run has a boot of its own, since some tests change their host.
+pytest_in_guest() {
+  echo "test-vm: pytest $*"
+  pack_checkout "$@"
+  if ! boot || ! grep --quiet '^guest: every test passed' "$VM/tests.log"; then
+    failed+=$'\n'"  tests/vm/run.sh $*"
+    cat "$VM/console.log" >>"$VM/failed-consoles.log"
+  fi
+}
+
 [[ $(uname -sm) == "Linux x86_64" && $EUID == 0 ]] || die "It needs root, on x86-64 Linux."
 for program in qemu-system-x86_64 mmdebstrap mkfs.ext4; do
   command -v $program >/dev/null || die "$program is missing. Run \`deploy/setup.sh vm\`."
 done
 recipe | cmp --silent - "$VM/made-from" || make_disk
-pack_checkout "$@"
 $PYTHON -m tests.vm.image_disk "$VM/images"
-boot
-grep --quiet '^guest: every test passed' "$VM/tests.log" ||
-  die "Not every test passed. The guest's console is in $VM/console.log."
+
+failed=
+rm -f "$VM/failed-consoles.log"
+if (($#)); then
+  pytest_in_guest "$@"
+else
+  pytest_in_guest tests/contract/engines
+  pytest_in_guest --engine oci tests/contract/engines \
+    tests/integration/oci/test_{host,like_docker,shared_files}.py
+  pytest_in_guest --engine oci --oci-runtime runc tests/contract/engines/test_{hardening,limits}.py
+  pytest_in_guest tests/vm/test_systemd_unit.py
+  pytest_in_guest tests/vm/test_production_guide.py
+fi
+[[ -z $failed ]] || die "These runs failed. Their consoles are in $VM/failed-consoles.log.$failed"

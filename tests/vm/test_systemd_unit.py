@@ -1,6 +1,7 @@
 """The worker's unit with the OCI engine's drop-in, installed as the manual says."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ def main_pid():
 @pytest.fixture(scope="module")
 def client():
     units = Path("/etc/systemd/system")
+    Path("/opt/sandpool").symlink_to(sys.prefix)
     run("groupadd", "--system", "sandpool")
     run("install", "-d", "-m2770", "-gsandpool", BLOBS)
     run("install", "-D", "-m600", "/dev/null", "/etc/sandpool/env")
