@@ -1,6 +1,7 @@
 import os
 import signal
 from contextlib import closing
+from functools import cache
 from typing import get_args
 
 import pytest
@@ -16,6 +17,9 @@ from tests.support.jobs import PATIENCE_S
 from tests.support.server import Server
 from tests.support.tools import tool
 from tests.support.waiting import eventually, missing
+
+JOBS_AHEAD = 8
+"""Enough to fill a worker. With a whole module's jobs queued, one test could wait for them all."""
 
 
 def pytest_addoption(parser):
@@ -148,18 +152,26 @@ def target(client):
 
 
 @pytest.fixture(scope="module")
-def handles(request, target):
-    """Submits the job of each selected test at once, since most of a job's time is waiting."""
-    return {
-        item.nodeid: target.submit(item.callspec.params["job"])
+def submit_ahead(request, target):
+    """Gives a test's handle, and submits the next tests' jobs, since jobs mostly wait."""
+    tests = [
+        item
         for item in request.session.items
         if item.path == request.path and "result" in item.fixturenames
-    }
+    ]
+    submit = cache(lambda test: target.submit(test.callspec.params["job"]))
+
+    def handle_of(test):
+        for each in tests[tests.index(test) :][:JOBS_AHEAD]:
+            submit(each)
+        return submit(test)
+
+    return handle_of
 
 
 @pytest.fixture
-def result(request, job, handles):
-    return handles[request.node.nodeid].result(PATIENCE_S)
+def result(request, job, submit_ahead):
+    return submit_ahead(request.node).result(PATIENCE_S)
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -70,10 +70,13 @@ pack_checkout() {
 }
 
 boot() {
+  local options='root=/dev/vda rw console=ttyS0 panic=-1 systemd.unit=sandpool-guest-tests.service'
+  # Emulated, the defences against speculative execution cost much time, and no test concerns them.
+  [[ ${ACCEL:-} == kvm ]] || options+=' mitigations=off'
   qemu-system-x86_64 -accel "${ACCEL:-tcg,thread=multi}" -cpu Nehalem -smp "$(nproc)" -m 6G \
     -nodefaults -display none -nic none -no-reboot -device virtio-rng-pci \
     -kernel "$VM/kernel" -initrd "$VM/initrd" \
-    -append 'root=/dev/vda rw console=ttyS0 panic=-1 systemd.unit=sandpool-guest-tests.service' \
+    -append "$options" \
     -drive "file=$VM/disk,format=raw,if=virtio,snapshot=on" \
     -drive "file=$VM/checkout.tar,format=raw,if=virtio,readonly=on" \
     -drive "file=$VM/images,format=raw,if=virtio,snapshot=on" \
