@@ -72,13 +72,13 @@ class ProgramSide(_Side):
         is_stdout = self._outputs[fd] == frames.STDOUT
         size_bytes = super()._forward(fd)
         if is_stdout and size_bytes:
-            self._turn_began = time.monotonic()
+            self._turn_began = self._turn_time()
         return size_bytes
 
     def _handle_frame(self, kind: bytes, payload: bytes) -> None:
         had_input = bool(self._stdin)
         super()._handle_frame(kind, payload)
-        self._heard_at = now = time.monotonic()
+        self._heard_at, now = time.monotonic(), self._turn_time()
         if had_input:
             self._turn_began = now
         elif kind == frames.STDIN and payload:
@@ -86,20 +86,20 @@ class ProgramSide(_Side):
         elif kind == frames.PULSE and payload == _BUSY:
             self._stop_clock(min(now - self._turn_began, _SILENCE_S))
 
+    def _turn_time(self) -> float:
+        """Stands still while the worker is behind, since the clock stops for that already."""
+        return time.monotonic() - self._clock.blocked_s
+
     def _stop_clock(self, for_s: float) -> None:
         """For this much of the turn. The answer accounts for the rest."""
+        for_s = max(0.0, for_s)
         self._turn_began += for_s
         for_s = min(for_s, self._step["most_waited_s"] - self._waited_s)
         self._waited_s += for_s
         self._clock.stalled_s += for_s
 
     def _input_is_late(self) -> bool:
-        silent_since = time.monotonic() - _SILENCE_S
-        if self._others_end or self._heard_at > silent_since:
-            return False
-        # The clock stops for this already, so it is no part of the turn.
-        self._turn_began = max(self._turn_began, silent_since)
-        return True
+        return not self._others_end and time.monotonic() - self._heard_at >= _SILENCE_S
 
 
 class CheckerSide(_Side):

@@ -119,3 +119,28 @@ def test_the_worker_is_behind_only_if_the_link_has_no_room(monkeypatch, unsent_b
         run._poll()
 
     assert ticks == [behind]
+
+
+@pytest.mark.parametrize("silent_s", [0, 0.2, 3])
+def test_a_checkers_whole_turn_is_a_stall_once_though_the_worker_falls_silent(
+    machine, monkeypatch, silent_s
+):
+    dialogue = importlib.import_module("supervisor.dialogue")
+    monkeypatch.setattr(dialogue, "time", SimpleNamespace(monotonic=lambda: machine.now))
+    monkeypatch.setattr(dialogue.ProgramRun, "start", lambda *_: None)
+    machine.start()
+    side = dialogue.ProgramSide(
+        {"stdin": "live", "stdin_bytes": 0, "most_waited_s": 9}, *[None] * 3
+    )
+    side._clock, side._started = machine.clock, machine.now
+    side.start([], None)
+
+    for _ in range(25):
+        machine.spend(TICK_S, blocked=side._input_is_late())
+        side._handle_frame(dialogue.frames.PULSE, b"idle")
+    for _ in range(round(silent_s / TICK_S)):
+        machine.spend(TICK_S, blocked=side._input_is_late())
+    side._handle_frame(dialogue.frames.STDIN, b"answer")
+    machine.spend(0.2)
+
+    assert machine.clock.stalled_s == pytest.approx(0.5 + silent_s)

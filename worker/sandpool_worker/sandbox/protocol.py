@@ -96,9 +96,13 @@ class FrameChannel:
 
     def poll(self, timeout_s: float) -> tuple[bytes, bytes] | None:
         """The next frame's kind and payload, or None if one read did not complete it."""
-        if frame := take_frame(self._buffer):
+        if frame := self.take_buffered():
             return frame
         self._buffer += self.container.receive(timeout_s)
+        return self.take_buffered()
+
+    def take_buffered(self) -> tuple[bytes, bytes] | None:
+        """The next frame, if an earlier read has completed it."""
         return take_frame(self._buffer)
 
     @property

@@ -126,11 +126,17 @@ class StepMonitor:
         self._enforce()
 
     def receive(self) -> bool:
-        """Handle one frame, without waiting. Returns whether there may be more already."""
+        """Handle the frames of one read, without waiting. Returns whether there may be more.
+
+        So a worker that is behind passes on only a checker's latest pulse. If it relayed each, they
+        could come faster than they left, and the program would be charged for the growing delay.
+        """
         buffered_bytes = self._channel.buffered_bytes
-        if frame := self._channel.poll(0):
+        first = frame = self._channel.poll(0)
+        while frame:
             self._handle(*frame)
-        return bool(frame) or self._channel.buffered_bytes > buffered_bytes
+            frame = None if self.exit else self._channel.take_buffered()
+        return bool(first) or self._channel.buffered_bytes > buffered_bytes
 
     def _poll(self) -> tuple[bytes, bytes] | None:
         if live := self.step.live_stdin:
