@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs tests in a Debian 13 guest, which has systemd, cgroup v2, overlay2 and AppArmor.
-# It is emulated, which works anywhere. ACCEL=kvm is many times faster on a host that has KVM.
+# It is emulated, which works anywhere. On a slow host, use QEMU 10 or later: 7.2 is slower, and
+# tests with tight CPU limits may fail. ACCEL=kvm is many times faster on a host that has KVM.
 # Any arguments go to one run of pytest, in place of the runs at the end of this file.
 #
 # The guest has no network. Its disk is made once, in .venv/vm; delete that for a new one. Each boot
