@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandpool import Job
+from sandpool import Case, Job
 from tests.support.jobs import bash, python
 
 ECHOES = {
@@ -89,3 +89,17 @@ PRINTS = {
 @pytest.mark.parametrize(("job", "printed"), PRINTS.values(), ids=PRINTS.keys())
 def test_the_program_prints_what_it_would_elsewhere(result, printed):
     assert (result.status, result.stdout) == ("ok", printed), result.stderr
+
+
+@pytest.mark.parametrize("env", [{}, {"FRESH": "1"}], ids=["forked", "fresh"])
+def test_only_a_final_expression_is_echoed_and_errors_look_as_usual(client, env):
+    wrong = ["a = 0\n1 / a", "print('never')\n(yield)"]
+    cases = [Case(code=code) for code in [*ECHOES, *wrong]]
+
+    *echoed, crash, refusal = client.run(Job(cases=cases, echo_last=True, env=env)).cases
+
+    assert [(case.status, case.stdout) for case in echoed] == [("ok", x) for x in ECHOES.values()]
+    start = 'Traceback (most recent call last):\n  File "/workspace/main.py", line 2, in <module>\n'
+    assert crash.stderr.startswith(start)
+    assert (refusal.stdout, refusal.exit_code) == ("", 1)
+    assert refusal.stderr.startswith('  File "/workspace/main.py", line 2')
