@@ -7,6 +7,7 @@ ENGINE_TESTS := tests/contract/engines tests/integration/cases tests/integration
 	tests/acceptance/benchmarks/test_chaos.py
 RUNC_TESTS := tests/contract/engines/test_hardening.py tests/contract/engines/test_limits.py \
 	$(OCI_TESTS)/test_like_docker.py $(OCI_TESTS)/test_shared_files.py
+CURRENT_RUNC_TESTS := tests/contract/engines/test_hardening.py $(OCI_TESTS)/test_like_docker.py
 BROWSER_TESTS := tests/acceptance/playground
 CLUSTER_TESTS := tests/acceptance/kubernetes
 LANGUAGE_TESTS := tests/acceptance/languages
@@ -41,9 +42,11 @@ test-deploy: ## Test image builds, Compose, Helm, systemd, the alerts, chaos and
 	$(BIN)/pytest $(DEPLOY_TESTS) $(BROWSER_TESTS) $(ARGS)
 
 test-oci: ## Test the OCI engine, as root: on crun, and its limits and guards on runc too
-	@deploy/setup.sh test
+	@deploy/setup.sh oci
 	$(BIN)/pytest --engine oci $(OCI_TESTS) $(ENGINE_TESTS) $(ARGS)
 	$(BIN)/pytest --engine oci --oci-runtime runc $(RUNC_TESTS) $(ARGS)
+	$(BIN)/pytest --engine oci --oci-runtime "$(CURDIR)/.venv/current-runc/bin/runc" \
+		$(CURRENT_RUNC_TESTS) $(ARGS)
 
 # One test needs the large python-data image, which is not worth copying to the node. The order is
 # kept, so that the tests that mostly wait come first.

@@ -24,12 +24,13 @@ Usage: deploy/setup.sh COMMAND
 
   demo         what running jobs needs: .venv, Redis and a running Docker daemon
   test         the same, and the tools that only tests use
+  oci          as test, and a current runc beside the host's
   browser      as demo, and Chromium
   frameworks   as demo, and .venv/frameworks, with deepagents and Inspect AI
   eval-peers   as demo, and .venv/eval-peers, with EvalPlus and verl
   cluster      as demo, and the programs of a one-node Kubernetes for tests
   bench        as demo, and the programs that the benchmark compares
-  vm           as demo, and QEMU
+  vm           as demo, and the programs that make the test guest's disks
   venv         .venv alone; set PYTHON to choose the interpreter for a new one
   constraints  rewrite constraints.txt from .venv
   frameworks-constraints
@@ -88,6 +89,12 @@ case "$*" in
     ensure_services
     ensure_test_tools
     ;;
+  oci)
+    ensure_venv
+    ensure_services
+    ensure_test_tools
+    ensure_current_runc
+    ;;
   bench)
     ensure_venv
     ensure_services
@@ -96,7 +103,7 @@ case "$*" in
   vm)
     ensure_venv
     ensure_services
-    ensure_debian_tool qemu-system-x86_64 qemu-system-x86
+    ensure_debian_tool mkfs.ext4 e2fsprogs
     ensure_debian_tool runsc runsc
     ;;
   browser)

@@ -27,6 +27,11 @@ ensure_crun() {
   [[ ! -d $SYSROOT/sys/fs/cgroup ]] || ensure_conda_tool crun crun
 }
 
+# In a folder of its own, since it would otherwise hide the host's, and the tests want both.
+ensure_current_runc() {
+  TOOLS=.venv/current-runc fetch_conda_tool runc runc
+}
+
 # ensure_debian_tool COMMAND PACKAGE. Only the files are wanted: nothing is registered with Docker.
 ensure_debian_tool() {
   if have apt-get && ! have "$1"; then

@@ -33,6 +33,16 @@ def test_conda_forges_tools_share_one_folder_and_are_fetched_once(machine: Machi
     assert (machine.setup("test").stderr, fetched(machine)) == ("", [])
 
 
+def test_a_current_runc_is_fetched_beside_the_hosts_and_does_not_hide_it(machine: Machine) -> None:
+    machine.command("runc")
+    machine.command("micromamba")
+
+    machine.setup("oci")
+
+    assert fetched(machine) == [("create", "runc")]
+    assert f"--prefix {machine.checkout}/.venv/current-runc " in machine.calls("micromamba")[0]
+
+
 def test_compose_is_fetched_only_where_docker_lacks_it(machine: Machine) -> None:
     machine.command("micromamba", MICROMAMBA)
     machine.setup("test")

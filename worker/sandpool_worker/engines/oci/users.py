@@ -50,7 +50,11 @@ class HostUser:
 
     @property
     def namespace_path(self) -> str:
-        return f"/proc/{os.getpid()}/fd/{self.namespace_fd}"
+        """Without the dot, runc would check the maps against those of the worker's own process.
+
+        It takes any path that starts with /proc/PID for /proc/PID/ns/user.
+        """
+        return f"/proc/./{os.getpid()}/fd/{self.namespace_fd}"
 
 
 class HostUsers:
