@@ -1,5 +1,6 @@
 """The worker's unit with the OCI engine's drop-in, installed as the manual says."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -20,6 +21,10 @@ def main_pid():
     return run("systemctl", "show", "--value", "--property=MainPID", UNIT).strip()
 
 
+def journal():
+    return run("journalctl", "--unit", UNIT)
+
+
 @pytest.fixture(scope="module")
 def client():
     units = Path("/etc/systemd/system")
@@ -34,10 +39,11 @@ def client():
     run("install", "-D", "-m644", DEPLOY / "systemd/oci.conf", units / f"{UNIT}.d/oci.conf")
     run("systemctl", "daemon-reload")
     run("systemctl", "start", "redis-server", UNIT)
+    eventually(lambda: re.search(" is ready|Main process exited", journal()), 150)
+    assert " is ready" in journal(), journal()
     with Client(REDIS_URL, blob_url=BLOBS) as client:
         yield client
     run("systemctl", "stop", UNIT)
-    print(attempt("journalctl", "--unit", UNIT).stdout)
     assert not CGROUP.exists()
 
 

@@ -1,10 +1,12 @@
 """The OCI runtimes that this engine can drive, and how each is started."""
 
+import os
 import shutil
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from sandpool.errors import EngineUnavailable
@@ -65,15 +67,28 @@ def find_oci_runtime(name: str) -> OciRuntime | None:
     if not (found := shutil.which(name) or shutil.which(name, path=_SYSTEM_PATH)):
         return None
     try:
-        words = subprocess.check_output(
-            [found, "--version"], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=30
-        ).split()
+        words = _version_text(found).split()
     except (OSError, subprocess.SubprocessError) as error:
-        raise EngineUnavailable(f"{found} does not start ({error}); install it again.") from None
+        said = error.stderr if isinstance(error, subprocess.CalledProcessError) else ""
+        reason = escape_unprintable(said.strip())[:400] or error
+        raise EngineUnavailable(f"{found} does not start ({reason}); install it again.") from None
     for kind in KINDS:
-        if words[:2] == [kind.encode(), b"version"] and words[2:]:
-            return OciRuntime(kind, Path(found).resolve(), words[2].decode(errors="replace"))
+        if words[:2] == [kind, "version"] and words[2:]:
+            return OciRuntime(kind, Path(found).resolve(), words[2])
     raise EngineUnavailable(f"{found} is not crun, runc or runsc; name one of those.")
+
+
+def _version_text(program: str) -> str:
+    """Even for this, Debian 13's crun needs a state folder, and our unit makes /run read-only."""
+    with TemporaryDirectory() as folder:
+        return subprocess.check_output(
+            [program, "--version"],
+            env=os.environ | {"XDG_RUNTIME_DIR": folder},
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            timeout=30,
+        )
 
 
 def default_oci_runtime(chosen: str | None) -> OciRuntime:
