@@ -99,7 +99,8 @@ class ProgramSide(_Side):
         self._clock.stalled_s += for_s
 
     def _input_is_late(self) -> bool:
-        return not self._others_end and time.monotonic() - self._heard_at >= _SILENCE_S
+        is_silent = time.monotonic() - self._heard_at >= _SILENCE_S
+        return is_silent and not self._others_end and not self._stdin
 
 
 class CheckerSide(_Side):

@@ -102,8 +102,9 @@ def test_a_reported_stall_puts_off_the_deadline_even_when_the_report_is_late():
     assert status_of(native(reads)) == "ok"
 
 
-def test_a_false_report_of_a_stall_buys_no_more_than_the_allowance():
-    container = FakeContainer([BEGUN, notice(stalled_s=10**6)], b"")
+@pytest.mark.parametrize("then", [b"", notice()], ids=["once", "for ever"])
+def test_a_false_report_of_a_stall_buys_no_more_than_the_allowance(then):
+    container = FakeContainer([BEGUN, notice(stalled_s=10**6)], then)
 
     assert status_of(container) == "timeout"
     assert container.now < STEP.limits.timeout_s + most_stalled_s(STEP) + 4
@@ -133,6 +134,15 @@ def test_a_container_that_is_killed_below_its_limit_is_our_fault(before, death):
 )
 def test_a_container_that_is_killed_at_its_limit_ran_out_of_its_own_memory(before, death):
     assert status_of(native([BEGUN, before], death=death)) == "memory_limit"
+
+
+@pytest.mark.parametrize("collect", [True, False])
+def test_a_supervisor_that_is_killed_with_its_program_loses_no_file_in_silence(collect):
+    sandbox = native([BEGUN, notice(memory_full=True)], death="memory").sandbox()
+
+    message = sandbox.run(replace(STEP, collect=collect), Recorder()).exit_info.message
+
+    assert ("Files may be missing" in message) == collect
 
 
 def test_a_container_that_the_host_kills_after_a_compile_is_no_compile_error():

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from sandpool.assets import asset
+from sandpool_worker.sandbox import protocol
 
 TICK_S = 0.02
 
@@ -121,10 +122,9 @@ def test_the_worker_is_behind_only_if_the_link_has_no_room(monkeypatch, unsent_b
     assert ticks == [behind]
 
 
-@pytest.mark.parametrize("silent_s", [0, 0.2, 3])
-def test_a_checkers_whole_turn_is_a_stall_once_though_the_worker_falls_silent(
-    machine, monkeypatch, silent_s
-):
+@pytest.fixture
+def side(machine, monkeypatch):
+    """The program's side of a dialogue, with no process."""
     dialogue = importlib.import_module("supervisor.dialogue")
     monkeypatch.setattr(dialogue, "time", SimpleNamespace(monotonic=lambda: machine.now))
     monkeypatch.setattr(dialogue.ProgramRun, "start", lambda *_: None)
@@ -134,13 +134,28 @@ def test_a_checkers_whole_turn_is_a_stall_once_though_the_worker_falls_silent(
     )
     side._clock, side._started = machine.clock, machine.now
     side.start([], None)
+    return side
 
+
+@pytest.mark.parametrize("silent_s", [0, 0.2, 3])
+def test_a_checkers_whole_turn_is_a_stall_once_though_the_worker_falls_silent(
+    machine, side, silent_s
+):
     for _ in range(25):
         machine.spend(TICK_S, blocked=side._input_is_late())
-        side._handle_frame(dialogue.frames.PULSE, b"idle")
+        side._handle_frame(protocol.PULSE, b"idle")
     for _ in range(round(silent_s / TICK_S)):
         machine.spend(TICK_S, blocked=side._input_is_late())
-    side._handle_frame(dialogue.frames.STDIN, b"answer")
+    side._handle_frame(protocol.STDIN, b"answer")
     machine.spend(0.2)
 
     assert machine.clock.stalled_s == pytest.approx(0.5 + silent_s)
+
+
+def test_a_silent_worker_does_not_hold_up_a_program_that_has_input_left(machine, side):
+    side._stdin += b"more than its pipe holds"
+
+    for _ in range(50):
+        machine.spend(TICK_S, blocked=side._input_is_late())
+
+    assert machine.clock.stalled_s == 0

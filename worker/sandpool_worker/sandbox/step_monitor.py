@@ -89,7 +89,7 @@ class StepMonitor:
         """Why the worker wants the step to end."""
         self.is_cancelled = False
         """Set this to stop the step, as its observer can."""
-        self._cpu_when_overdue_s = self._cpu_last_seen_s = 0.0
+        self._noticed_at_s = self._cpu_when_overdue_s = self._cpu_last_seen_s = 0.0
         self._channel = channel
         self._container = channel.container
         self.step = step
@@ -105,8 +105,10 @@ class StepMonitor:
 
     @property
     def _overdue(self) -> bool:
-        stalled_s = min(self.notice.stalled_s, most_stalled_s(self.step))
-        return self.elapsed_s > self.step.limits.timeout_s + stalled_s + _OVERTIME_S
+        """A supervisor that still reports is at work, however late its notices arrive."""
+        timeout_s = self.step.limits.timeout_s
+        due_s = max(timeout_s + self.notice.stalled_s, self._noticed_at_s)
+        return self.elapsed_s > min(due_s, timeout_s + most_stalled_s(self.step)) + _OVERTIME_S
 
     def fileno(self) -> int:
         return self._container.fileno()
@@ -115,28 +117,30 @@ class StepMonitor:
         """Return at the step's exit, or raise `BrokenChannel` or `EngineError`."""
         while self.exit is None:
             self.send()
-            if frame := self._poll():
-                self._handle(*frame)
+            self._catch_up(self._poll())
 
     def send(self) -> None:
         """Pass on what input there is, and stop the step if it must be stopped."""
-        if self.step.side:
+        if self.step.side and not self._overdue:
             self._send_pulse(self.step.side.stdin)
         self._send_stdin()
         self._enforce()
 
     def receive(self) -> bool:
-        """Handle the frames of one read, without waiting. Returns whether there may be more.
-
-        So a worker that is behind passes on only a checker's latest pulse. If it relayed each, they
-        could come faster than they left, and the program would be charged for the growing delay.
-        """
+        """Handle the frames of one read, without waiting. Returns whether there may be more."""
         buffered_bytes = self._channel.buffered_bytes
-        first = frame = self._channel.poll(0)
+        self._catch_up(first := self._channel.poll(0))
+        return bool(first) or self._channel.buffered_bytes > buffered_bytes
+
+    def _catch_up(self, frame: tuple[bytes, bytes] | None) -> None:
+        """Handle this frame and the others of its read, so as to act only on the latest news.
+
+        If a worker that is behind relayed each of a checker's pulses, they could come faster than
+        they left, and the program would be charged for the growing delay.
+        """
         while frame:
             self._handle(*frame)
             frame = None if self.exit else self._channel.take_buffered()
-        return bool(first) or self._channel.buffered_bytes > buffered_bytes
 
     def _poll(self) -> tuple[bytes, bytes] | None:
         if live := self.step.live_stdin:
@@ -163,13 +167,17 @@ class StepMonitor:
             self._unread_bytes = max(0, self._unread_bytes - int(payload))
         elif kind == protocol.NOTICE:
             self.notice = protocol.parse(protocol.Notice, payload)
+            self._noticed_at_s = self.elapsed_s
         elif kind == protocol.EXIT:
             self.exit = self.notice = protocol.parse(protocol.Exit, payload)
         else:
             raise BrokenChannel("it sent a frame out of turn")
 
     def _send_pulse(self, link: Link) -> None:
-        """It goes ahead of the input, which the program may never read."""
+        """It goes ahead of the input, which the program may never read.
+
+        It tells the program's clock that no answer is held back, so it stops when the input does.
+        """
         pulse, link.pulse = link.pulse, None
         if pulse:
             self._send_input(protocol.PULSE, pulse.encode())
