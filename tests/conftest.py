@@ -20,6 +20,7 @@ from tests.support.waiting import eventually, missing
 
 JOBS_AHEAD = 8
 """Enough to fill a worker. With a whole module's jobs queued, one test could wait for them all."""
+LOG_TAIL_CHARS = 4000
 
 
 def pytest_addoption(parser):
@@ -172,6 +173,18 @@ def submit_ahead(request, target):
 @pytest.fixture
 def result(request, job, submit_ahead):
     return submit_ahead(request.node).result(PATIENCE_S)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show the workers' logs with a failure, since only they say why a job was retried."""
+    report = yield
+    if report.failed and report.when == "call":
+        fixtures = item.funcargs.values()
+        for fleet in {each for each in fixtures if isinstance(each, Fleet)}:
+            for worker in fleet.workers:
+                report.sections.append((f"Log of {worker.name}", worker.log[-LOG_TAIL_CHARS:]))
+    return report
 
 
 def pytest_make_parametrize_id(val, argname):
