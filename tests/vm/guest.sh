@@ -24,6 +24,7 @@ options=(--numprocesses "$(nproc)")
   'tests/contract/engines/test_built_in_runtimes.py::test_unflushed_output_survives_a_stop[javascript]')
 
 mapfile -t arguments <arguments
+trap 'journalctl --no-pager --output=short-monotonic --lines=2000 >/dev/ttyS0' ERR
 # A run takes long, so each failure is shown as it comes.
 pytest --verbose --instafail --durations=10 --color=no "${options[@]}" "${arguments[@]}"
 echo "guest: every test passed"

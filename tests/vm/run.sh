@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Runs tests in a Debian 13 guest, which has systemd, cgroup v2, overlay2 and AppArmor.
-# It is emulated, which works anywhere. On a slow host, use QEMU 10 or later: 7.2 is slower, and
-# tests with tight CPU limits may fail. ACCEL=kvm is many times faster on a host that has KVM.
+# It is emulated, which works anywhere. ACCEL=kvm is many times faster on a host that has KVM.
 # Any arguments go to one run of pytest, in place of the runs at the end of this file.
 #
-# The guest has no network. Its disk is made once, in .venv/vm; delete that for a new one. Each boot
-# passes it the checkout and the images on further disks, and then drops its changes.
+# The guest has no network. Its disk and QEMU are set up once, in .venv/vm; delete that to renew
+# them. Each boot passes it the checkout and the images on further disks, and then drops its changes.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 VM=$PWD/.venv/vm
+QEMU=$VM/qemu
 PYTHON=.venv/bin/python
 PACKAGES=(
   linux-image-cloud-amd64 systemd-sysv dbus udev apparmor iproute2 iptables procps ca-certificates
@@ -22,15 +22,22 @@ die() {
   exit 1
 }
 
-make_disk() {
-  local root=$VM/root mirror
+# debian_13 FOLDER OPTION...
+debian_13() {
+  local mirror
   mirror=$($PYTHON -c "
 from sandpool_worker.images.apt_sources import debian_sources
 print(*(source.uri for source in debian_sources()[:1]))")
+  mmdebstrap --quiet "${@:2}" trixie "$1" ${mirror:+"$mirror"}
+}
+
+make_disk() {
+  local root=$VM/root
   echo "test-vm: Making the guest's disk."
   rm -rf --one-file-system "$VM"
   mkdir -p "$VM"
-  mmdebstrap --quiet --variant=apt --include="${PACKAGES[*]}" trixie "$root" ${mirror:+"$mirror"}
+  debian_13 "$QEMU" --variant=extract --include=qemu-system-x86
+  debian_13 "$root" --variant=apt --include="${PACKAGES[*]}"
   $PYTHON -m pip download --quiet --disable-pip-version-check --dest "$root/wheels" \
     --python-version 3.13 --only-binary :all: --constraint constraints.txt '.[dev]' editables
   printf '[global]\nno-index = true\nfind-links = /wheels\n' >"$root/etc/pip.conf"
@@ -70,11 +77,21 @@ pack_checkout() {
       --directory "$VM" arguments
 }
 
+# Debian 13's QEMU, whatever the host has: 7.2 is half as fast, which fails tests of tight limits.
+qemu() {
+  local libraries=$QEMU/usr/lib/x86_64-linux-gnu
+  QEMU_MODULE_DIR=$libraries/qemu "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
+    "$QEMU/usr/bin/qemu-system-x86_64" -L "$QEMU/usr/share/qemu" -L "$QEMU/usr/share/seabios" "$@"
+}
+
 boot() {
   local options='root=/dev/vda rw console=ttyS0 panic=-1 systemd.unit=sandpool-guest-tests.service'
+  # The console is slow. Printing an OOM report there would make the supervisor queue for the OOM
+  # killer, which may then kill it too.
+  options+=' loglevel=3'
   # Emulated, the defences against speculative execution cost much time, and no test concerns them.
   [[ ${ACCEL:-} == kvm ]] || options+=' mitigations=off'
-  qemu-system-x86_64 -accel "${ACCEL:-tcg,thread=multi}" -cpu Nehalem -smp "$(nproc)" -m 6G \
+  qemu -accel "${ACCEL:-tcg,thread=multi}" -cpu Nehalem -smp "$(nproc)" -m 6G \
     -nodefaults -display none -nic none -no-reboot -device virtio-rng-pci \
     -kernel "$VM/kernel" -initrd "$VM/initrd" \
     -append "$options" \
@@ -95,7 +112,7 @@ pytest_in_guest() {
 }
 
 [[ $(uname -sm) == "Linux x86_64" && $EUID == 0 ]] || die "It needs root, on x86-64 Linux."
-for program in qemu-system-x86_64 mmdebstrap mkfs.ext4; do
+for program in mmdebstrap mkfs.ext4; do
   command -v $program >/dev/null || die "$program is missing. Run \`deploy/setup.sh vm\`."
 done
 recipe | cmp --silent - "$VM/made-from" || make_disk
