@@ -1,8 +1,5 @@
 """The examples of docs/reference/frameworks.md, with scripted models."""
 
-import re
-from pathlib import Path
-
 import inspect_ai
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
@@ -12,8 +9,9 @@ from inspect_ai.tool import python
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
-MANUAL = (Path(__file__).parents[2] / "docs/reference/frameworks.md").read_text()
-DEEPAGENTS, INSPECT = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+from tests.support.manual import code_blocks
+
+DEEPAGENTS, INSPECT = code_blocks("docs/reference/frameworks.md", "python")
 
 
 class ScriptedModel(GenericFakeChatModel):

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import code_blocks
 from tests.support.tools import CHECKOUT, attempt, run
 from tests.support.waiting import eventually
 
-PAGE = (CHECKOUT / "docs/how-to/production.md").read_text()
 # Caddy signs the certificate for `localhost` itself.
 CADDY_AUTHORITY = "/var/lib/caddy/.local/share/caddy/pki/authorities/local/root.crt"
 ROOTS_SHELL = {"HOME": "/root", "PATH": "/usr/sbin:/usr/bin", "CURL_CA_BUNDLE": CADDY_AUTHORITY}
 
 
 def blocks(language):
-    return "".join(re.findall(rf"(?s)```{language}\n(.*?)```", PAGE))
+    return "".join(code_blocks("docs/how-to/production.md", language))
 
 
 @pytest.fixture(scope="module")

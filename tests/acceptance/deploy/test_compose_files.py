@@ -6,7 +6,8 @@ import pytest
 
 from sandpool.http.config import OpenAISettings
 from sandpool.settings import Settings
-from tests.support.tools import CHECKOUT, LONGEST_DRAIN_S
+from tests.support.manual import code_blocks
+from tests.support.tools import LONGEST_DRAIN_S
 
 DIND = ("-f", "compose.yaml", "-f", "compose.dind.yaml")
 
@@ -86,9 +87,7 @@ def test_with_its_own_daemon_nothing_of_the_hosts_is_mounted(project):
 
 
 def test_the_manuals_override_gives_builder_and_workers_the_same_runtimes(project):
-    [override] = re.findall(
-        r"```yaml\n(.*?)```", (CHECKOUT / "docs/how-to/deploy.md").read_text(), re.S
-    )
+    [override] = code_blocks("docs/how-to/deploy.md", "yaml")
     project.env_file.with_name("compose.override.yaml").write_text(override)
 
     services = project.services()

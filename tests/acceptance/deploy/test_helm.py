@@ -31,7 +31,8 @@ from tests.support.helm_chart import (
     template,
     with_docker,
 )
-from tests.support.tools import CHECKOUT, LONGEST_DRAIN_S, run, tool
+from tests.support.manual import code_blocks
+from tests.support.tools import LONGEST_DRAIN_S, run, tool
 
 
 @every_variant
@@ -313,8 +314,7 @@ def test_values_that_cannot_work_are_refused(change, message):
 
 
 def test_the_values_in_the_manual_render():
-    page = (CHECKOUT / "docs/how-to/kubernetes.md").read_text()
-    first, *others = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
+    first, *others = map(yaml.safe_load, code_blocks("docs/how-to/kubernetes.md", "yaml"))
 
     assert others
     for values in (first, *(merge(first, other) for other in others)):

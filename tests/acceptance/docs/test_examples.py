@@ -19,6 +19,7 @@ from sandpool.agents import CodeTool
 from sandpool.grading import ClassGrades
 from tests.support.evals import RIGHT, problem
 from tests.support.fleet import SANDPOOL
+from tests.support.manual import code_blocks
 from tests.support.receiver import Receiver
 
 HOOK = "https://shop.example/hooks/sandpool"
@@ -51,12 +52,8 @@ RUN_ELSEWHERE = {
 }
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
 def examples(page):
-    return blocks(page, "python")
+    return code_blocks(page, "python")
 
 
 def run_example(example, env, folder):
@@ -133,7 +130,7 @@ def test_the_eval_guide_prints_what_it_shows(shared_fleet, tmp_path):
             print(json.dumps(made_up), file=file)
 
     run_example(write_samples, env, tmp_path)
-    scored, _ = [check_console(block, env, tmp_path) for block in blocks(page, "console")]
+    scored, _ = [check_console(block, env, tmp_path) for block in code_blocks(page, "console")]
     printed = run_example(evaluate, env, tmp_path)
 
     assert "no sample for 160 of the 164 problems" in scored.stderr
@@ -143,7 +140,7 @@ def test_the_eval_guide_prints_what_it_shows(shared_fleet, tmp_path):
 def test_the_contest_guide_prints_what_it_shows(shared_fleet, tmp_path):
     page, env = "docs/how-to/contest.md", shared_fleet.env()
     shutil.copytree(ROOT / "examples/contest", tmp_path / "examples/contest")
-    check_package, judge_submission = blocks(page, "console")
+    check_package, judge_submission = code_blocks(page, "console")
 
     check_console(check_package, env, tmp_path)
     check_console(judge_submission, env, tmp_path, exit_code=1)
@@ -154,8 +151,8 @@ def test_the_contest_guide_prints_what_it_shows(shared_fleet, tmp_path):
 def test_the_class_guide_works_with_nothing_configured(shared_fleet, tmp_path):
     page, out = "docs/how-to/class.md", tmp_path / "grades"
     copy = shutil.copytree(ROOT / "examples/class", tmp_path / "examples/class")
-    (command,), (points,) = blocks(page, "console"), blocks(page, "toml")
-    notice, summary, feedback = blocks(page, "text")
+    (command,), (points,) = code_blocks(page, "console"), code_blocks(page, "toml")
+    notice, summary, feedback = code_blocks(page, "text")
 
     assert notice in check_console(command, os.environ, tmp_path).stderr
     with (out / "filled-gradebook.csv").open() as file:

@@ -2,20 +2,17 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
 from sandpool.agents import CodeTool
+from tests.support.manual import code_blocks
 
 pytestmark = pytest.mark.timeout(1800)  # It builds on python-data.
 
-PAGE = (Path(__file__).parents[3] / "docs/reference/runtimes.md").read_text()
-SECTION = PAGE[PAGE.index("## Add your own") :]
-
 
 def block(language):
-    return re.search(f"```{language}\n(.*?)```", SECTION, re.DOTALL)[1]
+    return code_blocks("docs/reference/runtimes.md", language, after="## Add your own")[0]
 
 
 def test_the_manuals_example_builds_and_runs(fleet, tmp_path):

@@ -15,6 +15,7 @@ from sandpool import Limits, SessionLost, SessionRefused
 from sandpool.agents import AsyncCodeTool, CodeTool
 from sandpool.agents.images import measure
 from tests.support.agents import SALES, async_client, png
+from tests.support.manual import code_blocks
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[3]
@@ -143,13 +144,13 @@ shutil.copy("given", "d.png")
 
 def test_the_example_and_the_manual_run(full_client, shared_fleet, monkeypatch, capsys):
     example = runpy.run_path(str(ROOT / "examples/agent_tool.py"))
-    manual = (ROOT / "docs/how-to/agent.md").read_text()
-    (configuration,) = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
+    page = "docs/how-to/agent.md"
+    (configuration,) = code_blocks(page, "json")
     for name, value in shared_fleet.env().items():
         monkeypatch.setenv(name, value)
 
     example["converse"](full_client)
-    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], {})
+    exec(code_blocks(page, "python")[0], {})
 
     assert "figure-1.png, image/png" in capsys.readouterr().out
     assert json.loads(configuration)["mcpServers"]["sandpool"]["args"][:2] == ["mcp", "--root"]

@@ -1,7 +1,6 @@
 """The task for a user's own Celery app, on a real worker with one process, over HTTP."""
 
 import os
-import re
 import subprocess
 import sys
 import uuid
@@ -16,8 +15,8 @@ from sandpool import Client, InvalidJob, QuotaExceeded
 from sandpool.integrations.celery import job_task
 from sandpool.testing import FakeClient, FakeResult
 from tests.support.faulty_proxy import FaultyProxy
+from tests.support.manual import code_blocks
 from tests.support.redis_server import RedisServer
-from tests.support.tools import CHECKOUT
 from tests.support.waiting import eventually
 
 WAITS = {"code": "print(input())", "interactive": True, "limits": {"timeout_s": 120}}
@@ -189,9 +188,7 @@ def test_an_eager_task_runs_on_a_fake_client():
 
 
 def test_the_manuals_example_doubles_a_number(client, monkeypatch):
-    (example,) = re.findall(
-        r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/reference/celery.md").read_text()
-    )
+    (example,) = code_blocks("docs/reference/celery.md", "python")
     monkeypatch.setattr("sandpool.integrations.celery.Client", lambda: client)
     names = {"__name__": "manual"}
 

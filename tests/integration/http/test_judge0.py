@@ -4,16 +4,15 @@ import base64
 import json
 import re
 import uuid
-from pathlib import Path
 
 import judge0
 import pytest
 from judge0 import File, Filesystem, Status, Submission
 
+from tests.support.manual import code_blocks
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 
-PAGE = Path(__file__).parents[3] / "docs/reference/judge0.md"
 ONE, MANY = "/judge0/submissions", "/judge0/submissions/batch"
 DEFAULT_FIELDS = {"token", "status", "stdout", "stderr", "compile_output", "message"}
 DEFAULT_FIELDS |= {"time", "memory"}
@@ -73,7 +72,7 @@ def decoded(text):
 
 
 def test_the_example_of_the_page_runs(server, new_key, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    (example,) = code_blocks("docs/reference/judge0.md", "python")
     assert example.count("http://127.0.0.1:8000") == 1
     monkeypatch.setenv("KEY", new_key())
 

@@ -3,11 +3,11 @@
 import base64
 import re
 from contextlib import chdir
-from pathlib import Path
 
 import openai
 import pytest
 
+from tests.support.manual import code_blocks
 from tests.support.server import Server
 
 AUTO = {"type": "auto"}
@@ -173,8 +173,7 @@ def test_a_field_that_cannot_be_honoured_is_refused_by_name(sdk, fields, param):
 def test_the_manuals_examples_run_on_a_server_with_nothing_set(
     full_client, shared_fleet, tmp_path, monkeypatch, capsys
 ):
-    manual = (Path(__file__).parents[3] / "docs/reference/openai.md").read_text()
-    examples = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    examples = "\n".join(code_blocks("docs/reference/openai.md", "python"))
     assert examples.count("OpenAI(") == examples.count('base_url="http://localhost:8000/') == 1
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 

@@ -1,12 +1,9 @@
-import re
-from pathlib import Path
-
-PAGE = Path(__file__).parents[3] / "docs/how-to/testing.md"
+from tests.support.manual import code_blocks
 
 
 def test_the_examples_of_the_testing_page_pass():
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)), names)
+    exec("\n".join(code_blocks("docs/how-to/testing.md", "python")), names)
     examples = [example for name, example in names.items() if name.startswith("test_")]
 
     assert examples
