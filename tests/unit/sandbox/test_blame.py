@@ -12,7 +12,7 @@ from sandpool_worker.sandbox import protocol
 from sandpool_worker.sandbox.engine import Capabilities, Resources
 from sandpool_worker.sandbox.interface import CheckpointTooLarge, EngineError, Step
 from sandpool_worker.sandbox.protocol import BrokenChannel
-from sandpool_worker.sandbox.step_monitor import most_stalled_s
+from sandpool_worker.sandbox.step_monitor import flood_bytes, most_stalled_s
 from tests.support.fake_container import BEGUN, DONE, FakeContainer, Recorder, exit_frame
 
 STEP = Step(["program"], Limits(timeout_s=2), collect=True)
@@ -137,12 +137,22 @@ def test_a_container_that_is_killed_at_its_limit_ran_out_of_its_own_memory(befor
 
 
 @pytest.mark.parametrize("collect", [True, False])
-def test_a_supervisor_that_is_killed_with_its_program_loses_no_file_in_silence(collect):
-    sandbox = native([BEGUN, notice(memory_full=True)], death="memory").sandbox()
+@pytest.mark.parametrize("status", ["memory_limit", "timeout", "output_limit", "cancelled"])
+def test_a_sandbox_that_ends_with_its_program_loses_no_file_in_silence(status, collect):
+    chunk = protocol.encode(protocol.STDOUT, bytes(protocol.CHUNK_BYTES))
+    flood = chunk * (flood_bytes(STEP) // protocol.CHUNK_BYTES + 1)
+    container = {
+        "memory_limit": native([BEGUN, notice(memory_full=True)], death="memory"),
+        "timeout": FakeContainer([BEGUN], b""),
+        "output_limit": native([BEGUN, flood]),
+        "cancelled": native([BEGUN]),
+    }[status]
+    observer = Recorder()
+    observer.should_stop = lambda: status == "cancelled"
 
-    message = sandbox.run(replace(STEP, collect=collect), Recorder()).exit_info.message
+    exit_info = container.sandbox().run(replace(STEP, collect=collect), observer).exit_info
 
-    assert ("Files may be missing" in message) == collect
+    assert (exit_info.status, "Files may be missing" in exit_info.message) == (status, collect)
 
 
 def test_a_container_that_the_host_kills_after_a_compile_is_no_compile_error():

@@ -34,7 +34,8 @@ def describe_exit(run: StepMonitor, files: FileCollector, crash: SandboxCrash | 
     notes += [_limit_note(name, step.limits) for name in reached if _STOPPED_BY.get(name) != status]
     if files.omitted_count:
         notes.append(f"Left out of the result's files: {files.omitted_count}; see files_omitted.")
-    if crash and (exit or (step.collect and status in ("memory_limit", "timeout"))):
+    crash_is_the_cause = status == "error" and not exit
+    if crash and not crash_is_the_cause and (exit or step.collect):
         notes.append(f"Files may be missing, since the sandbox failed afterwards: {crash.reason}.")
     return ExitInfo(
         status=status,
