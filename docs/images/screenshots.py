@@ -24,6 +24,7 @@ from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from sandpool import Client, Limits
 from tests.support.loopback import free_port, wait_until
+from tests.support.manual import code_blocks
 
 IMAGES = Path(__file__).resolve().parent
 EXAMPLES = IMAGES.parents[1] / "examples"
@@ -103,8 +104,7 @@ def coloured(line: str) -> str:
 
 def at_work(setup: Setup) -> Page:
     """A terminal session. The program and its data are the tutorial's."""
-    tutorial = (IMAGES.parent / "tutorial.md").read_text()
-    Path("totals.py").write_text(re.findall(r"(?s)```python\n(.*?)```", tutorial)[0])
+    Path("totals.py").write_text(code_blocks("docs/tutorial.md", "python")[0])
     Path("sales.csv").write_text("north,4\nsouth,6\nnorth,5\n")
     Path("slow.py").write_text(SLOW)
     lines = [

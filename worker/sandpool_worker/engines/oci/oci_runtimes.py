@@ -56,10 +56,7 @@ class OciRuntime:
         return start + run
 
     def failure(self, stderr: str) -> str:
-        """Its reason for not starting a container, without the fields of a log line."""
-        line = (stderr.strip().splitlines() or ["it gave no reason"])[-1]
-        reason = escape_unprintable(line.partition(' msg="')[2] or line)[:400].rstrip('".')
-        return f"{self.kind} could not start a container: {reason}."
+        return f"{self.kind} could not start a container: {_reason(stderr) or 'it gave no reason'}."
 
 
 def find_oci_runtime(name: str) -> OciRuntime | None:
@@ -70,12 +67,18 @@ def find_oci_runtime(name: str) -> OciRuntime | None:
         words = _version_text(found).split()
     except (OSError, subprocess.SubprocessError) as error:
         said = error.stderr if isinstance(error, subprocess.CalledProcessError) else ""
-        reason = escape_unprintable(said.strip())[:400] or error
+        reason = _reason(said) or error
         raise EngineUnavailable(f"{found} does not start ({reason}); install it again.") from None
     for kind in KINDS:
         if words[:2] == [kind, "version"] and words[2:]:
             return OciRuntime(kind, Path(found).resolve(), words[2])
     raise EngineUnavailable(f"{found} is not crun, runc or runsc; name one of those.")
+
+
+def _reason(stderr: str) -> str:
+    """The last line that a runtime printed, without the fields of a log line."""
+    line = stderr.strip().rpartition("\n")[2]
+    return escape_unprintable(line.partition(' msg="')[2] or line)[:400].rstrip('".')
 
 
 def _version_text(program: str) -> str:
