@@ -41,7 +41,7 @@ class _Echo:
     def preload(self, modules: Iterable[str]) -> None:
         pass
 
-    def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
+    def save(self, files: Mapping[str, LazyBytes], limits: Limits, script: str = "") -> None:
         raise NotImplementedError("The benchmark sends no cases.")
 
     def reset(self) -> bool:

@@ -5,18 +5,24 @@ Imports only what every interpreter has loaded already, so that a job's files ma
 
 import _ast
 import builtins
+import marshal
 import os
 import sys
 
 from supervisor.shutdown import QuickExit
 
 
-def run_script(argv: "list[str]", echo_last: bool, may_exit_quickly: bool = False) -> None:
-    """Run `argv[0]` as `__main__`. With `echo_last`, print the value of a final expression."""
+def run_script(
+    argv: "list[str]", echo_last: bool, bytecode: bytes = b"", may_exit_quickly: bool = False
+) -> None:
+    """Run `argv[0]` as `__main__`. With `echo_last`, print the value of a final expression.
+
+    `bytecode` is from bytecode.py, and is used if it is of this very script.
+    """
     path = os.path.abspath(argv[0])
     quick_exit = QuickExit() if may_exit_quickly else None
     try:
-        _execute(path, _become_main(path, argv), echo_last)
+        _execute(path, _become_main(path, argv), echo_last, bytecode)
         if quick_exit:
             quick_exit.take_if_safe()
         return
@@ -32,11 +38,14 @@ def run_script(argv: "list[str]", echo_last: bool, may_exit_quickly: bool = Fals
     sys.exit(1)
 
 
-def _execute(path: str, scope: "dict[str, object]", echo_last: bool) -> None:
+def _execute(path: str, scope: "dict[str, object]", echo_last: bool, bytecode: bytes) -> None:
     with open(path, "rb", buffering=0) as file:
         source = file.read()
     if not echo_last:
-        exec(compile(source, path, "exec", dont_inherit=True), scope)
+        *origin, code = marshal.loads(bytecode) if bytecode else [b""]
+        if origin != [path, source]:
+            code = compile(source, path, "exec", dont_inherit=True)
+        exec(code, scope)
         return
     tree = compile(source, path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
     assert isinstance(tree, _ast.Module)

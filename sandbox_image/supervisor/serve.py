@@ -27,14 +27,15 @@ _RESERVE_BYTES = 2 * 1024 * 1024
 _KILLED = 137
 
 
-def serve(preload: list[str]) -> tuple[list[str], bool]:
+def serve(preload: list[str]) -> tuple[list[str], bool, bytes]:
     """Serve until the worker goes. Returns only in a child, with the script that it is to run."""
     if os.getpid() != 1:
         sys.exit("The supervisor kills every process it can see, so it runs only as process 1.")
+    supervisor = Supervisor(preload)
     try:
-        Supervisor(preload).serve()
+        supervisor.serve()
     except RunScript as script:
-        return script.argv, script.echo_last
+        return script.argv, script.echo_last, supervisor.bytecode
 
 
 def _load(modules: list[str]) -> None:
@@ -65,6 +66,7 @@ class Supervisor:
         self._reserve = os.memfd_create("reserve")
         self._checkpoint: Checkpoint | None = None
         self._session: SessionServer | None = None
+        self.bytecode = b""
         _load(preload)
 
     def serve(self) -> NoReturn:
@@ -83,9 +85,7 @@ class Supervisor:
             elif kind == frames.BALLOON:
                 self._cgroup.set_balloon(int(payload))
             elif kind == frames.SAVE:
-                self._take_reserve()
-                self._checkpoint = Checkpoint(self._cgroup)
-                self._report(frames.READY)
+                self._save(payload.decode())
             elif kind == frames.RESET:
                 self._reset()
             # Anything else was meant for a run that has ended since.
@@ -128,6 +128,15 @@ class Supervisor:
         if step["then_reset"]:
             channel.flush()
             self._reset()
+
+    def _save(self, script: str) -> None:
+        if script:
+            from supervisor.bytecode import precompile  # Other jobs never pay for this import.
+
+            self.bytecode = precompile(script)
+        self._take_reserve()
+        self._checkpoint = Checkpoint(self._cgroup)
+        self._report(frames.READY)
 
     def _reset(self) -> None:
         if not (self._checkpoint and self._checkpoint.restore()):

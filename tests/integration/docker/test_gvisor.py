@@ -137,6 +137,12 @@ def test_cases_start_clean_and_go_on_after_one_that_ends_the_container(result):
     assert result.attempts == 1
 
 
+@runs(python("print(2 * int(input()))", cases=[Case(stdin=str(n)) for n in range(10)]))
+def test_enough_cases_to_compile_once_each_get_their_answer(result):
+    assert [case.stdout for case in result.cases] == [f"{2 * n}\n" for n in range(10)]
+    assert result.attempts == 1
+
+
 def test_our_seccomp_profile_applies_only_if_runsc_is_told_to_load_it(target, engine_name):
     assert target.run(python(NEW_USER_NAMESPACE)).stdout == "0\n"
     if engine_name == "docker":  # Only its daemon has a runsc with that option.

@@ -23,6 +23,8 @@ from sandpool_worker.sandbox.sizing import footprint_bytes
 # Importing these takes longer than most cases do, and has no side effects.
 _COMMON_MODULES = ("bisect", "copy", "heapq", "json", "math", "mmap", "random", "string", "typing")
 _WORTH_PRELOADING = 10
+# Twice what the supervisor lets the compile take, so that it never meets the container's limit.
+_PRECOMPILE_MEMORY_MB = 64
 
 Files = Mapping[str, LazyBytes]
 
@@ -136,7 +138,7 @@ class PreparedProgram(ProgramSandbox):
             if self._compiles:
                 files, self.report = self.compile(files)
             assert self._sandbox is not None
-            self._sandbox.save(files, self.program.limits)
+            self._sandbox.save(files, self.program.limits, self._shared_script)
         except NotCompiled as failure:
             if failure.outcome.exit_info.status == "cancelled":
                 raise Stopped from None
@@ -144,6 +146,12 @@ class PreparedProgram(ProgramSandbox):
         except CheckpointTooLarge:
             return _unusable_products("is too large to keep between cases")
         return None
+
+    @property
+    def _shared_script(self) -> str:
+        """The Python file that is worth compiling once for all runs, if there is one."""
+        has_room = self.program.limits.memory_mb >= _PRECOMPILE_MEMORY_MB
+        return self.program.runtime.source if self._preloads and self._compiles and has_room else ""
 
     def prepare_again(self) -> None:
         if self.prepare():

@@ -177,8 +177,11 @@ class Sandbox(Protocol):
     def preload(self, modules: Iterable[str]) -> None:
         """Import these once, for every forked step. Only before any file or step."""
 
-    def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
-        """Write these files, then make a checkpoint. Raises `EngineError`."""
+    def save(self, files: Mapping[str, LazyBytes], limits: Limits, script: str = "") -> None:
+        """Write these files, then make a checkpoint. Raises `EngineError`.
+
+        `script` names a Python file to compile once, for every forked step.
+        """
 
     def reset(self) -> bool:
         """Return to the checkpoint. If that fails, the sandbox can only be closed."""

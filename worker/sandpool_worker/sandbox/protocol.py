@@ -14,9 +14,10 @@ says several times a second whether the checker is busy, which the worker passes
 program's. The worker also tells each that the other side has ended, and whether it failed.
 
 NO_COMMAND is the whole answer if the image lacks the step's command. Between steps,
-(FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each. A RUN can ask for
-that RESET itself. Before any file, LOAD has the supervisor import modules, and gets no answer.
-Nor does BALLOON, between steps, which says how much of the container's memory to keep from them.
+(FILE DATA*)* SAVE makes a checkpoint and RESET returns to it. READY answers each. SAVE may name a
+Python script to compile once, and a RUN can ask for the RESET itself. Before any file, LOAD has the
+supervisor import modules, and gets no answer. Nor does BALLOON, between steps, which says how much
+of the container's memory to keep from them.
 
 Only a session has RICH, which carries a Python call's value, exception and displays. After its
 first step it may also have lanes, at any time. OPEN_LANE gives a new lane's id, of four bytes. A

@@ -216,7 +216,7 @@ class SupervisedSandbox:
         with suppress(BrokenChannel):  # The next step finds that out.
             self._channel.send(protocol.LOAD, " ".join(modules).encode())
 
-    def save(self, files: Mapping[str, LazyBytes], limits: Limits) -> None:
+    def save(self, files: Mapping[str, LazyBytes], limits: Limits, script: str = "") -> None:
         self._idle = False
         # The files, and the copy of them and of whatever a compiler has left.
         further_bytes = 2 * _footprint(files) + max(0, self.held_bytes - self._bare_bytes)
@@ -224,7 +224,9 @@ class SupervisedSandbox:
         if self.held_bytes + further_bytes + SLACK_BYTES > self._container.size.memory_bytes:
             self.fit(limits, further_bytes)
         try:
-            self._send(chain(_file_frames(files), [protocol.encode(protocol.SAVE)]))
+            self._send(
+                chain(_file_frames(files), [protocol.encode(protocol.SAVE, script.encode())])
+            )
             self._note_memory(self._await_memory(), limits)
         except BrokenChannel as error:
             if self._has_run:
