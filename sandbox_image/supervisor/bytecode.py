@@ -59,14 +59,15 @@ def _compile(path: str) -> bytes:
     with open(path, "rb") as file:
         source = file.read()
     code = compile(source, path, "exec", dont_inherit=True)
-    bytecode = marshal.dumps((path, source, code))
-    return bytecode if _sets(marshal.loads(bytecode)[2]) == _sets(code) else b""
+    return b"" if _has_constant_set(code) else marshal.dumps((path, source, code))
 
 
-def _sets(code: CodeType) -> list[object]:
-    """The order of each constant set, as in `for n in {8, 0}`. Marshalling may change it."""
-    own: list[object] = [list(each) for each in code.co_consts if isinstance(each, frozenset)]
-    return own + [_sets(each) for each in code.co_consts if isinstance(each, type(code))]
+def _has_constant_set(code: CodeType) -> bool:
+    """Marshalling moves a set's items to other slots, which can change the order of its copies."""
+    return any(
+        _has_constant_set(each) if isinstance(each, type(code)) else isinstance(each, frozenset)
+        for each in code.co_consts
+    )
 
 
 def _read_all(pipe: int) -> bytes:

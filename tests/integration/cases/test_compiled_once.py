@@ -13,6 +13,7 @@ SCRIPTS = {
     "a syntax error": "print('never')\nprint(",
     "a warning": "x = 1\nprint(x is 1)",
     "a set's order": "for n in {16, 8, 0, 32, 24}: print(n)",
+    "a set that grows": "s = {14, 38, 0}\ns.add(7)\nprint(s)",
     "equal constants": "a, b = (10**9, 'x y'), (10**9, 'x y')\nprint(a is b, a[0] is b[0])",
     "an encoding": "# coding: latin-1\nprint(ascii('é'))",
     "a large script": "x = [" + "0," * 100_000 + "len]\nprint(len(x))",
@@ -47,7 +48,9 @@ def test_a_cases_own_code_runs_in_place_of_the_jobs(client):
 
 
 def test_a_final_expression_is_still_echoed(client):
-    assert outcomes(client.run("6 * 7", cases=MANY, echo_last=True)) == {("ok", 0, "42\n", "")}
+    result = client.run(f"{IS_SHARED}\n6 * 7", cases=MANY, echo_last=True)
+
+    assert outcomes(result) == {("ok", 0, "False\n42\n", "")}
 
 
 def test_the_jobs_files_are_not_imported_to_compile_it(client):
@@ -66,4 +69,18 @@ def test_a_script_that_takes_too_much_memory_to_compile_costs_only_its_cases(cli
     result = client.run("x = [" + "a," * 500_000 + "]", cases=cases, limits=Limits(memory_mb=64))
 
     assert [case.status for case in result.cases] == ["memory_limit"] + ["ok"] * 10
+    assert result.attempts == 1
+
+
+def test_the_compile_has_the_jobs_memory_whatever_size_the_sandbox_had_before(fleet):
+    # A compile step leaves it small for certain. A warm one has the size of an earlier job.
+    (file := fleet.folder / "runtimes.toml").write_text(
+        '[small]\nextends = "python"\ncompile = ["true"]\ncompile_limits = { memory_mb = 8 }'
+    )
+    fleet.start_worker(runtimes=file, warm=0)
+    script = f"{IS_SHARED}\nif 0: [{'a,' * 25_000}]"
+
+    result = fleet.client.run(script, runtime="small", cases=MANY)
+
+    assert outcomes(result) == {("ok", 0, "True\n", "")}
     assert result.attempts == 1

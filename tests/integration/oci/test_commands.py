@@ -21,6 +21,18 @@ def test_the_doctor_proves_the_engine_in_use(fleet, oci_runtime):
     assert findings[0]["detail"].startswith(os.path.basename(oci_runtime))
 
 
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_the_doctor_says_when_a_docker_host_could_use_it(fleet, oci_runtime, is_installed):
+    named = oci_runtime if is_installed else "absent"
+
+    done = fleet.command("doctor", "--json", "--engine", "docker", oci_runtime=named)
+
+    offers = [each for each in json.loads(done.stdout) if each["check"] == "OCI engine"]
+    assert done.returncode == 0, done.stdout
+    assert [each["verdict"] for each in offers] == ["note"] * is_installed
+    assert ("then set SANDPOOL_ENGINE=oci" in done.stdout) == is_installed
+
+
 def test_the_doctors_jobs_run_on_the_engine_that_its_flag_names(fleet, on_oci):
     assert fleet.start_worker(**on_oci) and fleet.client.run("").ok  # noqa: PT018
     env = fleet.env(oci_runtime=on_oci["oci_runtime"], engine="docker")

@@ -33,7 +33,7 @@ def precompile(folder):
     [
         b"answer = 'caf\xc3\xa9'",
         b"# coding: latin-1\r\nanswer = 'caf\xe9'\r\n",
-        b"answer = 'caf\xc3\xa9' if 1 in {1, 2} else open('ran', 'w')\n" + b"x = 1\n" * 2000,
+        b"answer = 'caf\xc3\xa9' if 1 in (1, 2) else open('ran', 'w')\n" + b"x = 1\n" * 2000,
     ],
     ids=["plain", "latin-1", "long"],
 )
@@ -64,7 +64,7 @@ def test_the_script_is_not_run(tmp_path):
         "if 0: [" + "a," * 100_000 + "]",
         "x = " + "-" * 100_000 + "1",
     ],
-    ids=["an error", "a warning", "a set's order", "its size", "its memory", "its depth"],
+    ids=["an error", "a warning", "a constant set", "its size", "its memory", "its depth"],
 )
 def test_each_case_compiles_for_itself_because_of(tmp_path, source):
     (tmp_path / "main.py").write_text(source)

@@ -150,8 +150,12 @@ class PreparedProgram(ProgramSandbox):
     @property
     def _shared_script(self) -> str:
         """The Python file that is worth compiling once for all runs, if there is one."""
-        has_room = self.program.limits.memory_mb >= _PRECOMPILE_MEMORY_MB
-        return self.program.runtime.source if self._preloads and self._compiles and has_room else ""
+        program = self.program
+        if not (self._preloads and self._compiles):
+            return ""
+        step = program.run_step([], program.limits, buffered=True)
+        has_room = program.limits.memory_mb >= _PRECOMPILE_MEMORY_MB
+        return program.runtime.source if has_room and step.fork and not step.echo_last else ""
 
     def prepare_again(self) -> None:
         if self.prepare():

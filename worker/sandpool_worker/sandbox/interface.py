@@ -180,7 +180,7 @@ class Sandbox(Protocol):
     def save(self, files: Mapping[str, LazyBytes], limits: Limits, script: str = "") -> None:
         """Write these files, then make a checkpoint. Raises `EngineError`.
 
-        `script` names a Python file to compile once, for every forked step.
+        `script` names a Python file to compile once, within `limits`, for every forked step.
         """
 
     def reset(self) -> bool:

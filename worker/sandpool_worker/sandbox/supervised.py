@@ -221,7 +221,8 @@ class SupervisedSandbox:
         # The files, and the copy of them and of whatever a compiler has left.
         further_bytes = 2 * _footprint(files) + max(0, self.held_bytes - self._bare_bytes)
         self._trusted_bytes += further_bytes
-        if self.held_bytes + further_bytes + SLACK_BYTES > self._container.size.memory_bytes:
+        needed_bytes = self.held_bytes + further_bytes + SLACK_BYTES
+        if script or needed_bytes > self._container.size.memory_bytes:
             self.fit(limits, further_bytes)
         try:
             self._send(
