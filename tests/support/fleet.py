@@ -3,6 +3,9 @@ import signal
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
+
+from docker.errors import APIError
 
 from sandpool import Client
 from sandpool.settings import Settings
@@ -24,6 +27,19 @@ def containers_of(namespace, **labels):
     wanted = [f"sandpool.{k}={v}" for k, v in {"namespace": namespace, **labels}.items()]
     with connect() as api:
         return api.containers(all=True, filters={"label": wanted})
+
+
+def await_no_containers_after_a_kill(namespace, within_s=30):
+    """Started containers must leave by themselves. The others are the next worker's to remove."""
+
+    def are_gone():
+        containers = containers_of(namespace)
+        for never_started in (each for each in containers if each["State"] == "created"):
+            with connect() as api, suppress(APIError):  # It may be starting, or leaving, by now.
+                api.remove_container(never_started["Id"])
+        return not containers
+
+    eventually(are_gone, within_s)
 
 
 class WorkerProcess:
@@ -119,6 +135,7 @@ class Fleet:
                 worker.stop()
             if any(worker.process.returncode < 0 for worker in self.workers):
                 remove_leftovers(self.settings.oci_dir / "workers")  # As the next worker would.
+                await_no_containers_after_a_kill(self.namespace, 60)
             if self.workers:
                 eventually(lambda: not self.containers(), 60)
         finally:

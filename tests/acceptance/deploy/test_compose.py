@@ -5,7 +5,7 @@ import os
 import httpx
 import pytest
 
-from tests.support.fleet import containers_of
+from tests.support.fleet import await_no_containers_after_a_kill
 from tests.support.s3_server import Bucket, aws_variables, server_command
 from tests.support.tools import run
 from tests.support.waiting import eventually, free_port
@@ -22,7 +22,7 @@ def stack(project, service_image, redis_image):
     print(project.attempt("logs").stdout)
     project.attempt("kill")
     project.run("down", "--volumes")
-    eventually(lambda: not containers_of(project.name))
+    await_no_containers_after_a_kill(project.name)
 
 
 def container_of(worker):

@@ -11,7 +11,7 @@ import pytest
 
 from sandpool_worker.images.host import HOST_DIR
 from tests.support.deployed_api import Api
-from tests.support.fleet import containers_of
+from tests.support.fleet import await_no_containers_after_a_kill
 from tests.support.tools import CHECKOUT, LONGEST_DRAIN_S, attempt, run
 from tests.support.waiting import eventually, free_port
 
@@ -24,7 +24,7 @@ def name(docker_api):
     print(attempt("docker", "logs", name).stderr)
     attempt("docker", "rm", "--force", name)
     attempt("docker", "volume", "rm", name)
-    eventually(lambda: not containers_of(name))
+    await_no_containers_after_a_kill(name)
 
 
 def command_of_the_manual(name, port, image):
